@@ -1,0 +1,44 @@
+"""Checks of shapes and counts, which work at trace time."""
+
+from numbers import Integral
+
+from jax import Array
+
+
+def check_count(name: str, value: object, *, least: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(
+            f"{name} is {value!r}, but must be an int. Under jax.jit, make it a static argument."
+        )
+    if int(value) < least:
+        raise ValueError(f"{name} is {value}, but must be at least {least}.")
+
+
+def check_width(name: str, x: Array, size: int) -> None:
+    """Require the shape `(..., size)`."""
+    if x.shape[-1:] != (size,):
+        raise ValueError(
+            f"{name} has shape {x.shape}, but the layer has {size} units: expected (..., {size})."
+        )
+
+
+def check_table(name: str, shape: tuple[int, ...], size: int) -> None:
+    """Require the shape `(rows, size)`, with a row at least."""
+    problem = f"{name} has shape {shape}, but expected (rows, {size})"
+    if shape[:1] == (0,):
+        raise ValueError(f"{problem}: it has no rows. Pass at least one.")
+    if len(shape) > 2:
+        raise ValueError(f"{problem}. Flatten each row: {name}.reshape(len({name}), -1).")
+    if len(shape) < 2:
+        raise ValueError(
+            f"{problem}. Use {name}.reshape(1, -1) for one row, or .reshape(-1, 1) for one column."
+        )
+    if shape[1] != size:
+        cure = "Transpose it." if shape[0] == size else f"Give the model {shape[1]} visible units."
+        raise ValueError(f"{problem}, a column for each visible unit. {cure}")
+
+
+def check_shape(name: str, x: Array | None, expected: tuple[int, ...], meaning: str) -> None:
+    """Require an exact shape of an optional argument."""
+    if x is not None and x.shape != expected:
+        raise ValueError(f"{name} has shape {x.shape}, but expected {expected}: {meaning}.")

@@ -1,0 +1,38 @@
+"""The `jit` that the public pure functions come with."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+
+from rbmjax._data import as_array
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+# Throughout the library, an argument with one of these names is an array.
+_ARRAYS = frozenset({"v", "h", "data", "batch", "start", "clamp", "sample_weight", "observed"})
+
+
+def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """`jax.jit` with these static arguments, which also takes lists and DataFrames as arrays."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        jitted = jax.jit(function, static_argnames=static)
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            bound = signature.bind(*args, **kwargs)
+            for name, value in bound.arguments.items():
+                if name in _ARRAYS and value is not None:
+                    bound.arguments[name] = as_array(name, value)
+                elif name in static and isinstance(value, list):
+                    bound.arguments[name] = tuple(value)
+            return jitted(*bound.args, **bound.kwargs)
+
+        return call
+
+    return decorate

@@ -1,0 +1,79 @@
+"""Users' tables on the host: conversion to arrays, and checks of their values."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+_CELLS_PER_CHUNK = 2**20
+
+
+def as_array(name: str, x: Any) -> Any:
+    """A list, DataFrame or array as an array of numbers, in its own compact type if it has one."""
+    if isinstance(x, jax.Array):
+        return x
+    if hasattr(x, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix. Make it dense with {name}.toarray().")
+    if np.ma.is_masked(x):
+        raise ValueError(f"{name} has masked cells. Fill them, or drop their rows.")
+    try:
+        array = np.asarray(x)
+        # A DataFrame with columns of several types arrives as objects.
+        array = array.astype(np.float64) if array.dtype == object else array
+    except jax.errors.TracerArrayConversionError:
+        return jax.numpy.asarray(x)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} is not a table of numbers ({error}). Give every row the same length, "
+            "encode text as numbers, and fill or drop missing cells."
+        ) from error
+    if array.dtype.kind in "USMmc":
+        raise ValueError(f"{name} holds {array.dtype} values. Encode them as real numbers.")
+    return array
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def row_chunks(rows: Any) -> Iterator[slice]:
+    """Slices of about a million cells each, so that work on them needs bounded memory."""
+    length = max(1, _CELLS_PER_CHUNK // rows.shape[1])
+    return (slice(start, start + length) for start in range(0, len(rows), length))
+
+
+def refuse_cells(name: str, x: Any, is_bad: Callable[[Any], Any], what: str, cure: str) -> None:
+    """Raise if any cell is bad, with their count and the first one's place."""
+    rows = x.reshape(-1, x.shape[-1])
+    count, first = 0, ""
+    for chunk in row_chunks(rows):
+        cells = np.asarray(rows[chunk])
+        bad = np.asarray(is_bad(cells))
+        if not first and bad.any():
+            row, column = np.unravel_index(bad.argmax(), bad.shape)
+            first = f"{cells[row, column]!s} at row {chunk.start + row}, column {column}"
+        count += np.count_nonzero(bad)
+    if count:
+        cell_count = "1 cell that is" if count == 1 else f"{count} cells that are"
+        raise ValueError(f"{name} has {cell_count} {what}; the first is {first}. {cure}")
+
+
+def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
+    """Row weights in float64, scaled to a mean of 1 so that float32 can hold them too."""
+    if sample_weight is None:
+        return None
+    weight = np.asarray(as_array("sample_weight", sample_weight), np.float64)
+    if weight.shape != (num_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weight.shape}, but expected ({num_rows},): one weight a row."
+        )
+    bad = np.flatnonzero(~np.isfinite(weight) | (weight < 0))
+    if bad.size:
+        raise ValueError(
+            f"sample_weight is negative, NaN or infinite in {bad.size} of its rows; the first is "
+            f"{weight[bad[0]]} at row {bad[0]}. Use finite weights of 0 or more."
+        )
+    if not weight.any():
+        raise ValueError("sample_weight is 0 in every row. Give at least one row some weight.")
+    return weight / weight.mean()

@@ -1,0 +1,26 @@
+"""Matrix products and their precision."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+
+def precise_matmul(x: Array, matrix: Array) -> Array:
+    """`x @ matrix` in full precision. An accelerator's default can move a free energy 0.2 nat."""
+    return jnp.matmul(x.astype(matrix.dtype), matrix, precision=lax.Precision.HIGHEST)
+
+
+def fast_matmul(x: Array, matrix: Array) -> Array:
+    """`x @ matrix` with operands of the matrix's type, summed in float32 or better."""
+    sum_dtype = jnp.float64 if matrix.dtype == jnp.float64 else jnp.float32
+    return jnp.matmul(x.astype(matrix.dtype), matrix, preferred_element_type=sum_dtype)
+
+
+def both_layouts(matrix: Array, dtype: DTypeLike | None) -> tuple[Array, Array]:
+    """`matrix` and its transpose in `dtype`, each laid out for `fast_matmul`."""
+    if dtype is None or dtype == matrix.dtype:
+        return matrix, matrix.T
+    rounded = matrix.astype(dtype)
+    # On a CPU only an untransposed product is fast in bfloat16, and XLA folds a plain transpose
+    # back into the product. It cannot see through a choice that depends on the data.
+    return rounded, jnp.where(jnp.isnan(rounded[0, 0]), jnp.nan, rounded.T)

@@ -1,0 +1,44 @@
+"""Random draws that fuse with the arithmetic around them."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+# Threefry-2x32 (Salmon, Moraes, Dror and Shaw 2011).
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = np.uint32(0x1BD11BDA)
+
+
+def threefry_bits(words: Array, shape: tuple[int, ...]) -> Array:
+    """The bits of `jax.random.bits`, for the key with these two words.
+
+    On a CPU, JAX runs the 20 rounds as a loop over whole arrays, which costs almost as much as a
+    sweep's products. Written out, they fuse into one pass that stays in registers.
+    """
+    schedule = (words[0], words[1], words[0] ^ words[1] ^ _KEY_PARITY)
+    left = schedule[0]
+    right = schedule[1] + lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    for block in range(1, 6):
+        for rotation in _ROTATIONS[(block - 1) % 2]:
+            left = left + right
+            right = left ^ (right << rotation | right >> (32 - rotation))
+        left = left + schedule[block % 3]
+        right = right + (schedule[(block + 1) % 3] + block)
+    return left ^ right
+
+
+@jax.jit(static_argnames=("shape", "dtype"))
+def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Uniform draws for comparing with probabilities of type `dtype`; float32 at the least."""
+    words = jax.random.key_data(key)
+    if dtype == np.float64:
+        return jax.random.uniform(key, shape, dtype)
+    if words.shape != (2,) or math.prod(shape) >= 2**32:
+        return jax.random.uniform(key, shape, np.float32)
+    # The midpoints of 2^23 bins, so that neither 0 nor 1 is ever drawn.
+    odd = (threefry_bits(words, shape) >> 8 | 1).astype(jnp.int32)
+    return odd.astype(jnp.float32) * 2.0**-24

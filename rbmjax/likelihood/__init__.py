@@ -1,0 +1,1 @@
+"""An RBM's partition function and likelihoods."""

@@ -1,0 +1,51 @@
+"""The pseudo-likelihood, which needs no partition function."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._linalg import precise_matmul
+from rbmjax.rbm import RBM, check_rbm, hidden_field
+from rbmjax.units.support import checked_states
+
+
+def pseudo_log_likelihood(rbm: RBM, v: Array) -> Array:
+    """The sum over all sites i of log p(v_i | the other sites) (Besag 1975).
+
+    `(..., visible)` gives `(...)`. It is deterministic, and costs a free energy for each value of
+    each site. It cannot see whether distant modes have the right weights.
+    """
+    check_rbm(rbm)
+    if rbm.visible.sites is None:
+        raise ValueError("A pseudo-likelihood needs visible units with finitely many states.")
+    return _sum_over_sites(rbm, checked_states("v", v, rbm.visible))
+
+
+@jax.jit
+def _sum_over_sites(rbm: RBM, v: Array) -> Array:
+    field = hidden_field(rbm, v)
+    v = v.astype(field.dtype)
+    log_f = rbm.hidden.cgf(field) - rbm.visible.energy(v)
+
+    def log_f_with(column: Array, value: Array) -> Array:
+        """-F once the site that starts at `column` is set to `value`."""
+        change = value - lax.dynamic_slice_in_dim(v, column, len(value), axis=-1)
+        weights = lax.dynamic_slice_in_dim(rbm.weights, column, len(value))
+        changed = lax.dynamic_update_slice_in_dim(
+            v, jnp.broadcast_to(value, change.shape), column, axis=-1
+        )
+        return rbm.hidden.cgf(field + precise_matmul(change, weights)) - rbm.visible.energy(changed)
+
+    def add_site(values: Array, total: Array, column: Array) -> tuple[Array, None]:
+        options = lax.map(functools.partial(log_f_with, column), values)
+        return total - jax.nn.logsumexp(options - log_f, axis=0), None
+
+    total, first_column = jnp.zeros_like(log_f), 0
+    for run in rbm.visible.sites or ():
+        width = run.values.shape[1]
+        add = functools.partial(add_site, jnp.asarray(run.values, v.dtype))
+        total, _ = lax.scan(add, total, first_column + width * jnp.arange(run.number))
+        first_column += width * run.number
+    return total

@@ -1,0 +1,151 @@
+"""The restricted Boltzmann machine: its parameters, energies and conditionals."""
+
+from numbers import Integral
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from rbmjax._checks import check_count, check_shape, check_width
+from rbmjax._compile import compiled
+from rbmjax._data import checked_weights, is_traced
+from rbmjax._linalg import precise_matmul
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.matching import match, parameter_dtype
+from rbmjax.units.protocol import Units
+from rbmjax.units.support import checked_table
+
+_INITIAL_WEIGHT_SCALE = 0.01
+
+
+class RBM(struct.PyTreeNode):
+    """Two layers of units and the `(visible, hidden)` weights W between them.
+
+    p(v, h) = exp(-E(v, h)) / Z, where E(v, h) = U_v(v) + U_h(h) - v'Wh.
+    """
+
+    visible: Units
+    hidden: Units
+    weights: Array
+
+
+def init_rbm(
+    key: Array,
+    visible: int | Units,
+    hidden: int | Units,
+    *,
+    data: Any = None,
+    sample_weight: Any = None,
+) -> RBM:
+    """An RBM with small random weights, in the floating type of the units.
+
+    An int stands for that many float32 Bernoulli units. Given `data`, of shape `(rows, visible)`,
+    the visible units start at its moments, with NaNs skipped: the model then starts about as good
+    as independent units.
+    """
+    visible, hidden = as_units("visible", visible), as_units("hidden", hidden)
+    dtype = jnp.promote_types(parameter_dtype(visible), parameter_dtype(hidden))
+    visible, hidden = jax.tree.map(lambda x: jnp.asarray(x, dtype), (visible, hidden))
+    if data is not None:
+        data = checked_table("data", data, visible, means=True, missing=True)
+        if not is_traced(sample_weight):
+            sample_weight = checked_weights(sample_weight, len(data))
+        check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
+        visible = match(visible, data, sample_weight)
+    elif sample_weight is not None:
+        raise ValueError("sample_weight weighs the rows of data, so pass data too.")
+    noise = jax.random.normal(key, (visible.size, hidden.size), dtype)
+    return RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise)
+
+
+@compiled()
+def energy(rbm: RBM, v: Array, h: Array) -> Array:
+    """E(v, h) = U_v(v) + U_h(h) - v'Wh. `(..., visible)` and `(..., hidden)` give `(...)`."""
+    field = hidden_field(rbm, v)
+    check_width("h", h, rbm.hidden.size)
+    v, h = v.astype(field.dtype), h.astype(field.dtype)
+    return rbm.visible.energy(v) + rbm.hidden.energy(h) - jnp.sum(field * h, axis=-1)
+
+
+@compiled()
+def free_energy(rbm: RBM, v: Array) -> Array:
+    """F(v) = U_v(v) - G_h(v'W), so that p(v) = exp(-F(v)) / Z. `(..., visible)` gives `(...)`.
+
+    For the hidden layer's free energy, use `free_energy(transpose(rbm), h)`.
+    """
+    field = hidden_field(rbm, v)
+    return rbm.visible.energy(v.astype(field.dtype)) - rbm.hidden.cgf(field)
+
+
+def transpose(rbm: RBM) -> RBM:
+    """The same distribution, with the layers' roles swapped."""
+    check_rbm(rbm)
+    return RBM(rbm.hidden, rbm.visible, rbm.weights.T)
+
+
+@compiled()
+def hidden_mean(rbm: RBM, v: Array) -> Array:
+    """E[h | v], or sigmoid(b + v'W) for Bernoulli units. `(..., visible)` gives `(..., hidden)`."""
+    field = hidden_field(rbm, v)
+    return rbm.hidden.mean(field)
+
+
+@compiled()
+def visible_mean(rbm: RBM, h: Array) -> Array:
+    """E[v | h], or sigmoid(a + Wh) for Bernoulli units. `(..., hidden)` gives `(..., visible)`."""
+    field = visible_field(rbm, h)
+    return rbm.visible.mean(field)
+
+
+@compiled()
+def sample_hidden(key: Array, rbm: RBM, v: Array) -> Array:
+    """A draw from p(h | v). `(..., visible)` gives `(..., hidden)`."""
+    field = hidden_field(rbm, v)
+    return rbm.hidden.sample(key, field)
+
+
+@compiled()
+def sample_visible(key: Array, rbm: RBM, h: Array) -> Array:
+    """A draw from p(v | h). `(..., hidden)` gives `(..., visible)`."""
+    field = visible_field(rbm, h)
+    return rbm.visible.sample(key, field)
+
+
+def hidden_field(rbm: RBM, v: Array) -> Array:
+    check_rbm(rbm)
+    check_width("v", v, rbm.visible.size)
+    return precise_matmul(v, rbm.weights)
+
+
+def visible_field(rbm: RBM, h: Array) -> Array:
+    check_rbm(rbm)
+    check_width("h", h, rbm.hidden.size)
+    return precise_matmul(h, rbm.weights.T)
+
+
+def as_units(name: str, layer: int | Units) -> Units:
+    if hasattr(layer, "cgf") and not isinstance(layer, int | Integral):
+        return layer
+    check_count(name, layer)
+    return Bernoulli.init(int(layer))  # type: ignore[arg-type]
+
+
+def check_rbm(rbm: RBM, name: str = "rbm") -> None:
+    """Require an RBM whose parts fit. A constructor cannot, as `vmap` builds RBMs of stand-ins."""
+    if not isinstance(rbm, RBM):
+        raise TypeError(
+            f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, see rj.dbn."
+        )
+    for side in ("visible", "hidden"):
+        if not hasattr(getattr(rbm, side), "cgf"):
+            raise TypeError(f"{name}.{side} must be units, such as rj.Bernoulli(bias).")
+    if not all(jnp.issubdtype(jnp.result_type(x), jnp.floating) for x in jax.tree.leaves(rbm)):
+        raise TypeError(f"{name} has parameters that are not floats. Cast them to float32.")
+    check_shape(
+        f"{name}.weights",
+        rbm.weights,
+        (rbm.visible.size, rbm.hidden.size),
+        "(visible, hidden). Use jax.vmap for a batch of models",
+    )

@@ -1,0 +1,1 @@
+"""The `Sampler` protocol, block Gibbs, and running chains."""

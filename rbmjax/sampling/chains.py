@@ -1,0 +1,60 @@
+"""Running chains to draw samples."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._checks import check_count
+from rbmjax._compile import compiled
+from rbmjax.rbm import RBM, check_rbm, sample_visible
+from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.units.matching import neutral
+
+
+@compiled("num_samples", "num_steps", "sampler")
+def sample(
+    key: Array,
+    rbm: RBM,
+    *,
+    num_samples: int,
+    num_steps: int = 1000,
+    sampler: Sampler | None = None,
+    start: Array | None = None,
+    clamp: Array | None = None,
+) -> Array:
+    """The ends of `num_samples` independent chains, of shape `(num_samples, visible)`.
+
+    Each chain takes `num_steps` steps of `sampler`, by default one Gibbs sweep a step. It starts
+    at `start`, which is one row for all or one for each, or else below random hidden units. Cells
+    where `clamp` is True keep their value in `start`. The counts and the sampler are static.
+    """
+    check_rbm(rbm)
+    check_count("num_samples", num_samples)
+    check_count("num_steps", num_steps, least=0)
+    sampler = sampler or gibbs()
+    start_key, init_key, step_key = jax.random.split(key, 3)
+    shape = (num_samples, rbm.visible.size)
+    if start is None:
+        if clamp is not None:
+            raise ValueError("clamp holds cells at their values in start, so pass start too.")
+        start = _scattered_start(start_key, rbm, num_samples)
+    elif start.shape not in (shape, shape[1:], (1, shape[1])):
+        raise ValueError(
+            f"start has shape {start.shape}, but expected {shape}, or {shape[1:]} for all chains."
+        )
+
+    def step(state: Any, key: Array) -> tuple[Any, None]:
+        return sampler.step(key, rbm, state, clamp=clamp)[0], None
+
+    state = sampler.init(init_key, rbm, jnp.broadcast_to(start.astype(rbm.weights.dtype), shape))
+    state, _ = lax.scan(step, state, jax.random.split(step_key, num_steps))
+    return state.v
+
+
+def _scattered_start(key: Array, rbm: RBM, num_chains: int) -> Array:
+    hidden_key, visible_key = jax.random.split(key)
+    no_field = jnp.zeros((num_chains, rbm.hidden.size), rbm.weights.dtype)
+    return sample_visible(visible_key, rbm, neutral(rbm.hidden).sample(hidden_key, no_field))

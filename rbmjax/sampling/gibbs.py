@@ -1,0 +1,82 @@
+"""Block Gibbs sampling."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from rbmjax._checks import check_count, check_width
+from rbmjax._compile import compiled
+from rbmjax._linalg import both_layouts, fast_matmul
+from rbmjax.rbm import RBM, check_rbm
+from rbmjax.sampling.protocol import Sampler
+
+
+def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sampler:
+    """A sampler whose step is `num_sweeps` sweeps: draw h from p(h | v), then v from p(v | h).
+
+    `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which
+    is faster on processors that have the type. Sums and draws stay in float32, so binary chains
+    sample exactly from the model with rounded weights.
+    """
+    check_count("num_sweeps", num_sweeps)
+    dtype = None if compute_dtype is None else jnp.dtype(compute_dtype)
+    if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"compute_dtype is {dtype}, but must be a float, such as jnp.bfloat16.")
+    return _Gibbs(num_sweeps, dtype)
+
+
+@compiled()
+def gibbs_step(key: Array, rbm: RBM, v: Array, *, clamp: Array | None = None) -> Array:
+    """One sweep from `v`, of shape `(..., visible)`: h ~ p(h | v), then a new v ~ p(v | h).
+
+    Cells where `clamp` is True stay as they are, so repeated steps sample the others given them.
+    `clamp` broadcasts to the shape of `v`.
+    """
+    sampler = gibbs()
+    state, _ = sampler.step(key, rbm, sampler.init(key, rbm, v), clamp=clamp)
+    return state.v
+
+
+class _GibbsState(struct.PyTreeNode):
+    v: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Gibbs:
+    num_sweeps: int
+    compute_dtype: jnp.dtype | None
+
+    @compiled("self")
+    def init(self, key: Array, rbm: RBM, v: Array) -> _GibbsState:
+        check_rbm(rbm)
+        check_width("v", v, rbm.visible.size)
+        return _GibbsState(v.astype(rbm.weights.dtype))
+
+    @compiled("self")
+    def step(
+        self, key: Array, rbm: RBM, state: _GibbsState, *, clamp: Array | None = None
+    ) -> tuple[_GibbsState, dict[str, Array]]:
+        if clamp is not None:
+            _check_clamp(clamp, state.v)
+        upward, downward = both_layouts(rbm.weights, self.compute_dtype)
+        dtype = state.v.dtype
+
+        def sweep(v: Array, keys: Array) -> tuple[Array, None]:
+            h = rbm.hidden.sample(keys[0], fast_matmul(v, upward).astype(dtype))
+            v = rbm.visible.sample(keys[1], fast_matmul(h, downward).astype(dtype)).astype(dtype)
+            return v if clamp is None else jnp.where(clamp, state.v, v), None
+
+        v, _ = lax.scan(sweep, state.v, jax.random.split(key, (self.num_sweeps, 2)))
+        return _GibbsState(v), {}
+
+
+def _check_clamp(clamp: Array, v: Array) -> None:
+    sizes = zip(reversed(clamp.shape), reversed(v.shape), strict=False)
+    if clamp.ndim > v.ndim or any(ours not in (1, theirs) for ours, theirs in sizes):
+        raise ValueError(
+            f"clamp has shape {clamp.shape}, but expected a mask that broadcasts to {v.shape}."
+        )

@@ -1,0 +1,1 @@
+"""The `Trainer` protocol, contrastive divergence, and the training scan."""

@@ -1,0 +1,45 @@
+"""Centering (Melchior, Fischer and Wiskott 2016).
+
+The optimiser works as if the energy's product were (v - m)'W(h - l), where the offsets m and l
+follow the mean activities. The model itself stays in the plain form.
+"""
+
+from typing import Self
+
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from rbmjax._linalg import precise_matmul
+from rbmjax.rbm import RBM
+
+
+class Offsets(struct.PyTreeNode):
+    visible: Array
+    hidden: Array
+
+    @classmethod
+    def zeros(cls, rbm: RBM) -> Self:
+        return cls(jnp.zeros_like(rbm.weights[:, 0]), jnp.zeros_like(rbm.weights[0]))
+
+    def towards(self, v: Array, h: Array, rates: Array) -> Self:
+        """Move towards each row of `v` and `h` at that row's rate."""
+        return self.replace(
+            visible=self.visible + precise_matmul(rates, v - self.visible),
+            hidden=self.hidden + precise_matmul(rates, h - self.hidden),
+        )
+
+
+def apply_steps(rbm: RBM, steps: RBM, offsets: Offsets | None) -> RBM:
+    """Add an optimiser's steps, with the biases absorbing what the weights' step does to the means.
+
+    The correction follows the optimiser: Adam would distort one made to the gradient.
+    """
+    rbm = optax.apply_updates(rbm, steps)
+    if offsets is None:
+        return rbm
+    return rbm.replace(
+        visible=rbm.visible.shifted(-precise_matmul(offsets.hidden, steps.weights.T)),
+        hidden=rbm.hidden.shifted(-precise_matmul(offsets.visible, steps.weights)),
+    )

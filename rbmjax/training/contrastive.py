@@ -1,0 +1,193 @@
+"""Contrastive divergence, with fresh chains or persistent ones."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from rbmjax._checks import check_count, check_shape, check_table
+from rbmjax._compile import compiled
+from rbmjax._linalg import fast_matmul
+from rbmjax.rbm import RBM, check_rbm
+from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.training.batches import blank_missing
+from rbmjax.training.centering import Offsets, apply_steps
+from rbmjax.training.protocol import Trainer
+from rbmjax.units.protocol import Units
+
+Penalty = Callable[[RBM], Array]
+
+# Running means cover all batches at first, and then about this many.
+_MEMORY = 100
+# Sweeps that fill in a batch's missing cells.
+_FILLING_SWEEPS = 10
+
+
+def cd(
+    optimizer: optax.GradientTransformation,
+    *,
+    sampler: Sampler | None = None,
+    centered: bool = True,
+    penalty: Penalty | None = None,
+) -> Trainer:
+    """Contrastive divergence (Hinton 2002), whose chains start at each batch.
+
+    The optimiser descends mean F(batch) - mean F(chains) + penalty(rbm), with the chains one step
+    of `sampler` from the batch: `gibbs(num_sweeps=k)` gives CD-k, and the default is CD-1.
+    `centered=False` gives the textbook rule.
+    """
+    return _Contrastive(optimizer, sampler or gibbs(), None, centered, penalty)
+
+
+def pcd(
+    optimizer: optax.GradientTransformation,
+    *,
+    sampler: Sampler | None = None,
+    num_chains: int = 128,
+    centered: bool = True,
+    penalty: Penalty | None = None,
+) -> Trainer:
+    """Persistent contrastive divergence (Tieleman 2008), whose chains live on between updates.
+
+    It is `cd`, but with `num_chains` chains that start at random rows of the data and take one
+    step of `sampler` before each update.
+    """
+    check_count("num_chains", num_chains)
+    return _Contrastive(optimizer, sampler or gibbs(), num_chains, centered, penalty)
+
+
+class _ContrastiveState(struct.PyTreeNode):
+    rbm: RBM
+    optimizer: optax.OptState
+    chains: Any  # the sampler's state; None for CD
+    offsets: Offsets | None
+    mean_weight: Array
+    num_batches: Array  # in the running means
+
+
+@dataclasses.dataclass(frozen=True)
+class _Contrastive:
+    optimizer: optax.GradientTransformation
+    sampler: Sampler
+    num_chains: int | None
+    centered: bool
+    penalty: Penalty | None
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.optimizer, "update"):
+            raise TypeError(
+                f"optimizer is {self.optimizer!r}, but must be an optax optimiser, such as "
+                "optax.adam(1e-3)."
+            )
+
+    @compiled("self")
+    def init(self, key: Array, rbm: RBM, data: Array) -> _ContrastiveState:
+        check_rbm(rbm)
+        check_table("data", data.shape, rbm.visible.size)
+        zero, chains = jnp.zeros((), rbm.weights.dtype), None
+        if self.num_chains is not None:
+            row_key, sampler_key = jax.random.split(key)
+            rows = jax.random.choice(row_key, data, (self.num_chains,))
+            chains = self.sampler.init(sampler_key, rbm, rows.astype(zero.dtype))
+        offsets = Offsets.zeros(rbm) if self.centered else None
+        return _ContrastiveState(rbm, self.optimizer.init(rbm), chains, offsets, zero, zero)
+
+    @compiled("self")
+    def step(
+        self,
+        key: Array,
+        state: _ContrastiveState,
+        batch: Array,
+        *,
+        sample_weight: Array | None = None,
+        observed: Array | None = None,
+    ) -> tuple[_ContrastiveState, dict[str, Array]]:
+        rbm, size = state.rbm, len(batch)
+        check_table("batch", batch.shape, rbm.visible.size)
+        check_shape("sample_weight", sample_weight, (size,), "one weight a row")
+        check_shape("observed", observed, batch.shape, "one flag a cell")
+        fill_key, start_key, chain_key = jax.random.split(key, 3)
+        batch = batch.astype(rbm.weights.dtype)
+        if observed is not None:
+            batch = _fill_missing(fill_key, rbm, batch, observed)
+        state, shares = _weigh_rows(state, size, sample_weight)
+
+        # The chains carry the batch's total share between them, however many they are.
+        if self.num_chains is None:
+            chains, chain_shares = self.sampler.init(start_key, rbm, batch), shares
+        else:
+            chains = state.chains
+            chain_shares = jnp.full(self.num_chains, shares.sum() / self.num_chains)
+        chains, sampler_info = self.sampler.step(chain_key, rbm, chains)
+
+        # Both phases go through each product together, the chains with negative shares.
+        v = jnp.concatenate([batch, chains.v.astype(batch.dtype)])
+        field = fast_matmul(v, rbm.weights)
+        h = rbm.hidden.mean(field)
+        offsets = state.offsets and state.offsets.towards(
+            batch, h[:size], shares / state.num_batches
+        )
+        gradient = _gradient(rbm, v, field, h, jnp.concatenate([shares, -chain_shares]), offsets)
+        if self.penalty is not None:
+            slope = _penalty_gradient(self.penalty, rbm, offsets)
+            gradient = optax.tree.add_scale(gradient, shares.sum(), slope)
+
+        steps, optimizer = self.optimizer.update(gradient, state.optimizer, rbm)
+        state = state.replace(
+            rbm=apply_steps(rbm, steps, offsets),
+            optimizer=optimizer,
+            chains=None if self.num_chains is None else chains,
+            offsets=offsets,
+        )
+        return state, {
+            "hidden_activity": jnp.sum(shares * h[:size].mean(axis=1)),
+            "sampler": sampler_info,
+        }
+
+
+def _weigh_rows(
+    state: _ContrastiveState, size: int, sample_weight: Array | None
+) -> tuple[_ContrastiveState, Array]:
+    """Each row's share of the update. Over many batches, a batch's shares add up to 1.
+
+    Dividing by the batch's own total would make a heavy row count for less than its weight.
+    """
+    dtype = state.mean_weight.dtype
+    weight = jnp.ones(size, dtype) if sample_weight is None else sample_weight.astype(dtype)
+    num_batches = jnp.minimum(state.num_batches + 1, _MEMORY)
+    mean_weight = state.mean_weight + (weight.mean() - state.mean_weight) / num_batches
+    shares = weight / jnp.where(mean_weight > 0, mean_weight, 1) / size
+    return state.replace(mean_weight=mean_weight, num_batches=num_batches), shares
+
+
+def _fill_missing(key: Array, rbm: RBM, batch: Array, observed: Array) -> Array:
+    """Draw the missing cells given the others."""
+    init_key, step_key = jax.random.split(key)
+    sampler = gibbs(num_sweeps=_FILLING_SWEEPS)
+    chains = sampler.init(init_key, rbm, blank_missing(rbm, batch, observed))
+    return sampler.step(step_key, rbm, chains, clamp=observed)[0].v
+
+
+def _gradient(
+    rbm: RBM, v: Array, field: Array, h: Array, shares: Array, offsets: Offsets | None
+) -> RBM:
+    """The gradient of the sum of shares * F(v), given the hidden field and mean of each row."""
+
+    def free_energy(visible: Units, hidden: Units) -> Array:
+        return jnp.sum(shares * (visible.energy(v) - hidden.cgf(field)))
+
+    visible, hidden = jax.grad(free_energy, argnums=(0, 1))(rbm.visible, rbm.hidden)
+    left, right = (v, h) if offsets is None else (v - offsets.visible, h - offsets.hidden)
+    return RBM(visible, hidden, fast_matmul(left.T, -shares[:, None] * right))
+
+
+def _penalty_gradient(penalty: Penalty, rbm: RBM, offsets: Offsets | None) -> RBM:
+    """Differentiate through the centering, or a penalty on the biases would miss its optimum."""
+    no_steps = optax.tree.zeros_like(rbm)
+    return jax.grad(lambda steps: penalty(apply_steps(rbm, steps, offsets)))(no_steps)

@@ -1,0 +1,165 @@
+"""The training scan."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._checks import check_count, check_table
+from rbmjax._compile import compiled
+from rbmjax.rbm import RBM, check_rbm
+from rbmjax.training.batches import Cursor, Feed
+from rbmjax.training.history import History, TrainState
+from rbmjax.training.protocol import Trainer
+
+Metrics = dict[str, Array]
+Monitor = Callable[[RBM], Metrics]
+
+_DEFAULT_RECORDS = 100
+
+
+@compiled("trainer", "num_steps", "batch_size", "monitor", "every")
+def train(
+    key: Array,
+    rbm: RBM,
+    data: Array,
+    *,
+    trainer: Trainer,
+    num_steps: int,
+    batch_size: int,
+    sample_weight: Array | None = None,
+    observed: Array | None = None,
+    state: TrainState | None = None,
+    monitor: Monitor | None = None,
+    every: int | None = None,
+) -> tuple[RBM, History]:
+    """Make `num_steps` updates in one scan. Values are not checked: `fit` does that.
+
+    The trainer, the monitor and the counts are static.
+
+    Args:
+        data: `(rows, visible)`, of any numeric type. Each epoch uses every row, in a new order.
+        batch_size: Rows an update, or all of them if there are fewer.
+        sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
+        observed: `(rows, visible)`, False at missing cells.
+        state: An earlier `history.state`, from which `rbm` goes on. With the same key, N steps
+            and then M more give the model of one run of N + M.
+        monitor: A pure function from the model to a dict of arrays, which joins each record.
+        every: Steps between records, by default a hundredth of the run. The last step is
+            always recorded.
+    """
+    check_rbm(rbm)
+    check_table("data", data.shape, rbm.visible.size)
+    feed = Feed(data, batch_size, sample_weight, observed)
+    if state is None:
+        state = begin(key, rbm, feed, trainer)
+    else:
+        state = _with_model(state, rbm)
+    state, metrics = run(key, state, feed, trainer, num_steps, monitor, every)
+    return state.trainer.rbm, History(metrics, state)
+
+
+@compiled("trainer")
+def begin(key: Array, rbm: RBM, feed: Feed, trainer: Trainer) -> TrainState:
+    """The state of a run before its first step."""
+    if not hasattr(trainer, "step"):
+        raise TypeError(
+            "trainer must be a Trainer. Wrap an optax optimiser: trainer=rj.pcd(optimizer)."
+        )
+    feed.check()
+    row_key, init_key = jax.random.split(_keys(key)[0])
+    zero = jnp.zeros((), jnp.int32)
+    trainer_state = trainer.init(init_key, rbm, feed.starting_rows(row_key, rbm))
+    return TrainState(zero, trainer_state, Cursor(zero, zero))
+
+
+def run(
+    key: Array,
+    state: TrainState,
+    feed: Feed,
+    trainer: Trainer,
+    num_steps: int,
+    monitor: Monitor | None,
+    every: int | None,
+) -> tuple[TrainState, Metrics]:
+    """Scan over records, each of which advances the run by `every` steps."""
+    feed.check()
+    check_count("num_steps", num_steps, least=0)
+    every = max(1, -(-num_steps // _DEFAULT_RECORDS)) if every is None else every
+    check_count("every", every)
+    no_totals = zero_totals(key, state, feed, trainer)
+
+    def record(state: TrainState, length: Array) -> tuple[TrainState, Metrics]:
+        state, totals = advance(key, state, feed, trainer, length, no_totals)
+        means = {name: total / length.astype(total.dtype) for name, total in totals.items()}
+        watched = {} if monitor is None else monitor(state.trainer.rbm)
+        return state, {"step": state.step, **means, **watched}
+
+    lengths = jnp.minimum(every, jnp.arange(num_steps, 0, -every, dtype=jnp.int32))
+    return lax.scan(record, state, lengths)
+
+
+@compiled("trainer")
+def advance(
+    key: Array, state: TrainState, feed: Feed, trainer: Trainer, length: Any, totals: Metrics
+) -> tuple[TrainState, Metrics]:
+    """Take `length` steps, and add the trainer's diagnostics to `totals`.
+
+    `length` is traced and a step's randomness depends on its number alone, so one program serves
+    any way of cutting a run into pieces, and all ways end alike.
+    """
+    _, order_key, step_key = _keys(key)
+    salt = jax.random.bits(order_key, (2,), jnp.uint32)
+
+    def step(_: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
+        state, totals = carry
+        rows, cursor = feed.next_rows(salt, state.cursor)
+        step_state, info = _update(
+            jax.random.fold_in(step_key, state.step), state.trainer, feed, rows, trainer
+        )
+        totals = {name: total + info[name] for name, total in totals.items()}
+        return TrainState(state.step + 1, step_state, cursor), totals
+
+    return lax.fori_loop(0, length, step, (state, totals))
+
+
+@compiled("trainer")
+def zero_totals(key: Array, state: TrainState, feed: Feed, trainer: Trainer) -> Metrics:
+    """Zeros in the shape of the trainer's diagnostics."""
+    rows = jnp.zeros(min(feed.batch_size, len(feed.data)), jnp.int32)
+    _, info = jax.eval_shape(lambda: _update(key, state.trainer, feed, rows, trainer))
+    return jax.tree.map(jnp.zeros_like, info)
+
+
+def _update(
+    key: Array, trainer_state: Any, feed: Feed, rows: Array, trainer: Trainer
+) -> tuple[Any, Metrics]:
+    """One step of the trainer, with its diagnostics flattened to named floats."""
+    lift_key, trainer_key = jax.random.split(key)
+    batch, weight, observed = feed.take(lift_key, rows)
+    trainer_state, info = trainer.step(
+        trainer_key, trainer_state, batch, sample_weight=weight, observed=observed
+    )
+    dtype = trainer_state.rbm.weights.dtype
+    return trainer_state, {
+        jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
+        for path, value in jax.tree.leaves_with_path(info)
+    }
+
+
+def _keys(key: Array) -> Array:
+    """One key each for a run's start, its order of rows, and its steps."""
+    return jax.random.split(key, 3)
+
+
+def _with_model(state: TrainState, rbm: RBM) -> TrainState:
+    """Swap the model in a trainer's state, which may be any kind of pytree."""
+    old = state.trainer.rbm
+    if old.weights.shape != rbm.weights.shape:
+        raise ValueError(
+            f"state comes from an RBM with weights of shape {old.weights.shape}, but rbm has "
+            f"{rbm.weights.shape}. Pass the model that the state belongs to, or no state."
+        )
+    return jax.tree.map(lambda x: rbm if x is old else x, state, is_leaf=lambda x: x is old)

@@ -1,0 +1,33 @@
+"""What a trainer must offer."""
+
+from typing import Any, Protocol
+
+from jax import Array
+
+from rbmjax.rbm import RBM
+
+
+class Trainer(Protocol):
+    """A rule that improves an RBM one batch at a time.
+
+    A trainer is a static argument, so it is immutable and hashable. Its state is a pytree whose
+    `rbm` is the model.
+    """
+
+    def init(self, key: Array, rbm: RBM, data: Array) -> Any:
+        """The state before the first update. `data` is the training rows, or a sample of them."""
+
+    def step(
+        self,
+        key: Array,
+        state: Any,
+        batch: Array,
+        *,
+        sample_weight: Array | None = None,
+        observed: Array | None = None,
+    ) -> tuple[Any, Any]:
+        """The state after one update, and a dict of diagnostics for the history.
+
+        `batch` has shape `(rows, visible)`, and so has `observed`, which is False at missing
+        cells. A row of weight 2 counts as two rows, in expectation.
+        """

@@ -1,0 +1,83 @@
+"""Units that are 0 or 1."""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from jax.typing import DTypeLike
+
+from rbmjax._checks import check_count
+from rbmjax._random import uniform
+from rbmjax.units.protocol import Moments, Sites
+
+
+class Bernoulli(struct.PyTreeNode):
+    """Binary units: U(x) = -bias.x, so that p(x = 1 | field) = sigmoid(bias + field).
+
+    `bias` has shape `(size,)`. The methods are those of `Units`.
+    """
+
+    bias: Array
+
+    support_advice: ClassVar[str] = (
+        "Bernoulli units train on values in [0, 1], so divide grey levels by their maximum (255 "
+        "for 8-bit images). A likelihood needs 0 or 1, so threshold the values or draw from them."
+    )
+
+    @classmethod
+    def init(cls, size: int, *, dtype: DTypeLike = jnp.float32) -> Self:
+        """`size` fair coins."""
+        check_count("size", size)
+        return cls(jnp.zeros(size, dtype))
+
+    @property
+    def size(self) -> int:
+        return self.bias.shape[-1]
+
+    @property
+    def sites(self) -> tuple[Sites, ...]:
+        return (Sites(self.size, np.array([[0], [1]])),)
+
+    def energy(self, x: Array) -> Array:
+        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias, axis=-1)
+
+    def cgf(self, field: Array) -> Array:
+        return _sum_softplus(self.bias + field)
+
+    def mean(self, field: Array) -> Array:
+        return jax.nn.sigmoid(self.bias + field)
+
+    def sample(self, key: Array, field: Array) -> Array:
+        p = self.mean(field)
+        draw = (uniform(key, p.shape, p.dtype) < p).astype(p.dtype)
+        # Left at 0, the draws of a diverged model would pass for samples.
+        return jnp.where(jnp.isnan(p), p, draw)
+
+    def matched(self, moments: Moments) -> Self:
+        # Half a row of each value keeps a constant column's bias finite.
+        half_row = 0.5 / moments.count
+        log_odds = jnp.log(moments.mean + half_row) - jnp.log(1 - moments.mean + half_row)
+        return self.replace(bias=jnp.where(moments.count > 0, log_odds, 0))
+
+    def shifted(self, field: Array) -> Self:
+        return self.replace(bias=self.bias + field)
+
+    def blended(self, other: Self, t: Array) -> Self:
+        return self.replace(bias=(1 - t) * self.bias + t * other.bias)
+
+    def supports(self, x: Any, *, means: bool = False) -> Any:
+        return (x >= 0) & (x <= 1) if means else (x == 0) | (x == 1)
+
+
+@jax.custom_jvp
+def _sum_softplus(x: Array) -> Array:
+    return jnp.sum(jax.nn.softplus(x), axis=-1)
+
+
+@_sum_softplus.defjvp
+def _sum_softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    return _sum_softplus(x), jnp.sum(jax.nn.sigmoid(x) * dx, axis=-1)

@@ -1,0 +1,57 @@
+"""Units that resemble data, and data that resemble units."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax.units.protocol import Moments, Units
+
+_ROWS_PER_BLOCK = 1024
+
+
+def parameter_dtype(units: Units) -> jnp.dtype:
+    return jnp.result_type(*jax.tree.leaves(units))
+
+
+def neutral(units: Units) -> Units:
+    """Units of the same kind with every parameter zero."""
+    return jax.tree.map(jnp.zeros_like, units)
+
+
+@jax.jit
+def match(units: Units, data: Array, sample_weight: Array | None = None) -> Units:
+    """Independent units with the moments of `data`, of shape `(rows, size)`. NaNs are skipped."""
+    dtype = parameter_dtype(units)
+    weight = jnp.ones(len(data), dtype) if sample_weight is None else sample_weight.astype(dtype)
+    weight = weight / weight.mean()
+    block = min(_ROWS_PER_BLOCK, len(data))
+
+    def power_sums(origin: Array) -> Array:
+        """The weighted sums of (x - origin)^0, ^1 and ^2, with one block at a time in floats."""
+
+        def add_block(index: Array, sums: Array) -> Array:
+            rows = index * block + jnp.arange(block)
+            x = data.at[rows].get(mode="clip").astype(dtype)
+            w = weight.at[rows].get(mode="fill", fill_value=0)
+            w, x = jnp.where(jnp.isnan(x), 0, w[:, None]), jnp.where(jnp.isnan(x), 0, x - origin)
+            return sums + jnp.stack([w, w * x, w * x * x]).sum(axis=1)
+
+        return lax.fori_loop(0, -(-len(data) // block), add_block, jnp.zeros((3, units.size), dtype))
+
+    count, total, _ = power_sums(jnp.zeros((), dtype))
+    divisor = jnp.where(count > 0, count, 1)
+    mean = total / divisor
+    return units.matched(Moments(mean, power_sums(mean)[2] / divisor, count))
+
+
+@jax.jit
+def draw_states(key: Array, units: Units, rows: Array) -> Array:
+    """Turn means, such as grey levels, into states by drawing. States stay as they are."""
+    rows = rows.astype(parameter_dtype(units))
+    zeros = jnp.zeros_like(rows[0])
+
+    def draw(key: Array, mean: Array) -> Array:
+        return units.matched(Moments(mean, zeros, zeros + jnp.inf)).sample(key, zeros)
+
+    draws = jax.vmap(draw)(jax.random.split(key, len(rows)), rows)
+    return jnp.where(units.supports(rows), rows, draws)

@@ -1,0 +1,42 @@
+"""Enumerating the states of a finite layer."""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from rbmjax.units.protocol import Units
+
+_STATES_PER_BLOCK = 1024
+
+
+def count_states(units: Units) -> float:
+    """The number of states, which is infinite past 2^1000."""
+    if units.sites is None:
+        return math.inf
+    count = math.prod(len(run.values) ** run.number for run in units.sites)
+    return float(count) if count < 2**1000 else math.inf
+
+
+def map_states(function: Callable[[Array], Array], units: Units, dtype: DTypeLike) -> Array:
+    """Stack `function(block)` over equal blocks of rows that together hold each state once."""
+    block = 1
+    for levels in (len(run.values) for run in units.sites or () for _ in range(run.number)):
+        if block * levels <= _STATES_PER_BLOCK:
+            block *= levels
+    starts = jnp.arange(0, int(count_states(units)), block)
+    return lax.map(lambda start: function(_states(units, start + jnp.arange(block), dtype)), starts)
+
+
+def _states(units: Units, index: Array, dtype: DTypeLike) -> Array:
+    """Read each index as a number with one digit a site."""
+    columns = []
+    for run in units.sites or ():
+        levels = len(run.values)
+        digits = index[:, None] // jnp.asarray(levels ** np.arange(run.number)) % levels
+        columns.append(jnp.asarray(run.values, dtype)[digits].reshape(len(index), -1))
+        index = index // levels**run.number
+    return jnp.concatenate(columns, axis=1)
