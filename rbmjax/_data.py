@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 _CELLS_PER_CHUNK = 2**20
@@ -22,7 +23,7 @@ def as_array(name: str, x: Any) -> Any:
         # A DataFrame with columns of several types arrives as objects.
         array = array.astype(np.float64) if array.dtype == object else array
     except jax.errors.TracerArrayConversionError:
-        return jax.numpy.asarray(x)
+        return jnp.asarray(x)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} is not a table of numbers ({error}). Give every row the same length, "
@@ -53,7 +54,7 @@ def refuse_cells(name: str, x: Any, is_bad: Callable[[Any], Any], what: str, cur
         if not first and bad.any():
             row, column = np.unravel_index(bad.argmax(), bad.shape)
             first = f"{cells[row, column]!s} at row {chunk.start + row}, column {column}"
-        count += np.count_nonzero(bad)
+        count += int(np.count_nonzero(bad))
     if count:
         cell_count = "1 cell that is" if count == 1 else f"{count} cells that are"
         raise ValueError(f"{name} has {cell_count} {what}; the first is {first}. {cure}")
@@ -77,3 +78,16 @@ def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
     if not weight.any():
         raise ValueError("sample_weight is 0 in every row. Give at least one row some weight.")
     return weight / weight.mean()
+
+
+def check_finite_model(model: Any) -> None:
+    if not all_finite(model):
+        raise ValueError(
+            "model has NaN or infinite parameters, so its training has diverged. Start again "
+            "from an earlier model, with a lower learning rate."
+        )
+
+
+@jax.jit
+def all_finite(tree: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -1,6 +1,5 @@
 """The restricted Boltzmann machine: its parameters, energies and conditionals."""
 
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -45,19 +44,19 @@ def init_rbm(
     the visible units start at its moments, with NaNs skipped: the model then starts about as good
     as independent units.
     """
-    visible, hidden = as_units("visible", visible), as_units("hidden", hidden)
-    dtype = jnp.promote_types(parameter_dtype(visible), parameter_dtype(hidden))
-    visible, hidden = jax.tree.map(lambda x: jnp.asarray(x, dtype), (visible, hidden))
+    layers = as_units("visible", visible), as_units("hidden", hidden)
+    dtype = jnp.result_type(*map(parameter_dtype, layers))
+    below, above = jax.tree.map(lambda x: jnp.asarray(x, dtype), layers)
     if data is not None:
-        data = checked_table("data", data, visible, means=True, missing=True)
+        data = checked_table("data", data, below, means=True, missing=True)
         if not is_traced(sample_weight):
             sample_weight = checked_weights(sample_weight, len(data))
         check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
-        visible = match(visible, data, sample_weight)
+        below = match(below, data, sample_weight)
     elif sample_weight is not None:
         raise ValueError("sample_weight weighs the rows of data, so pass data too.")
-    noise = jax.random.normal(key, (visible.size, hidden.size), dtype)
-    return RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise)
+    noise = jax.random.normal(key, (below.size, above.size), dtype)
+    return RBM(below, above, _INITIAL_WEIGHT_SCALE * noise)
 
 
 @compiled()
@@ -125,11 +124,11 @@ def visible_field(rbm: RBM, h: Array) -> Array:
     return precise_matmul(h, rbm.weights.T)
 
 
-def as_units(name: str, layer: int | Units) -> Units:
-    if hasattr(layer, "cgf") and not isinstance(layer, int | Integral):
+def as_units(name: str, layer: Any) -> Units:
+    if hasattr(layer, "cgf"):
         return layer
     check_count(name, layer)
-    return Bernoulli.init(int(layer))  # type: ignore[arg-type]
+    return Bernoulli.init(layer)
 
 
 def check_rbm(rbm: RBM, name: str = "rbm") -> None:

@@ -65,13 +65,18 @@ class _Gibbs:
         upward, downward = both_layouts(rbm.weights, self.compute_dtype)
         dtype = state.v.dtype
 
+        def clamped(v: Array) -> Array:
+            return v if clamp is None else jnp.where(clamp, state.v.astype(v.dtype), v)
+
         def sweep(v: Array, keys: Array) -> tuple[Array, None]:
             h = rbm.hidden.sample(keys[0], fast_matmul(v, upward).astype(dtype))
-            v = rbm.visible.sample(keys[1], fast_matmul(h, downward).astype(dtype)).astype(dtype)
-            return v if clamp is None else jnp.where(clamp, state.v, v), None
+            v = rbm.visible.sample(keys[1], fast_matmul(h, downward).astype(dtype))
+            return clamped(v.astype(upward.dtype)), None
 
-        v, _ = lax.scan(sweep, state.v, jax.random.split(key, (self.num_sweeps, 2)))
-        return _GibbsState(v), {}
+        keys = jax.random.split(key, (self.num_sweeps, 2))
+        v, _ = lax.scan(sweep, state.v.astype(upward.dtype), keys)
+        # Clamp once more, since the sweeps held a clamped grey level rounded.
+        return _GibbsState(clamped(v.astype(dtype))), {}
 
 
 def _check_clamp(clamp: Array, v: Array) -> None:

@@ -12,7 +12,7 @@ from rbmjax._compile import compiled
 from rbmjax.rbm import RBM, check_rbm
 from rbmjax.training.batches import Cursor, Feed
 from rbmjax.training.history import History, TrainState
-from rbmjax.training.protocol import Trainer
+from rbmjax.training.protocol import Trainer, check_trainer
 
 Metrics = dict[str, Array]
 Monitor = Callable[[RBM], Metrics]
@@ -53,10 +53,7 @@ def train(
     check_rbm(rbm)
     check_table("data", data.shape, rbm.visible.size)
     feed = Feed(data, batch_size, sample_weight, observed)
-    if state is None:
-        state = begin(key, rbm, feed, trainer)
-    else:
-        state = _with_model(state, rbm)
+    state = begin(key, rbm, feed, trainer) if state is None else _with_model(state, rbm)
     state, metrics = run(key, state, feed, trainer, num_steps, monitor, every)
     return state.trainer.rbm, History(metrics, state)
 
@@ -64,10 +61,7 @@ def train(
 @compiled("trainer")
 def begin(key: Array, rbm: RBM, feed: Feed, trainer: Trainer) -> TrainState:
     """The state of a run before its first step."""
-    if not hasattr(trainer, "step"):
-        raise TypeError(
-            "trainer must be a Trainer. Wrap an optax optimiser: trainer=rj.pcd(optimizer)."
-        )
+    check_trainer(trainer)
     feed.check()
     row_key, init_key = jax.random.split(_keys(key)[0])
     zero = jnp.zeros((), jnp.int32)

@@ -31,3 +31,11 @@ class Trainer(Protocol):
         `batch` has shape `(rows, visible)`, and so has `observed`, which is False at missing
         cells. A row of weight 2 counts as two rows, in expectation.
         """
+
+
+def check_trainer(trainer: object) -> None:
+    if not hasattr(trainer, "step"):
+        raise TypeError(
+            f"trainer is a {type(trainer).__name__}, but must be a Trainer. Wrap an optax "
+            "optimiser in one: trainer=rj.pcd(optimizer)."
+        )

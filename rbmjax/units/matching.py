@@ -36,7 +36,9 @@ def match(units: Units, data: Array, sample_weight: Array | None = None) -> Unit
             w, x = jnp.where(jnp.isnan(x), 0, w[:, None]), jnp.where(jnp.isnan(x), 0, x - origin)
             return sums + jnp.stack([w, w * x, w * x * x]).sum(axis=1)
 
-        return lax.fori_loop(0, -(-len(data) // block), add_block, jnp.zeros((3, units.size), dtype))
+        return lax.fori_loop(
+            0, -(-len(data) // block), add_block, jnp.zeros((3, units.size), dtype)
+        )
 
     count, total, _ = power_sums(jnp.zeros((), dtype))
     divisor = jnp.where(count > 0, count, 1)

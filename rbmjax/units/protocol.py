@@ -11,7 +11,7 @@ class Moments(NamedTuple):
 
     mean: Array
     variance: Array
-    count: Array
+    num_rows: Array
 
 
 class Sites(NamedTuple):

@@ -1,0 +1,82 @@
+"""A DBN's joint probability, and the variational bound on its likelihood."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from rbmjax._checks import check_count
+from rbmjax._compile import compiled
+from rbmjax.dbn.model import DBN, check_dbn
+from rbmjax.rbm import energy, free_energy, hidden_field, visible_field
+from rbmjax.units.protocol import Units
+from rbmjax.units.support import checked_states
+
+
+def log_joint(dbn: DBN, states: Sequence[Array], *, log_z: ArrayLike) -> Array:
+    """log p(v, h1, ..., hL) = log p(v | h1) + ... - E_top(h(L-1), hL) - log Z.
+
+    `states` is `(v, h1, ..., hL)`, each of shape `(..., width)`, and `log_z` is the top RBM's.
+    """
+    check_dbn(dbn)
+    units = [dbn.layers[0].visible, *(rbm.hidden for rbm in dbn.layers)]
+    if len(states) != len(units):
+        raise ValueError(
+            f"states has {len(states)} entries, but expected {len(units)}: v, then each hidden "
+            "layer's state up to the top."
+        )
+    states = [checked_states(f"states[{i}]", x, units[i]) for i, x in enumerate(states)]
+    return _log_joint(dbn, states) - log_z
+
+
+def elbo(key: Array, dbn: DBN, v: Array, *, log_z: ArrayLike, num_samples: int = 16) -> Array:
+    """The evidence lower bound on log p(v), averaged over `num_samples` draws from q.
+
+    ELBO(v) = E_q[log p(v | h1) + ... - F_top(h(L-1)) - log q] - log Z
+
+    `(..., visible)` gives `(...)`, and `log_z` is the top RBM's. If that comes from AIS, the
+    result is an estimate of a bound, not a bound. `num_samples` is static.
+    """
+    check_dbn(dbn)
+    v = checked_states("v", v, dbn.layers[0].visible)
+    return unnormalised_elbo(key, dbn, v, num_samples) - log_z
+
+
+@compiled("num_samples")
+def unnormalised_elbo(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
+    """The ELBO plus log Z."""
+    check_count("num_samples", num_samples)
+    if len(dbn.layers) == 1:
+        return -free_energy(dbn.layers[0], v)
+    keys = jax.random.split(key, num_samples)
+    return lax.map(lambda key: _log_weight(key, dbn, v), keys).mean(axis=0)
+
+
+def log_conditional(units: Units, x: Array, field: Array) -> Array:
+    """log p(x | field) = -U(x) + field.x - G(field)."""
+    x = x.astype(field.dtype)
+    return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
+
+
+@jax.jit
+def _log_joint(dbn: DBN, states: Sequence[Array]) -> Array:
+    *lower, top = dbn.layers
+    total = -energy(top, states[-2], states[-1])
+    for rbm, below, above in zip(lower, states, states[1:], strict=False):
+        total += log_conditional(rbm.visible, below, visible_field(rbm, above))
+    return total
+
+
+def _log_weight(key: Array, dbn: DBN, x: Array) -> Array:
+    """log p(v, h) + log Z - log q(h | v) for one draw of h, with the top layer summed out."""
+    *lower, top = dbn.layers
+    terms = []
+    for layer_key, rbm in zip(jax.random.split(key, len(lower)), lower, strict=True):
+        field = hidden_field(rbm, x)
+        h = rbm.hidden.sample(layer_key, field)
+        log_p = log_conditional(rbm.visible, x, visible_field(rbm, h))
+        terms.append(log_p - log_conditional(rbm.hidden, h, field))
+        x = h
+    return sum(terms) - free_energy(top, x)

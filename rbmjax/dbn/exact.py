@@ -1,0 +1,114 @@
+"""A small DBN's likelihood, bound and gap, by enumeration.
+
+Both the likelihood and the bound are found a layer at a time from the top, so the cost is set by
+pairs of neighbouring layers, not by all layers together.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._compile import compiled
+from rbmjax._linalg import precise_matmul
+from rbmjax.dbn.model import DBN, check_dbn
+from rbmjax.likelihood.exact import exact_log_partition, partition_cost
+from rbmjax.rbm import RBM, free_energy, hidden_field, visible_field
+from rbmjax.units.states import count_states, map_states
+from rbmjax.units.support import checked_states
+
+_MAX_STATES = 2**22
+_MAX_PAIRS = 2**36
+_PAIRS_PER_BLOCK = 2**22
+
+# From log p(x | h) + (the value of h) and log q(h | x), each over all h, to the value of x.
+_Reduction = Callable[[Array, Array], Array]
+
+
+def exact_log_prob(dbn: DBN, v: Array) -> Array:
+    """log p(v), summed over every hidden state. `(..., visible)` gives `(...)`.
+
+    Refused unless each layer between the visible and the top one has at most 2^22 states, two
+    such neighbours have at most 2^36 together, and the top RBM has an exact log Z.
+    """
+    return _enumerate(dbn, _checked(dbn, v), _marginalise)
+
+
+def exact_elbo(dbn: DBN, v: Array) -> Array:
+    """`elbo` with its mean over q and its log Z both exact. Limits as for `exact_log_prob`."""
+    return _enumerate(dbn, _checked(dbn, v), _average_over_q)
+
+
+def exact_posterior_kl(dbn: DBN, v: Array) -> Array:
+    """KL(q(h | v) || p(h | v)) = log p(v) - ELBO(v). Limits as for `exact_log_prob`."""
+    return jnp.maximum(exact_log_prob(dbn, v) - exact_elbo(dbn, v), 0)
+
+
+def enumeration_cost(dbn: DBN, num_rows: int) -> float:
+    """The number of terms in `exact_log_prob`; infinite if it would refuse."""
+    *lower, top = dbn.layers
+    counts = [count_states(rbm.hidden) for rbm in lower]
+    pairs = [below * above for below, above in itertools.pairwise(counts)]
+    if max(counts, default=0) > _MAX_STATES or max(pairs, default=0) > _MAX_PAIRS:
+        return math.inf
+    tables = sum(count * rbm.visible.size for count, rbm in zip(counts, lower, strict=True))
+    ends = num_rows * counts[0] + counts[-1] * top.hidden.size if lower else 0
+    return partition_cost(top) + sum(pairs) + tables + ends
+
+
+def _checked(dbn: DBN, v: Array) -> Array:
+    check_dbn(dbn)
+    if enumeration_cost(dbn, 1) == math.inf:
+        widths = (dbn.layers[0].visible.size, *(rbm.hidden.size for rbm in dbn.layers))
+        raise ValueError(
+            f"A DBN of widths {widths} is too large for an exact sum, which allows 2^22 states in "
+            "a middle layer, 2^36 in two neighbours and 2^30 in the top RBM's smaller layer. "
+            "Use rj.dbn.elbo, or let rj.evaluate choose."
+        )
+    return checked_states("v", v, dbn.layers[0].visible)
+
+
+@compiled("reduce")
+def _enumerate(dbn: DBN, v: Array, reduce: _Reduction) -> Array:
+    *lower, top = dbn.layers
+    log_z = exact_log_partition(top)
+
+    def top_value(x: Array) -> Array:
+        return -free_energy(top, x) - log_z
+
+    value: Callable[[Array], Array] = top_value
+    for rbm in reversed(lower):
+        value = _value_below(rbm, value, reduce)
+    return value(v.reshape(-1, v.shape[-1])).reshape(v.shape[:-1])
+
+
+def _value_below(
+    rbm: RBM, value_above: Callable[[Array], Array], reduce: _Reduction
+) -> Callable[[Array], Array]:
+    """Table the values of all hidden states, and return the function that values visible rows."""
+    tabulate = functools.partial(map_states, units=rbm.hidden, dtype=rbm.weights.dtype)
+    states = tabulate(lambda h: h).reshape(-1, rbm.hidden.size)
+    table = tabulate(lambda h: value_above(h) - rbm.visible.cgf(visible_field(rbm, h))).ravel()
+    own_energy = rbm.hidden.energy(states)
+
+    def value_of_row(x: Array) -> Array:
+        field = hidden_field(rbm, x)
+        coupling = precise_matmul(field, states.T)
+        log_q = coupling - own_energy - rbm.hidden.cgf(field)
+        return reduce(coupling + table, log_q) - rbm.visible.energy(x.astype(field.dtype))
+
+    rows_per_block = max(1, _PAIRS_PER_BLOCK // len(states))
+    return lambda rows: lax.map(value_of_row, rows, batch_size=min(rows_per_block, len(rows)))
+
+
+def _marginalise(log_p: Array, log_q: Array) -> Array:
+    return jax.nn.logsumexp(log_p)
+
+
+def _average_over_q(log_p: Array, log_q: Array) -> Array:
+    # Normalising q again keeps its rounding error from being multiplied by a large log p.
+    return jnp.sum(jax.nn.softmax(log_q) * (log_p - log_q))

@@ -1,0 +1,156 @@
+"""Greedy training, as one scan over the layers."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.tree_util import Partial
+
+from rbmjax._checks import check_table
+from rbmjax._compile import compiled
+from rbmjax._linalg import fast_matmul
+from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
+from rbmjax.rbm import RBM
+from rbmjax.training.batches import Feed
+from rbmjax.training.history import History
+from rbmjax.training.loop import Metrics, Monitor, begin, run
+from rbmjax.training.protocol import Trainer
+
+Propagate = Literal["sample", "mean"]
+
+# Neighbouring layers that one program can train form a group. The scan carries each group's
+# parameters and records, stacked along a leading axis.
+_Carry = tuple[list[RBM], list[Metrics]]
+
+
+@compiled("trainer", "num_steps", "batch_size", "first_layer", "propagate", "monitor", "every")
+def greedy_stack(
+    key: Array,
+    dbn: DBN,
+    data: Array,
+    *,
+    trainer: Trainer | Sequence[Trainer],
+    num_steps: int | Sequence[int],
+    batch_size: int,
+    first_layer: int = 0,
+    propagate: Propagate = "sample",
+    sample_weight: Array | None = None,
+    monitor: Monitor | None = None,
+    every: int | None = None,
+) -> tuple[DBN, History]:
+    """Train each RBM in turn on what those below make of `data` (Hinton, Osindero and Teh 2006).
+
+    It is one `lax.scan` over the layers. Neighbours with the same shape, trainer and step count
+    share a branch of its body, so a deeper stack of them is no larger a program, and unequal
+    widths are never padded. Every option but `sample_weight` is static; see `train` for the rest.
+
+    Args:
+        dbn: The parameters to train. None are drawn anew, so a tied start survives.
+        trainer: One for all layers, or one for each.
+        num_steps: One for all layers, or one for each.
+        first_layer: Layers below this one stay as they are, and their metrics are empty.
+        propagate: `"sample"` draws each batch afresh from q, which is what raises the bound;
+            `"mean"` passes means up instead.
+    """
+    check_dbn(dbn)
+    check_first_layer(dbn, first_layer)
+    check_table("data", data.shape, dbn.layers[0].visible.size)
+    if propagate not in ("sample", "mean"):
+        raise ValueError(f"propagate is {propagate!r}, but must be 'sample' or 'mean'.")
+    trainers = per_layer(dbn, "trainer", trainer)
+    lengths = per_layer(dbn, "num_steps", num_steps)
+    spans = _group(dbn.layers, [(i < first_layer, trainers[i], n) for i, n in enumerate(lengths)])
+    trained = [group for group, span in enumerate(spans) if span.start >= first_layer]
+
+    @jax.jit(static_argnums=0)  # so that it is traced once, for its shapes and for its branch
+    def train_layer(group: int, stacks: list[RBM], position: Array) -> tuple[RBM, Metrics]:
+        span = spans[group]
+        # Only in a group of several can a layer have another of its own group below it.
+        own = (stacks[group], position) if len(span) > 1 else None
+        below = Partial(functools.partial(_lift, propagate), stacks[:group], own)
+        feed = Feed(data, batch_size, sample_weight, lift=below if span.stop > 1 else None)
+        layer_key = jax.random.fold_in(key, span.start + position)
+        rule, length = trainers[span.start], lengths[span.start]
+        state = begin(layer_key, _pick(stacks[group], position), feed, rule)
+        state, metrics = run(layer_key, state, feed, rule, length, monitor, every)
+        return state.trainer.rbm, metrics
+
+    def blank_records(group: int) -> Metrics:
+        _, metrics = train_layer.eval_shape(group, stacks, jnp.int32(0))
+        return jax.tree.map(lambda x: jnp.zeros((len(spans[group]), *x.shape), x.dtype), metrics)
+
+    def branch(group: int, carry: _Carry, position: Array) -> _Carry:
+        stacks, records = list(carry[0]), list(carry[1])
+        stacks[group], records[group] = jax.tree.map(
+            lambda stacked, new: stacked.at[position].set(new),
+            (stacks[group], records[group]),
+            train_layer(group, stacks, position),
+        )
+        return stacks, records
+
+    def scan_body(carry: _Carry, place: Array) -> tuple[_Carry, None]:
+        branches = [functools.partial(branch, group) for group in trained]
+        return lax.switch(place[0] - trained[0], branches, carry, place[1]), None
+
+    stacks = [_stack([dbn.layers[index] for index in span]) for span in spans]
+    records = [blank_records(group) if group in trained else {} for group in range(len(spans))]
+    places = [(group, position) for group in trained for position in range(len(spans[group]))]
+    (stacks, records), _ = lax.scan(scan_body, (stacks, records), jnp.array(places, jnp.int32))
+    return DBN(_unstack(stacks, spans)), History(_unstack(records, spans))
+
+
+def lift_through(layers: Sequence[RBM]) -> Partial | None:
+    """A feed's `lift` that draws from q through these layers."""
+    return Partial(_draw_through, [_stack([rbm]) for rbm in layers], None) if layers else None
+
+
+def _lift(
+    propagate: Propagate, stacks: list[RBM], own: tuple[RBM, Array] | None, key: Array, x: Array
+) -> Array:
+    """Carry rows up through whole `stacks`, then through the first layers of the layer's own."""
+
+    def up(stack: RBM, key: Array, position: Any, x: Array) -> Array:
+        rbm = _pick(stack, position)
+        field = fast_matmul(x, rbm.weights)
+        if propagate == "mean":
+            return rbm.hidden.mean(field)
+        return rbm.hidden.sample(jax.random.fold_in(key, position), field)
+
+    climbs = [*((stack, len(stack.weights)) for stack in stacks), *([own] if own else [])]
+    for (stack, height), stack_key in zip(climbs, jax.random.split(key, len(climbs)), strict=True):
+        step = functools.partial(up, stack, stack_key)
+        x = x.astype(stack.weights.dtype)
+        # A layer that changes the width is alone in its group, and cannot be a loop's body.
+        x = step(0, x) if len(stack.weights) == 1 else lax.fori_loop(0, height, step, x)
+    return x
+
+
+_draw_through = functools.partial(_lift, "sample")
+
+
+def _group(layers: Sequence[RBM], recipes: Sequence[Any]) -> list[range]:
+    """Split the layers into runs of neighbours with the same structure, shapes and recipe."""
+
+    def signature(index: int) -> Any:
+        leaves, structure = jax.tree.flatten(layers[index])
+        return structure, [(x.shape, x.dtype) for x in leaves], recipes[index]
+
+    runs = [list(run) for _, run in itertools.groupby(range(len(layers)), signature)]
+    return [range(run[0], run[-1] + 1) for run in runs]
+
+
+def _stack(layers: Sequence[RBM]) -> RBM:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers)
+
+
+def _pick(stack: Any, position: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[position], stack)
+
+
+def _unstack(stacks: Sequence[Any], spans: Sequence[range]) -> tuple[Any, ...]:
+    pairs = zip(stacks, spans, strict=True)
+    return tuple(_pick(stack, position) for stack, span in pairs for position in range(len(span)))

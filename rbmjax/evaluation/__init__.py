@@ -1,0 +1,1 @@
+"""Scoring a model on the host, exactly where that is cheap."""

@@ -1,0 +1,85 @@
+"""What `fit` does where the user does not say. The reasons are in docs/training.md."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from rbmjax._checks import check_count
+from rbmjax.rbm import RBM
+from rbmjax.sampling.gibbs import gibbs
+from rbmjax.training.contrastive import pcd
+from rbmjax.training.protocol import Trainer, check_trainer
+
+_BATCH_SIZE = 128
+_NUM_SWEEPS = 5
+_EPOCHS = 400
+_FEWEST_STEPS, _MOST_STEPS = 3_000, 20_000
+_RATE_TIMES_ROOT_HIDDEN = 0.12
+_PRIOR_PRECISION = 2.0
+_FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
+
+
+class Plan(NamedTuple):
+    """How one layer is trained, and the same in plain values for the history."""
+
+    trainer: Trainer
+    num_steps: int
+    batch_size: int
+    settings: dict[str, Any]
+
+
+def make_plan(
+    rbm: RBM, num_rows: int, trainer: Trainer | None, num_steps: int | None, batch_size: int | None
+) -> Plan:
+    batch_size = _BATCH_SIZE if batch_size is None else batch_size
+    check_count("batch_size", batch_size)
+    batch_size = min(batch_size, num_rows)
+    if num_steps is None:
+        num_steps = min(max(_EPOCHS * num_rows // batch_size, _FEWEST_STEPS), _MOST_STEPS)
+    check_count("num_steps", num_steps)
+    settings: dict[str, Any] = {}
+    if trainer is None:
+        settings = {
+            "learning_rate": _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16)),
+            "weight_decay": _PRIOR_PRECISION / num_rows,
+            "num_sweeps": _NUM_SWEEPS,
+            "precision": _fastest_precision(rbm),
+        }
+        trainer = _default_trainer(num_steps, **settings)
+    else:
+        check_trainer(trainer)
+        compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
+        settings["precision"] = str(rbm.weights.dtype if compute_dtype is None else compute_dtype)
+    settings |= {"num_steps": num_steps, "batch_size": batch_size}
+    return Plan(trainer, num_steps, batch_size, settings)
+
+
+@functools.lru_cache(maxsize=64)  # the same object again, so that nothing compiles twice
+def _default_trainer(
+    num_steps: int, learning_rate: float, weight_decay: float, num_sweeps: int, precision: str
+) -> Trainer:
+    return pcd(
+        optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps)),
+        sampler=gibbs(num_sweeps=num_sweeps, compute_dtype=precision),
+        penalty=lambda rbm: weight_decay / 2 * jnp.sum(rbm.weights**2),
+    )
+
+
+def _fastest_precision(rbm: RBM) -> str:
+    """The type for the sampler's products. It is never chosen by timing, so runs repeat."""
+    is_large = rbm.weights.size >= _FEWEST_WEIGHTS_FOR_BFLOAT16
+    if rbm.weights.dtype == jnp.float32 and is_large and _has_bfloat16():
+        return "bfloat16"
+    return str(rbm.weights.dtype)
+
+
+def _has_bfloat16() -> bool:
+    if jax.default_backend() != "cpu":
+        return True
+    processor = Path("/proc/cpuinfo")
+    return processor.exists() and b"avx512_bf16" in processor.read_bytes()

@@ -1,0 +1,149 @@
+"""`fit`: checked data in, a trained model out."""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbmjax._data import check_finite_model, checked_weights
+from rbmjax.dbn.model import DBN, as_dbn, check_first_layer, per_layer
+from rbmjax.fitting.defaults import make_plan
+from rbmjax.fitting.judge import Judge, Score
+from rbmjax.fitting.layer import LayerFit
+from rbmjax.rbm import RBM
+from rbmjax.training.history import History
+from rbmjax.training.protocol import Trainer
+from rbmjax.units.support import checked_table
+
+_Model = TypeVar("_Model", RBM, DBN)
+
+# In nats. On data with nothing to learn, a sound fit ends about level with independent units.
+_SLACK_PER_UNIT = 0.01
+
+
+class DivergenceError(FloatingPointError):
+    """Training made a parameter NaN or infinite. `model` and `history` hold what came before."""
+
+    def __init__(self, message: str, model: Any = None, history: History | None = None) -> None:
+        super().__init__(message)
+        self.model, self.history = model, history
+
+
+def fit(
+    key: Array,
+    model: _Model,
+    data: Any,
+    *,
+    trainer: Trainer | Sequence[Trainer | None] | None = None,
+    num_steps: int | Sequence[int | None] | None = None,
+    batch_size: int | None = None,
+    valid: Any = None,
+    sample_weight: Any = None,
+    first_layer: int = 0,
+    progress: bool | None = None,
+) -> tuple[_Model, History]:
+    """Train an RBM, or a DBN layer by layer. `history.settings` tells what the defaults were.
+
+    After Ctrl-C it warns and returns the model so far. It also warns if training ends worse than
+    independent units.
+
+    Args:
+        data: `(rows, visible)`, as an array, list or DataFrame.
+        trainer: By default centered PCD with Adam. One for all layers, or one for each.
+        num_steps: Updates: one count for all layers, or one for each.
+        batch_size: Rows an update.
+        valid: Held-out rows. With them, the result is the model that scored best along the way.
+        sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
+        first_layer: A DBN's layers below this one stay as they are.
+        progress: Whether to show a bar with the time left; by default only in a terminal.
+
+    Raises:
+        DivergenceError: If a parameter becomes NaN or infinite. It carries the last good model.
+    """
+    dbn = as_dbn(model)
+    check_finite_model(dbn)
+    check_first_layer(dbn, first_layer)
+    layers = list(jax.tree.map(jnp.asarray, dbn).layers)
+    visible = layers[0].visible
+    data = checked_table("data", data, visible, means=True)
+    valid = None if valid is None else checked_table("valid", valid, visible, means=True)
+    weight = checked_weights(sample_weight, len(data))
+    num_rows = len(data) if weight is None else int((weight > 0).sum())
+    trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
+    plans = {
+        index: make_plan(layers[index], num_rows, trainers[index], lengths[index], batch_size)
+        for index in range(first_layer, len(layers))
+    }
+
+    judge_key, *layer_keys = jax.random.split(key, 1 + len(layers))
+    fits: dict[int, LayerFit] = {}
+    index = first_layer
+    try:
+        judge = Judge(judge_key, visible, data, weight, valid)
+        data, weight = jax.device_put((data, weight))
+        for index, plan in plans.items():
+            stack = layers[: index + 1]
+            fits[index] = LayerFit(layer_keys[index], stack, data, weight, plan, judge)
+            with _progress_bar(progress, index, len(layers), plan.num_steps) as bar:
+                is_finite = fits[index].train(bar)
+            if not is_finite:
+                fits[index].record()
+                raise DivergenceError(
+                    f"Training diverged {_where(model, fits, index)}: the next update made "
+                    "parameters NaN or infinite. Lower the learning rate. This error's .model is "
+                    "the last good model.",
+                    *_result(model, fits),
+                )
+            layers[index] = fits[index].model
+        _warn_if_poor(fits[index].final_score(), judge.score_independent_units(), visible.size)
+    except KeyboardInterrupt:
+        if index in fits:
+            with contextlib.suppress(KeyboardInterrupt):  # a second one skips the judging
+                fits[index].record()
+        warnings.warn(
+            f"fit was interrupted {_where(model, fits, index)}, and returns the model so far.",
+            stacklevel=2,
+        )
+    return _result(model, fits)
+
+
+def _result(model: RBM | DBN, fits: dict[int, LayerFit]) -> tuple[Any, History]:
+    if isinstance(model, RBM):
+        if not fits:
+            return model, History({}, settings={})
+        return fits[0].model, History(fits[0].metrics, fits[0].state, fits[0].settings)
+    indices = range(len(model.layers))
+    layers = tuple(fits[i].model if i in fits else model.layers[i] for i in indices)
+    metrics = tuple(fits[i].metrics if i in fits else {} for i in indices)
+    settings = tuple(fits[i].settings if i in fits else {} for i in indices)
+    return model.replace(layers=layers), History(metrics, settings=settings)
+
+
+def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:
+    place = f"after {fits[index].step if index in fits else 0} steps"
+    return place if isinstance(model, RBM) else f"{place} of layers[{index}]"
+
+
+def _warn_if_poor(score: Score, independent: float, size: int) -> None:
+    if not score.train >= independent - 2 * score.stderr - _SLACK_PER_UNIT * size:
+        warnings.warn(
+            f"Training ended worse than independent units: {score.train:.2f} nats a training row "
+            f"against {independent:.2f}. Lower the learning rate, or raise num_steps or the "
+            "sampler's sweeps.",
+            stacklevel=3,
+        )
+
+
+def _progress_bar(progress: bool | None, index: int, num_layers: int, num_steps: int) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(
+        desc="fit" if num_layers == 1 else f"fit, layer {index + 1} of {num_layers}",
+        total=num_steps,
+        unit="step",
+        disable=None if progress is None else not progress,
+    )

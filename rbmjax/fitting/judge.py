@@ -1,0 +1,68 @@
+"""Quick likelihoods during a fit: for choosing the best model, and for noticing a bad one."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax.dbn.model import DBN
+from rbmjax.evaluation.scores import Effort, log_partition, mean_bound, some_rows
+from rbmjax.units.matching import draw_states, match
+from rbmjax.units.protocol import Units
+
+_TRAIN_ROWS, _VALID_ROWS = 2048, 16_384
+_EXACT_TERMS = 2**27
+_AIS_CHAINS = 64
+_UPDATES_PER_AIS_STEP = 20
+_FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
+
+
+class Score(NamedTuple):
+    """Mean log-likelihoods, or their bounds for a stack, and the estimator's error."""
+
+    train: float
+    valid: float | None
+    stderr: float
+
+    def is_clearly_below(self, other: "Score") -> bool:
+        assert self.valid is not None and other.valid is not None
+        return not self.valid >= other.valid - 2 * math.hypot(self.stderr, other.stderr)
+
+
+class Judge:
+    """Scores models on fixed rows with a fixed key, so that their differences are steady."""
+
+    def __init__(
+        self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
+    ) -> None:
+        self._key, *keys = jax.random.split(key, 5)
+        self._visible = visible
+
+        def states(keys: list[Array], rows: Any, weight: np.ndarray | None, limit: int) -> Array:
+            rows = jnp.asarray(some_rows(keys[0], rows, weight, limit))
+            return draw_states(keys[1], visible, rows)
+
+        self._train = states(keys[:2], data, weight, _TRAIN_ROWS)
+        self._valid = None if valid is None else states(keys[2:], valid, None, _VALID_ROWS)
+        self.has_valid = valid is not None
+
+    def score(self, dbn: DBN, num_updates: int) -> Score:
+        """Score `dbn`, at a cost in proportion to the length of its training."""
+        steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
+        effort = Effort(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
+        partition_key, train_key, valid_key = jax.random.split(self._key, 3)
+        log_z = log_partition(partition_key, dbn, self._train, effort)
+        train = mean_bound(train_key, dbn, self._train, None, effort)
+        if self._valid is None:
+            return Score(train.value - log_z.value, None, math.hypot(log_z.stderr, train.stderr))
+        valid = mean_bound(valid_key, dbn, self._valid, None, effort)
+        stderr = math.hypot(log_z.stderr, valid.stderr)
+        return Score(train.value - log_z.value, valid.value - log_z.value, stderr)
+
+    def score_independent_units(self) -> float:
+        """The training log-likelihood to beat."""
+        units = match(self._visible, self._train)
+        return float(-units.energy(self._train).mean() - units.cgf(jnp.zeros_like(self._train[0])))

@@ -1,0 +1,121 @@
+"""Training one layer on the host, in compiled pieces short enough to interrupt."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from rbmjax._data import all_finite
+from rbmjax.dbn.model import DBN
+from rbmjax.dbn.stacking import lift_through
+from rbmjax.fitting.defaults import Plan
+from rbmjax.fitting.judge import Judge, Score
+from rbmjax.rbm import RBM
+from rbmjax.training.batches import Feed
+from rbmjax.training.history import TrainState
+from rbmjax.training.loop import Metrics, advance, begin, zero_totals
+
+_SECONDS_PER_PIECE = 0.25
+_RECORDS, _RECORDS_WITH_VALID = 100, 20
+
+
+class LayerFit:
+    """The training of the top RBM of `layers`. Whenever it stops, `model` is the best so far."""
+
+    def __init__(
+        self,
+        key: Array,
+        layers: Sequence[RBM],
+        data: Array,
+        weight: Any,
+        plan: Plan,
+        judge: Judge,
+    ) -> None:
+        *self._lower, rbm = layers
+        self._key, self._plan, self._judge = key, plan, judge
+        self._feed = Feed(data, plan.batch_size, weight, lift=lift_through(self._lower))
+        self.state = begin(key, rbm, self._feed, plan.trainer)
+        self._no_totals = zero_totals(key, self.state, self._feed, plan.trainer)
+        self._totals = self._no_totals
+        self._advance(0)  # compile now, or the progress bar would count that as training
+        self._records: list[dict[str, Any]] = []
+        self._recorded_step = 0
+        self._best: tuple[int, RBM] = (0, rbm)
+        self._highest = self._score = self._new_score() if judge.has_valid else None
+
+    @property
+    def step(self) -> int:
+        return int(self.state.step)
+
+    @property
+    def model(self) -> RBM:
+        return self._choice()[1]
+
+    @property
+    def metrics(self) -> dict[str, np.ndarray]:
+        names = self._records[0] if self._records else ["step"]
+        return {name: np.array([record[name] for record in self._records]) for name in names}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._plan.settings | {"best_step": self._choice()[0]}
+
+    def train(self, bar: Any) -> bool:
+        """Train to the end and return True, or stop at the last finite model and return False."""
+        num_steps = self._plan.num_steps
+        every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
+        piece = 1
+        while self.step < num_steps:
+            next_record = min(self._recorded_step + every, num_steps)
+            length = min(piece, next_record - self.step)
+            started = time.perf_counter()
+            state, totals = self._advance(length)
+            if not all_finite(state.trainer.rbm):
+                if length == 1:
+                    return False
+                piece = 1  # go through the piece again, to stop at the very step
+                continue
+            self.state, self._totals = state, totals
+            steps_per_second = length / (time.perf_counter() - started)
+            piece = max(1, min(2 * piece, int(_SECONDS_PER_PIECE * steps_per_second)))
+            bar.update(length)
+            if self.step == next_record:
+                self.record()
+                if self._score is not None:
+                    bar.set_postfix(valid=f"{self._score.valid:.2f}", refresh=False)
+        return True
+
+    def record(self) -> None:
+        """Add the steps since the last record to the history, and judge the model they made."""
+        length = self.step - self._recorded_step
+        if not length:
+            return
+        record = {name: total / length for name, total in jax.device_get(self._totals).items()}
+        if self._highest is not None:
+            score = self._score = self._new_score()
+            record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
+            # Within the estimator's error, trust the longer training over a lucky estimate.
+            if not score.is_clearly_below(self._highest):
+                self._best = self.step, self.state.trainer.rbm
+                self._highest = max(self._highest, score, key=lambda score: score.valid or 0)
+        self._records.append({"step": self.step, **record})
+        self._recorded_step, self._totals = self.step, self._no_totals
+
+    def final_score(self) -> Score:
+        """The score of the model as training left it."""
+        return self._score or self._new_score()
+
+    def _advance(self, length: int) -> tuple[TrainState, Metrics]:
+        return advance(self._key, self.state, self._feed, self._plan.trainer, length, self._totals)
+
+    def _new_score(self) -> Score:
+        return self._judge.score(DBN((*self._lower, self.state.trainer.rbm)), self._plan.num_steps)
+
+    def _choice(self) -> tuple[int, RBM]:
+        """The best model and its step. A model that has not been judged is taken on trust."""
+        if self._judge.has_valid and self._recorded_step == self.step:
+            return self._best
+        return self.step, self.state.trainer.rbm

@@ -1,0 +1,158 @@
+"""Model files: safetensors, with the model's structure as JSON in the header."""
+
+import dataclasses
+import json
+import os
+import uuid
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rbmjax.dbn.model import DBN, as_dbn
+from rbmjax.rbm import RBM
+from rbmjax.units.bernoulli import Bernoulli
+
+_FORMAT = "rbmjax"
+_FORMAT_VERSION = 1
+
+# A file can name only these types, so loading one never imports or runs anything of its choosing.
+_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Bernoulli)}
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def register_units(cls: _Class) -> _Class:
+    """Let `save` and `load` handle a `flax.struct` dataclass of units. Works as a decorator.
+
+    Files know the class by its bare name. Its static fields may hold numbers, text, None and
+    tuples of those.
+    """
+    if not dataclasses.is_dataclass(cls):
+        raise TypeError(f"{cls.__name__} must be a dataclass: derive it from struct.PyTreeNode.")
+    known = _TYPES.get(cls.__name__, cls)
+    if known.__module__ != cls.__module__:
+        raise ValueError(f"{known.__module__} has taken the name {cls.__name__}. Choose another.")
+    _TYPES[cls.__name__] = cls
+    return cls
+
+
+def save(path: str | os.PathLike[str], model: RBM | DBN) -> None:
+    """Write a model to `path`. A reader finds the old file or the new one, never a part."""
+    as_dbn(model)
+    tensors: dict[str, np.ndarray] = {}
+    structure = json.dumps(_encode(model, "model", tensors))
+    header = {
+        "format": _FORMAT,
+        "format_version": str(_FORMAT_VERSION),
+        "structure": structure,
+        "crc32": _checksum(structure, tensors),
+    }
+    _write_atomically(Path(path), safetensors.numpy.save(tensors, metadata=header))
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `RBM` or `DBN` that `save` wrote to `path`. Nothing in the file is run."""
+    # Python's own errors for a missing file or a folder are clearer than the library's.
+    Path(path).open("rb").close()
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            _check_format(path, header)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} is cut off, or is not a safetensors file ({error}). Copy it again, or save "
+            "the model anew with rj.save."
+        ) from error
+    structure = header.get("structure", "")
+    if header.get("crc32") != _checksum(structure, tensors):
+        raise ValueError(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
+    try:
+        model = _decode(json.loads(structure), tensors)
+        as_dbn(model)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} holds a model that cannot be built: {error}") from error
+    if not jax.enable_x64.value and any(x.dtype == np.float64 for x in tensors.values()):
+        warnings.warn(
+            f"{path} holds float64 parameters, which were rounded to float32. To keep them, call "
+            "jax.config.update('jax_enable_x64', True) before loading.",
+            stacklevel=2,
+        )
+    return model
+
+
+def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:
+    version = header.get("format_version", "")
+    if header.get("format") != _FORMAT or not version.isdecimal():
+        raise ValueError(
+            f"{path} is not an rbmjax model file, though it is safetensors. Read its arrays with "
+            "safetensors, and build the model with rj.RBM."
+        )
+    if int(version) > _FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which is newer than this rbmjax can read "
+            f"({_FORMAT_VERSION}). Upgrade rbmjax."
+        )
+
+
+def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
+    """The node as JSON, with its arrays moved to `tensors`."""
+    if isinstance(node, jax.Array | np.ndarray):
+        tensors[name] = np.asarray(node, order="C")  # safetensors scrambles any other order
+        return {"tensor": name}
+    if isinstance(node, tuple | list):
+        return [_encode(item, f"{name}.{index}", tensors) for index, item in enumerate(node)]
+    if node is None or isinstance(node, int | float | str):
+        return node
+    kind = type(node)
+    if kind.__name__ not in _TYPES or _TYPES[kind.__name__].__module__ != kind.__module__:
+        raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")
+    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    return {
+        "type": kind.__name__,
+        "fields": {key: _encode(value, f"{name}.{key}", tensors) for key, value in fields.items()},
+    }
+
+
+def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, tensors) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "tensor" in node:
+        return jnp.asarray(tensors[node["tensor"]])
+    if node["type"] not in _TYPES:
+        raise ValueError(
+            f"its type {node['type']} is unknown. If the type is yours, pass it to "
+            "rj.register_units first; if not, upgrade rbmjax."
+        )
+    fields = {key: _decode(value, tensors) for key, value in dict(node["fields"]).items()}
+    return _TYPES[node["type"]](**fields)
+
+
+def _checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
+    crc = zlib.crc32(structure.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(f"{name} {tensors[name].dtype}".encode() + tensors[name].tobytes(), crc)
+    return f"{crc:08x}"
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()  # write through a link, not over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
