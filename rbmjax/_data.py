@@ -1,11 +1,14 @@
 """Users' tables on the host: conversion to arrays, and checks of their values."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+# What a user may pass for an array: one of any kind, a list or a DataFrame.
+ArrayInput: TypeAlias = Any
 
 _CELLS_PER_CHUNK = 2**20
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from rbmjax._checks import check_count, check_shape, check_width
 from rbmjax._compile import compiled
-from rbmjax._data import checked_weights, is_traced
+from rbmjax._data import ArrayInput, checked_weights, is_traced
 from rbmjax._linalg import precise_matmul
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import match, parameter_dtype
@@ -35,8 +35,8 @@ def init_rbm(
     visible: int | Units,
     hidden: int | Units,
     *,
-    data: Any = None,
-    sample_weight: Any = None,
+    data: ArrayInput = None,
+    sample_weight: ArrayInput = None,
 ) -> RBM:
     """An RBM with small random weights, in the floating type of the units.
 
@@ -60,7 +60,7 @@ def init_rbm(
 
 
 @compiled()
-def energy(rbm: RBM, v: Array, h: Array) -> Array:
+def energy(rbm: RBM, v: ArrayInput, h: ArrayInput) -> Array:
     """E(v, h) = U_v(v) + U_h(h) - v'Wh. `(..., visible)` and `(..., hidden)` give `(...)`."""
     field = hidden_field(rbm, v)
     check_width("h", h, rbm.hidden.size)
@@ -69,7 +69,7 @@ def energy(rbm: RBM, v: Array, h: Array) -> Array:
 
 
 @compiled()
-def free_energy(rbm: RBM, v: Array) -> Array:
+def free_energy(rbm: RBM, v: ArrayInput) -> Array:
     """F(v) = U_v(v) - G_h(v'W), so that p(v) = exp(-F(v)) / Z. `(..., visible)` gives `(...)`.
 
     For the hidden layer's free energy, use `free_energy(transpose(rbm), h)`.
@@ -85,28 +85,28 @@ def transpose(rbm: RBM) -> RBM:
 
 
 @compiled()
-def hidden_mean(rbm: RBM, v: Array) -> Array:
+def hidden_mean(rbm: RBM, v: ArrayInput) -> Array:
     """E[h | v], or sigmoid(b + v'W) for Bernoulli units. `(..., visible)` gives `(..., hidden)`."""
     field = hidden_field(rbm, v)
     return rbm.hidden.mean(field)
 
 
 @compiled()
-def visible_mean(rbm: RBM, h: Array) -> Array:
+def visible_mean(rbm: RBM, h: ArrayInput) -> Array:
     """E[v | h], or sigmoid(a + Wh) for Bernoulli units. `(..., hidden)` gives `(..., visible)`."""
     field = visible_field(rbm, h)
     return rbm.visible.mean(field)
 
 
 @compiled()
-def sample_hidden(key: Array, rbm: RBM, v: Array) -> Array:
+def sample_hidden(key: Array, rbm: RBM, v: ArrayInput) -> Array:
     """A draw from p(h | v). `(..., visible)` gives `(..., hidden)`."""
     field = hidden_field(rbm, v)
     return rbm.hidden.sample(key, field)
 
 
 @compiled()
-def sample_visible(key: Array, rbm: RBM, h: Array) -> Array:
+def sample_visible(key: Array, rbm: RBM, h: ArrayInput) -> Array:
     """A draw from p(v | h). `(..., hidden)` gives `(..., visible)`."""
     field = visible_field(rbm, h)
     return rbm.visible.sample(key, field)

@@ -9,13 +9,14 @@ from jax.typing import ArrayLike
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn
 from rbmjax.rbm import energy, free_energy, hidden_field, visible_field
 from rbmjax.units.protocol import Units
 from rbmjax.units.support import checked_states
 
 
-def log_joint(dbn: DBN, states: Sequence[Array], *, log_z: ArrayLike) -> Array:
+def log_joint(dbn: DBN, states: Sequence[ArrayInput], *, log_z: ArrayLike) -> Array:
     """log p(v, h1, ..., hL) = log p(v | h1) + ... - E_top(h(L-1), hL) - log Z.
 
     `states` is `(v, h1, ..., hL)`, each of shape `(..., width)`, and `log_z` is the top RBM's.
@@ -31,7 +32,7 @@ def log_joint(dbn: DBN, states: Sequence[Array], *, log_z: ArrayLike) -> Array:
     return _log_joint(dbn, states) - log_z
 
 
-def elbo(key: Array, dbn: DBN, v: Array, *, log_z: ArrayLike, num_samples: int = 16) -> Array:
+def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: int = 16) -> Array:
     """The evidence lower bound on log p(v), averaged over `num_samples` draws from q.
 
     ELBO(v) = E_q[log p(v | h1) + ... - F_top(h(L-1)) - log q] - log Z

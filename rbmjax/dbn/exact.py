@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
 from rbmjax.dbn.model import DBN, check_dbn
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
@@ -29,7 +30,7 @@ _PAIRS_PER_BLOCK = 2**22
 _Reduction = Callable[[Array, Array], Array]
 
 
-def exact_log_prob(dbn: DBN, v: Array) -> Array:
+def exact_log_prob(dbn: DBN, v: ArrayInput) -> Array:
     """log p(v), summed over every hidden state. `(..., visible)` gives `(...)`.
 
     Refused unless each layer between the visible and the top one has at most 2^22 states, two
@@ -38,12 +39,12 @@ def exact_log_prob(dbn: DBN, v: Array) -> Array:
     return _enumerate(dbn, _checked(dbn, v), _marginalise)
 
 
-def exact_elbo(dbn: DBN, v: Array) -> Array:
+def exact_elbo(dbn: DBN, v: ArrayInput) -> Array:
     """`elbo` with its mean over q and its log Z both exact. Limits as for `exact_log_prob`."""
     return _enumerate(dbn, _checked(dbn, v), _average_over_q)
 
 
-def exact_posterior_kl(dbn: DBN, v: Array) -> Array:
+def exact_posterior_kl(dbn: DBN, v: ArrayInput) -> Array:
     """KL(q(h | v) || p(h | v)) = log p(v) - ELBO(v). Limits as for `exact_log_prob`."""
     return jnp.maximum(exact_log_prob(dbn, v) - exact_elbo(dbn, v), 0)
 

@@ -10,6 +10,7 @@ from flax import struct
 from jax import Array
 
 from rbmjax._checks import check_count
+from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, as_units, check_rbm, init_rbm
 from rbmjax.units.matching import neutral
 from rbmjax.units.protocol import Units
@@ -27,7 +28,7 @@ class DBN(struct.PyTreeNode):
     layers: tuple[RBM, ...]
 
 
-def init_dbn(key: Array, sizes: Sequence[int | Units], *, data: Any = None) -> DBN:
+def init_dbn(key: Array, sizes: Sequence[int | Units], *, data: ArrayInput = None) -> DBN:
     """A DBN with small random weights and these layers, such as `(784, 500, 2000)`.
 
     Sizes and `data` mean what they do in `init_rbm`.

@@ -5,6 +5,7 @@ from jax import Array
 
 from rbmjax._checks import check_count, check_width
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn
 from rbmjax.rbm import RBM, hidden_mean, sample_visible, visible_mean
 from rbmjax.sampling import chains
@@ -12,7 +13,7 @@ from rbmjax.sampling.protocol import Sampler
 
 
 @compiled("depth")
-def encode(dbn: DBN, v: Array, *, depth: int | None = None) -> Array:
+def encode(dbn: DBN, v: ArrayInput, *, depth: int | None = None) -> Array:
     """Pass means up through the first `depth` RBMs, by default all. `depth` is static.
 
     `(..., visible)` gives `(..., width of that layer)`.
@@ -25,7 +26,7 @@ def encode(dbn: DBN, v: Array, *, depth: int | None = None) -> Array:
 
 
 @compiled("depth")
-def decode(dbn: DBN, h: Array, *, depth: int | None = None) -> Array:
+def decode(dbn: DBN, h: ArrayInput, *, depth: int | None = None) -> Array:
     """Pass means down to the visible layer from codes that `encode` made at this `depth`."""
     layers = _first_layers(dbn, depth)
     check_width("h", h, _width(dbn, len(layers)))

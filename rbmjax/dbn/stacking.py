@@ -12,6 +12,7 @@ from jax.tree_util import Partial
 
 from rbmjax._checks import check_table
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax._linalg import fast_matmul
 from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
 from rbmjax.rbm import RBM
@@ -31,14 +32,14 @@ _Carry = tuple[list[RBM], list[Metrics]]
 def greedy_stack(
     key: Array,
     dbn: DBN,
-    data: Array,
+    data: ArrayInput,
     *,
     trainer: Trainer | Sequence[Trainer],
     num_steps: int | Sequence[int],
     batch_size: int,
     first_layer: int = 0,
     propagate: Propagate = "sample",
-    sample_weight: Array | None = None,
+    sample_weight: ArrayInput = None,
     monitor: Monitor | None = None,
     every: int | None = None,
 ) -> tuple[DBN, History]:

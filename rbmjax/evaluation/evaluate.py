@@ -2,13 +2,12 @@
 
 import math
 import warnings
-from typing import Any
 
 import jax
 from jax import Array
 
 from rbmjax._checks import check_count
-from rbmjax._data import check_finite_model, checked_weights
+from rbmjax._data import ArrayInput, check_finite_model, checked_weights
 from rbmjax.dbn.exact import enumeration_cost, exact_log_prob
 from rbmjax.dbn.model import DBN, as_dbn
 from rbmjax.evaluation.report import Method, Report
@@ -25,10 +24,10 @@ _FEWEST_EFFECTIVE_CHAINS = 10
 def evaluate(
     key: Array,
     model: RBM | DBN,
-    data: Any,
+    data: ArrayInput,
     *,
-    train: Any = None,
-    sample_weight: Any = None,
+    train: ArrayInput = None,
+    sample_weight: ArrayInput = None,
     num_chains: int = 128,
     num_steps: int = 10_000,
 ) -> Report:

@@ -19,8 +19,8 @@ _BATCH_SIZE = 128
 _NUM_SWEEPS = 5
 _EPOCHS = 400
 _FEWEST_STEPS, _MOST_STEPS = 3_000, 20_000
-_RATE_TIMES_ROOT_HIDDEN = 0.12
-_PRIOR_PRECISION = 2.0
+_RATE_TIMES_ROOT_HIDDEN = 0.16
+_PRIOR_PRECISION, _MOST_DECAY = 3.0, 3e-3
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
 
 
@@ -46,7 +46,7 @@ def make_plan(
     if trainer is None:
         settings = {
             "learning_rate": _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16)),
-            "weight_decay": _PRIOR_PRECISION / num_rows,
+            "weight_decay": min(_PRIOR_PRECISION / num_rows, _MOST_DECAY),
             "num_sweeps": _NUM_SWEEPS,
             "precision": _fastest_precision(rbm),
         }

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._data import check_finite_model, checked_weights
+from rbmjax._data import ArrayInput, check_finite_model, checked_weights
 from rbmjax.dbn.model import DBN, as_dbn, check_first_layer, per_layer
 from rbmjax.fitting.defaults import make_plan
 from rbmjax.fitting.judge import Judge, Score
@@ -36,13 +36,13 @@ class DivergenceError(FloatingPointError):
 def fit(
     key: Array,
     model: _Model,
-    data: Any,
+    data: ArrayInput,
     *,
     trainer: Trainer | Sequence[Trainer | None] | None = None,
     num_steps: int | Sequence[int | None] | None = None,
     batch_size: int | None = None,
-    valid: Any = None,
-    sample_weight: Any = None,
+    valid: ArrayInput = None,
+    sample_weight: ArrayInput = None,
     first_layer: int = 0,
     progress: bool | None = None,
 ) -> tuple[_Model, History]:
@@ -72,10 +72,11 @@ def fit(
     data = checked_table("data", data, visible, means=True)
     valid = None if valid is None else checked_table("valid", valid, visible, means=True)
     weight = checked_weights(sample_weight, len(data))
-    num_rows = len(data) if weight is None else int((weight > 0).sum())
+    if weight is not None and not weight.all():  # rows that count for nothing would thin batches
+        data, weight = data[weight > 0], weight[weight > 0]
     trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
     plans = {
-        index: make_plan(layers[index], num_rows, trainers[index], lengths[index], batch_size)
+        index: make_plan(layers[index], len(data), trainers[index], lengths[index], batch_size)
         for index in range(first_layer, len(layers))
     }
 

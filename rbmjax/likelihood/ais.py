@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM, check_rbm
 from rbmjax.sampling.chains import sample
@@ -32,7 +33,7 @@ def ais(
     *,
     num_chains: int = 128,
     num_steps: int = 10_000,
-    data: Array | None = None,
+    data: ArrayInput = None,
 ) -> Estimate:
     """Estimate log Z by annealed importance sampling (Salakhutdinov and Murray 2008).
 

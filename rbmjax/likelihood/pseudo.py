@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM, check_rbm, hidden_field
 from rbmjax.units.support import checked_states
 
 
-def pseudo_log_likelihood(rbm: RBM, v: Array) -> Array:
+def pseudo_log_likelihood(rbm: RBM, v: ArrayInput) -> Array:
     """The sum over all sites i of log p(v_i | the other sites) (Besag 1975).
 
     `(..., visible)` gives `(...)`. It is deterministic, and costs a free energy for each value of

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm, sample_visible
 from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.protocol import Sampler
@@ -22,8 +23,8 @@ def sample(
     num_samples: int,
     num_steps: int = 1000,
     sampler: Sampler | None = None,
-    start: Array | None = None,
-    clamp: Array | None = None,
+    start: ArrayInput = None,
+    clamp: ArrayInput = None,
 ) -> Array:
     """The ends of `num_samples` independent chains, of shape `(num_samples, visible)`.
 

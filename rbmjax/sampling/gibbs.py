@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_width
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax._linalg import both_layouts, fast_matmul
 from rbmjax.rbm import RBM, check_rbm
 from rbmjax.sampling.protocol import Sampler
@@ -30,7 +31,7 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
 
 
 @compiled()
-def gibbs_step(key: Array, rbm: RBM, v: Array, *, clamp: Array | None = None) -> Array:
+def gibbs_step(key: Array, rbm: RBM, v: ArrayInput, *, clamp: ArrayInput = None) -> Array:
     """One sweep from `v`, of shape `(..., visible)`: h ~ p(h | v), then a new v ~ p(v | h).
 
     Cells where `clamp` is True stay as they are, so repeated steps sample the others given them.

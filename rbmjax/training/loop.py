@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm
 from rbmjax.training.batches import Cursor, Feed
 from rbmjax.training.history import History, TrainState
@@ -24,13 +25,13 @@ _DEFAULT_RECORDS = 100
 def train(
     key: Array,
     rbm: RBM,
-    data: Array,
+    data: ArrayInput,
     *,
     trainer: Trainer,
     num_steps: int,
     batch_size: int,
-    sample_weight: Array | None = None,
-    observed: Array | None = None,
+    sample_weight: ArrayInput = None,
+    observed: ArrayInput = None,
     state: TrainState | None = None,
     monitor: Monitor | None = None,
     every: int | None = None,

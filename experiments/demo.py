@@ -1,0 +1,53 @@
+"""Stack a DBN on handwritten digits, score it beside simpler models, and draw its samples."""
+
+import argparse
+from pathlib import Path
+
+import jax
+from pictures import draw_overview
+
+import rbmjax as rj
+
+# The data, and the widths of the two hidden layers.
+TASKS = {
+    "digits": (rj.datasets.digits, 16, 64),
+    "mnist": (rj.datasets.binarized_mnist, 500, 1000),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", choices=TASKS, default="digits")
+    parser.add_argument("--out", type=Path, default=Path("runs/demo"), help="the output folder")
+    options = parser.parse_args()
+    load, first_width, second_width = TASKS[options.data]
+    data = load()
+    keys = iter(jax.random.split(jax.random.key(0), 9))
+
+    # The first layer, and then a second that starts as its mirror image.
+    start = rj.init_rbm(next(keys), data.train.shape[1], first_width, data=data.train)
+    rbm, _ = rj.fit(next(keys), start, data.train, valid=data.valid)
+    tied = rj.dbn.add_layer(next(keys), rj.DBN((rbm,)), second_width)
+    dbn, _ = rj.fit(next(keys), tied, data.train, valid=data.valid, first_layer=1)
+
+    pixels = rj.RBM(start.visible, rj.Bernoulli.init(1), 0 * start.weights[:, :1])
+    independent, single, stacked = (
+        rj.evaluate(next(keys), model, data.test, train=data.train) for model in (pixels, rbm, dbn)
+    )
+    bound = rj.dbn.elbo(next(keys), dbn, data.test, log_z=stacked.log_z).mean()
+
+    print(f"Test log-likelihood on {options.data}, in nats an image (higher is better)")
+    for name, value, report in [
+        ("independent pixels", independent.log_likelihood, independent),
+        (f"RBM {first_width}", single.log_likelihood, single),
+        (f"DBN {first_width}-{second_width}, lower bound", bound, stacked),
+    ]:
+        method = "exact log Z" if report.ess is None else f"log Z by AIS, +/- {report.stderr:.2f}"
+        print(f"  {name:28}{value:8.2f}   {method}")
+    picture = options.out / f"{options.data}.png"
+    draw_overview(next(keys), dbn, data.train, picture)
+    print(f"Data, filters and samples: {picture}")
+
+
+if __name__ == "__main__":
+    main()

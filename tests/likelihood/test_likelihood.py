@@ -1,0 +1,84 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.special import gammaln, logsumexp
+
+import rbmjax as rj
+from tests import oracle
+from tests.helpers import KEY, assert_close, assert_mean, random_rbm, rows_from
+
+RBM = random_rbm(8, 6)
+DATA = rows_from(RBM, 500)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 9), (9, 3), (11, 12)])
+def test_exact_log_z_over_either_layer(shape):
+    rbm = random_rbm(*shape)
+    assert_close(rj.exact_log_partition(rbm), oracle.log_z(rbm))
+
+
+def test_exact_log_z_with_huge_weights():
+    rbm = random_rbm(scale=300)
+    assert_close(rj.exact_log_partition(rbm), oracle.log_z(rbm), atol=1e-3)
+
+
+def test_exact_log_z_of_a_wide_model_with_a_closed_form():
+    rbm = rj.RBM(
+        rj.Bernoulli(jnp.full(300, -1.0)),
+        rj.Bernoulli(jnp.full(18, -9.0)),
+        jnp.full((300, 18), 0.1),
+    )
+    on = np.arange(19)
+    log_ways = gammaln(19) - gammaln(on + 1) - gammaln(19 - on)
+    expected = logsumexp(log_ways - 9 * on + 300 * np.logaddexp(0, -1 + 0.1 * on))
+    assert_close(rj.exact_log_partition(rbm), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize("shape", [(31, 31), (3000, 2000)])
+def test_an_exact_sum_too_large_is_refused(shape):
+    with pytest.raises(ValueError, match=r"too large.*rj\.ais"):
+        rj.exact_log_partition(random_rbm(*shape))
+
+
+@pytest.mark.parametrize("data", [DATA, None], ids=["data", "own chains"])
+def test_ais_agrees_with_enumeration(data):
+    estimate = rj.ais(KEY, RBM, num_steps=1000, data=data)
+    assert abs(estimate.value - oracle.log_z(RBM)) < 4 * estimate.stderr < 0.05
+    assert 100 < estimate.ess <= 128
+
+
+def test_a_short_anneal_is_unbiased_for_z_and_knows_its_error():
+    keys = jax.random.split(KEY, 400)
+    runs = jax.vmap(lambda key: rj.ais(key, RBM, num_chains=200, num_steps=10, data=DATA))(keys)
+    runs = jax.device_get(runs)
+    assert_mean(np.exp(runs.value - oracle.log_z(RBM)), 1)
+    assert np.sqrt(np.mean(runs.stderr**2)) == pytest.approx(np.std(runs.value), rel=0.15)
+    assert_close(runs.ess, 200 / (1 + 199 * runs.stderr**2), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda v: rj.log_prob(RBM, v, log_z=0.0),
+        lambda v: rj.log_joint(RBM, v, np.ones(6), log_z=0.0),
+        lambda v: rj.pseudo_log_likelihood(RBM, v),
+    ],
+)
+def test_a_grey_row_has_no_likelihood(likelihood):
+    rows = DATA[:3].astype(np.float32)
+    rows[1, 2] = 0.5
+    with pytest.raises(ValueError, match=r"0\.5 at row 1, column 2.*needs 0 or 1"):
+        likelihood(rows)
+    assert np.isnan(jax.jit(likelihood)(rows)).tolist() == [False, True, False]
+
+
+def test_likelihoods_ask_for_the_highest_precision():
+    def scores(rbm, v):
+        log_z = rj.ais(KEY, rbm, num_steps=2, data=v).value + rj.exact_log_partition(rbm)
+        return rj.log_prob(rbm, v, log_z=log_z), rj.pseudo_log_likelihood(rbm, v)
+
+    lines = jax.jit(scores).lower(RBM, DATA).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)

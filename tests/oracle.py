@@ -1,0 +1,109 @@
+"""Brute force in float64 NumPy, straight from the definitions. It shares no code with rbmjax."""
+
+import itertools
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+
+def parameters(rbm):
+    return [np.asarray(x, np.float64) for x in (rbm.visible.bias, rbm.hidden.bias, rbm.weights)]
+
+
+def states(size):
+    return np.array(list(itertools.product([0.0, 1.0], repeat=size)))
+
+
+def index(rows):
+    """Each row's place in `states`."""
+    rows = np.asarray(rows).astype(int)
+    return rows @ 2 ** np.arange(rows.shape[-1])[::-1]
+
+
+def energies(rbm):
+    """E[v, h] for every pair of states."""
+    a, b, w = parameters(rbm)
+    v, h = states(len(a)), states(len(b))
+    return -(v @ a)[:, None] - h @ b - v @ w @ h.T
+
+
+def log_z(rbm):
+    return logsumexp(-energies(rbm))
+
+
+def log_joint(rbm):
+    return -energies(rbm) - log_z(rbm)
+
+
+def log_marginal(rbm):
+    return logsumexp(log_joint(rbm), axis=1)
+
+
+def log_hidden_given_visible(rbm):
+    """[v, h]"""
+    return log_joint(rbm) - log_marginal(rbm)[:, None]
+
+
+def log_visible_given_hidden(rbm):
+    """[v, h]"""
+    return log_joint(rbm) - logsumexp(log_joint(rbm), axis=0)
+
+
+def sweep_matrix(rbm):
+    """[v, v']: the chance that one Gibbs sweep takes v to v'."""
+    return np.exp(log_hidden_given_visible(rbm)) @ np.exp(log_visible_given_hidden(rbm)).T
+
+
+def histogram(rows, weight=None):
+    counts = np.bincount(index(rows), weight, minlength=2 ** np.shape(rows)[-1])
+    return counts / counts.sum()
+
+
+def statistics(rbm, p_visible, m=0, offset=0):
+    """The means of v, h and (v - m)(h - offset)' when v has these probabilities."""
+    a, b, w = parameters(rbm)
+    v = states(len(a))
+    h = expit(b + v @ w)
+    return p_visible @ v, p_visible @ h, (v - m).T @ (p_visible[:, None] * (h - offset))
+
+
+def contrast(rbm, p_data, p_model, m=0, offset=0):
+    """Data statistics less model ones: with the model's own p(v), the likelihood's gradient."""
+    pairs = zip(*(statistics(rbm, p, m, offset) for p in (p_data, p_model)), strict=True)
+    return [data - model for data, model in pairs]
+
+
+def _along(table, first_axis, num_axes):
+    return table.reshape((1,) * first_axis + table.shape + (1,) * (num_axes - first_axis - 2))
+
+
+def dbn_log_joint(dbn):
+    """log p[v, h1, ..., hL]"""
+    *lower, top = dbn.layers
+    tables = [*map(log_visible_given_hidden, lower), log_joint(top)]
+    return sum(_along(table, axis, len(tables) + 1) for axis, table in enumerate(tables))
+
+
+def dbn_log_q(dbn):
+    """log q[v, h1, ..., hL], whose last factor is the top's exact conditional."""
+    tables = [log_hidden_given_visible(rbm) for rbm in dbn.layers]
+    return sum(_along(table, axis, len(tables) + 1) for axis, table in enumerate(tables))
+
+
+def _by_row(table):
+    return table.reshape(len(table), -1)
+
+
+def dbn_log_prob(dbn):
+    return logsumexp(_by_row(dbn_log_joint(dbn)), axis=1)
+
+
+def dbn_elbo(dbn):
+    log_p, log_q = _by_row(dbn_log_joint(dbn)), _by_row(dbn_log_q(dbn))
+    return np.sum(np.exp(log_q) * (log_p - log_q), axis=1)
+
+
+def dbn_posterior_kl(dbn):
+    log_posterior = _by_row(dbn_log_joint(dbn)) - dbn_log_prob(dbn)[:, None]
+    log_q = _by_row(dbn_log_q(dbn))
+    return np.sum(np.exp(log_q) * (log_q - log_posterior), axis=1)

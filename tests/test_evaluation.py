@@ -1,0 +1,113 @@
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rbmjax as rj
+from tests import oracle
+from tests.helpers import KEY, data_file, random_dbn, random_rbm
+
+RBM = random_rbm()
+ROWS = np.random.default_rng(0).integers(0, 2, (300_000, 4), np.uint8)  # two chunks
+
+
+def widened(rbm, visible, hidden):
+    """The same RBM with idle fair coins added to each layer, too many to enumerate."""
+    a, b = jnp.pad(rbm.visible.bias, (0, visible)), jnp.pad(rbm.hidden.bias, (0, hidden))
+    return rj.RBM(
+        rj.Bernoulli(a), rj.Bernoulli(b), jnp.pad(rbm.weights, [(0, visible), (0, hidden)])
+    )
+
+
+def test_a_small_rbm_is_scored_exactly():
+    truth = oracle.log_marginal(RBM)[oracle.index(ROWS)]
+    report = rj.evaluate(KEY, RBM, ROWS)
+    assert (report.method, report.stderr, report.warnings) == ("exact", 0, ())
+    assert (report.num_rows, report.ess) == (len(ROWS), None)
+    found = report.log_likelihood, report.row_std, report.log_z
+    assert found == pytest.approx((truth.mean(), truth.std(), oracle.log_z(RBM)), abs=1e-5)
+    assert f"{truth.mean():.3f} nats a row" in str(report)
+
+
+def test_rows_are_weighted():
+    weight = 1.0 + 3 * ROWS[:, 0]
+    expected = oracle.histogram(ROWS, weight) @ oracle.log_marginal(RBM)
+    report = rj.evaluate(KEY, RBM, ROWS, sample_weight=weight)
+    assert report.log_likelihood == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_large_rbm_is_scored_by_ais():
+    rows = np.pad(ROWS[:100], [(0, 0), (0, 40)])
+    report = rj.evaluate(KEY, widened(RBM, 40, 40), rows, num_steps=500)
+    expected = oracle.histogram(ROWS[:100]) @ oracle.log_marginal(RBM) - 40 * np.log(2)
+    assert report.method == "ais"
+    assert abs(report.log_likelihood - expected) < 4 * report.stderr < 0.1
+    assert "AIS" in str(report)
+
+
+def test_a_small_dbn_is_scored_exactly():
+    dbn = random_dbn((4, 3, 5))
+    report = rj.evaluate(KEY, dbn, ROWS[:100])
+    assert report.method == "exact"
+    expected = oracle.histogram(ROWS[:100]) @ oracle.dbn_log_prob(dbn)
+    assert report.log_likelihood == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("idle_on_top", "method"), [(0, "elbo"), (40, "elbo+ais")])
+def test_a_large_dbn_is_scored_by_its_bound_with_an_honest_error(idle_on_top, method):
+    small = random_dbn((4, 3, 5))
+    dbn = rj.DBN((widened(small.layers[0], 0, 40), widened(small.layers[1], 40, idle_on_top)))
+    reports = [
+        rj.evaluate(key, dbn, ROWS[:100], train=ROWS[:500], num_steps=100)
+        for key in jax.random.split(KEY, 60)
+    ]
+    assert {report.method for report in reports} == {method}
+    truth = oracle.histogram(ROWS[:100]) @ oracle.dbn_elbo(small)
+    errors = np.array([(report.log_likelihood - truth) / report.stderr for report in reports])
+    assert abs(errors.mean()) < 4 / np.sqrt(60)
+    assert abs(errors.std() - 1) < 4 / np.sqrt(120)
+
+
+def test_too_short_an_anneal_draws_a_warning():
+    ones = np.ones((1, 44))
+    with pytest.warns(UserWarning, match="effective sample size.*Raise num_steps"):
+        report = rj.evaluate(KEY, random_rbm(44, 43), ones, train=ones, num_steps=2)
+    assert report.warnings[0] in str(report)
+
+
+def test_memory_does_not_grow_with_the_rows():
+    rbm, peaks = random_rbm(1000, 2), []
+    for num_rows in (5000, 5000, 50_000):  # the first call compiles
+        rows = np.zeros((num_rows, 1000), np.uint8)
+        tracemalloc.start()
+        rj.evaluate(KEY, rbm, rows)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1] < rows.nbytes / 4
+
+
+def test_grey_rows_and_diverged_models_are_refused():
+    with pytest.raises(ValueError, match="A likelihood needs 0 or 1"):
+        rj.evaluate(KEY, RBM, ROWS / 2)
+    with pytest.raises(ValueError, match="NaN or infinite parameters"):
+        rj.evaluate(KEY, RBM.replace(weights=RBM.weights * jnp.nan), ROWS)
+
+
+def published(name):
+    with np.load(data_file(f"published/{name}.npz")) as arrays:
+        biases = (rj.Bernoulli(arrays[side]) for side in ("visible_bias", "hidden_bias"))
+        rbm = rj.RBM(*biases, arrays["weights"])
+    data_file("binarized_mnist.npz")
+    return rj.evaluate(KEY, rbm, rj.datasets.binarized_mnist().test)
+
+
+def test_the_published_model_with_15_hidden_units():
+    report = published("mnist_15_hidden")
+    assert (report.log_z, report.log_likelihood) == pytest.approx((215.13841, -172.5736), abs=3e-4)
+
+
+def test_the_published_model_with_500_hidden_units():
+    report = published("mnist_cd25_500_hidden")
+    assert report.log_likelihood == pytest.approx(-86.34, abs=0.4)

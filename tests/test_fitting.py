@@ -1,0 +1,210 @@
+import pickle
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import scipy.sparse
+import tqdm
+
+import rbmjax as rj
+from rbmjax.fitting import defaults, layer
+from tests import oracle
+from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, random_rbm
+
+DATA, VALID = clustered_rows(129), clustered_rows(300, seed=1)  # one row past a batch
+RBM = rj.init_rbm(KEY, 6, 4, data=DATA)
+DBN = rj.init_dbn(KEY, (6, 4, 4), data=DATA)
+
+
+def log_likelihood(rbm, rows):
+    return oracle.histogram(rows) @ oracle.log_marginal(rbm)
+
+
+def test_digits_with_no_options_beat_every_peer():
+    digits = rj.datasets.digits()
+    rows = np.concatenate([digits.train, digits.valid])
+    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, 64, 16, data=rows), rows)
+    assert rj.evaluate(KEY, rbm, digits.test).log_likelihood > -18.5
+
+
+def test_a_dbn_is_fitted_layer_by_layer():
+    dbn, history = rj.fit(KEY, DBN, DATA, valid=VALID, num_steps=(3000, 1000))
+    assert oracle.histogram(VALID) @ oracle.dbn_elbo(dbn) > log_likelihood(RBM, VALID) + 0.1
+    assert [metrics["step"][-1] for metrics in history.metrics] == [3000, 1000]
+    again, history = rj.fit(KEY, dbn, DATA, first_layer=1, num_steps=1000)
+    assert_identical(again.layers[0], dbn.layers[0])
+    assert history.metrics[0] == history.settings[0] == {}
+
+
+def test_the_model_that_validates_best_is_returned():
+    trainer = rj.pcd(optax.adam(0.01))
+    rbm, history = rj.fit(KEY, RBM, DATA[:12], valid=VALID, trainer=trainer, num_steps=1000)
+    scores = history.metrics["valid_log_likelihood"]
+    assert history.settings["best_step"] == history.metrics["step"][scores.argmax()] < 1000
+    assert log_likelihood(rbm, VALID) == pytest.approx(scores.max(), abs=1e-4)
+    assert log_likelihood(history.state.trainer.rbm, VALID) == pytest.approx(scores[-1], abs=1e-4)
+
+
+def test_the_result_does_not_depend_on_the_clock(monkeypatch):
+    first = rj.fit(KEY, RBM, DATA)
+    monkeypatch.setattr(layer, "_SECONDS_PER_PIECE", 0)
+    assert_identical(rj.fit(KEY, RBM, DATA), first)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.bool_,
+        np.float64,
+        np.ndarray.tolist,
+        jnp.asarray,
+        lambda rows: pd.DataFrame(rows).astype({0: bool, 1: "Int64", 2: float}),
+    ],
+    ids=["bool", "float64", "list", "jax", "mixed DataFrame"],
+)
+def test_any_kind_of_table_gives_the_same_model(convert):
+    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, 6, 4, data=convert(DATA)), convert(DATA))
+    assert_identical(rbm, rj.fit(KEY, RBM, DATA)[0])
+    assert rj.evaluate(KEY, rbm, convert(DATA)) == rj.evaluate(KEY, rbm, DATA)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [DATA[:1], DATA[:, :1], DATA * np.uint8([0, 1, 1, 0, 1, 1]) | np.uint8([1, 0, 0, 0, 0, 0])],
+    ids=["one row", "one column", "constant columns"],
+)
+def test_awkward_data_just_work(rows):
+    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, rows.shape[1], 4, data=rows), rows)
+    p = oracle.histogram(rows)
+    assert log_likelihood(rbm, rows) > p[p > 0] @ np.log(p[p > 0]) - 0.2
+
+
+def test_grey_levels_train_and_validate():
+    _, history = rj.fit(KEY, RBM, 0.05 + 0.9 * DATA, valid=0.05 + 0.9 * VALID)
+    assert history.settings["best_step"] > 0
+
+
+def test_rows_count_by_their_weights_whatever_their_scale():
+    weight = np.zeros(len(DATA))
+    weight[:5] = [8, 1, 1, 1, 1]
+    rbm, _ = rj.fit(KEY, RBM, DATA, sample_weight=weight * 1e-60)
+    assert_close(np.exp(oracle.log_marginal(rbm)), oracle.histogram(DATA, weight), atol=0.05)
+
+
+@pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])
+def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
+    monkeypatch.setattr(defaults, "_has_bfloat16", lambda: available)
+    plan = defaults.make_plan(random_rbm(300, 200), 1000, None, None, None)
+    assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
+    assert rj.fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
+
+
+def test_the_precision_of_a_given_trainer_is_recorded():
+    trainer = rj.cd(optax.sgd(0.1), sampler=rj.gibbs(compute_dtype=jnp.bfloat16))
+    assert rj.fit(KEY, RBM, DATA, trainer=trainer)[1].settings["precision"] == "bfloat16"
+
+
+def test_the_bar_shows_the_time_left_and_is_quiet_in_a_log(capsys):
+    rj.fit(KEY, RBM, DATA)
+    assert capsys.readouterr().err == ""
+    rj.fit(KEY, RBM, DATA, progress=True)
+    assert "3000/3000" in (shown := capsys.readouterr().err)
+    assert "<00:00" in shown
+
+
+def interrupt_after(monkeypatch, num_steps):
+    """Send this process a real SIGINT once that many steps are done."""
+    done = []
+
+    def update(bar, length):
+        done.append(length)
+        if sum(done) >= num_steps:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(tqdm.tqdm, "update", update)
+
+
+@pytest.fixture
+def ctrl_c():
+    # A process started in the background inherits a SIGINT that is ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("valid", [None, VALID], ids=["no valid", "valid"])
+def test_ctrl_c_returns_the_model_so_far(monkeypatch, ctrl_c, valid):
+    interrupt_after(monkeypatch, 100)
+    with pytest.warns(UserWarning, match="interrupted after 1.. steps"):
+        rbm, history = rj.fit(KEY, RBM, DATA, valid=valid)
+    assert history.metrics["step"][-1] == history.state.step == history.settings["best_step"]
+    assert_identical(rbm, history.state.trainer.rbm)
+    assert log_likelihood(rbm, DATA) > log_likelihood(RBM, DATA) + 0.1
+
+
+def test_ctrl_c_in_a_stack_keeps_the_finished_layers(monkeypatch, ctrl_c):
+    whole, _ = rj.fit(KEY, DBN, DATA)
+    interrupt_after(monkeypatch, 3100)
+    with pytest.warns(UserWarning, match=r"of layers\[1\]"):
+        dbn, _ = rj.fit(KEY, DBN, DATA)
+    assert_identical(dbn.layers[0], whole.layers[0])
+    assert (dbn.layers[1].weights != DBN.layers[1].weights).all()
+
+
+def test_a_diverged_run_raises_with_the_last_good_model():
+    trainer = rj.pcd(optax.adam(lambda step: jnp.where(step < 137, 0.02, jnp.inf)))
+    with pytest.raises(rj.DivergenceError, match=r"after 137 steps.*Lower the learning") as caught:
+        rj.fit(KEY, RBM, DATA, trainer=trainer)
+    error = pickle.loads(pickle.dumps(caught.value))  # as when it crosses processes
+    assert_identical(error.model, rj.fit(KEY, RBM, DATA, trainer=trainer, num_steps=137)[0])
+    assert error.history.metrics["step"][-1] == 137
+
+
+@pytest.mark.parametrize("valid", [None, VALID], ids=["no valid", "valid"])
+def test_a_fit_that_ends_worse_than_independent_units_warns(valid):
+    trainer = rj.pcd(optax.adam(100.0))
+    with pytest.warns(UserWarning, match="worse than independent units"):
+        rj.fit(KEY, RBM, DATA, valid=valid, trainer=trainer, num_steps=200)
+
+
+def with_cells(value, *places):
+    rows = np.float32(np.tile(DATA, (2000, 1)))  # several chunks
+    for place in places:
+        rows[place] = value
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": DATA[:, :5]}, r"shape \(129, 5\).*\(rows, 6\).*Give the model 5 visible"),
+        ({"data": DATA.T}, "Transpose it"),
+        ({"data": DATA[0]}, r"reshape\(1, -1\)"),
+        ({"data": DATA.reshape(-1, 2, 3)}, "Flatten each row"),
+        ({"data": DATA[:0]}, "no rows"),
+        ({"data": []}, "no rows"),
+        ({"data": [[0] * 6, [1]]}, "every row the same length"),
+        ({"data": pd.DataFrame(DATA).assign(x="yes")}, "encode text as numbers"),
+        ({"data": scipy.sparse.csr_array(DATA)}, r"toarray\(\)"),
+        ({"data": with_cells(np.nan, (200_000, 2), (250_000, 0))}, "2 cells.*row 200000, column 2"),
+        ({"data": with_cells(-np.inf, (3, 1))}, "1 cell that is NaN or infinite.*-inf at row 3"),
+        ({"data": DATA * 255}, r"255 at row 0.*divide grey levels by their maximum \(255"),
+        ({"valid": VALID * 255}, "valid has .* out of range"),
+        ({"sample_weight": np.ones(5)}, "one weight a row"),
+        ({"sample_weight": 3 - np.arange(129)}, "-1.0 at row 4"),
+        ({"sample_weight": np.zeros(129)}, "0 in every row"),
+        ({"num_steps": 0}, "num_steps is 0"),
+        ({"batch_size": 0}, "batch_size is 0"),
+        ({"trainer": optax.adam(0.1)}, r"rj\.pcd\(optimizer\)"),
+        ({"model": (RBM, None)}, "must be an RBM or a DBN"),
+        ({"model": jax.tree.map(lambda x: x / 0, RBM)}, "NaN or infinite parameters"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(monkeypatch, options, message):
+    monkeypatch.setattr(layer, "begin", None)
+    with pytest.raises((TypeError, ValueError), match=message):
+        rj.fit(KEY, **{"model": RBM, "data": DATA} | options)

@@ -1,0 +1,68 @@
+"""The package as a new user meets it."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.helpers import ROOT
+
+
+def python(*arguments, cwd, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_readme_example_runs_from_a_wheel(tmp_path):
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    example = examples(ROOT / "README.md")[0]
+    assert len(example.splitlines()) <= 10
+    code = example + "print(rj.__file__)"
+    output = python("-W", "error::UserWarning", "-c", code, cwd=tmp_path, PYTHONPATH="site")
+    assert str(tmp_path / "site") in output
+    assert -20 < float(re.search(r"log-likelihood +(\S+)", output)[1]) < -16
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in sorted(ROOT.glob("docs/*.md")) if examples(page)],
+    ids=lambda p: p.name,
+)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(examples(page)), {"__name__": "__main__"})
+
+
+def test_import_is_light_and_leaves_jax_as_it_was(tmp_path):
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import rbmjax
+heavy = {"sklearn", "matplotlib", "pandas", "orbax.checkpoint", "flax.nnx"}
+print(sorted(heavy & set(sys.modules)))
+print(all(jax.config.values[name] == value for name, value in before.items()))
+"""
+    assert python("-c", code, cwd=tmp_path).split() == ["[]", "True"]
+
+
+def test_the_demo_prints_three_figures_in_order_and_draws(tmp_path):
+    output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path)
+    independent, rbm, bound = map(float, re.findall(r"-\d+\.\d+", output)[:3])
+    assert independent + 5 < rbm < bound
+    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
