@@ -8,7 +8,8 @@ from jax import Array
 def check_count(name: str, value: object, *, least: int = 1) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(
-            f"{name} is {value!r}, but must be an int. Under jax.jit, make it a static argument."
+            f"{name} is {value!r}, but must be an int. Convert it with int() or, under jax.jit, "
+            "make it a static argument."
         )
     if int(value) < least:
         raise ValueError(f"{name} is {value}, but must be at least {least}.")

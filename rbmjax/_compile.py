@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
+from rbmjax._checks import check_count
 from rbmjax._data import as_array
 
 _P = ParamSpec("_P")
@@ -31,6 +33,8 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
                     bound.arguments[name] = as_array(name, value)
                 elif name in static and isinstance(value, list):
                     bound.arguments[name] = tuple(value)
+                elif name in static and isinstance(value, jax.Array | np.ndarray):
+                    check_count(name, value)  # raises, and more clearly than jit would
             return jitted(*bound.args, **bound.kwargs)
 
         return call

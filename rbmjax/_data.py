@@ -49,10 +49,10 @@ def row_chunks(rows: Any) -> Iterator[slice]:
 
 def refuse_cells(name: str, x: Any, is_bad: Callable[[Any], Any], what: str, cure: str) -> None:
     """Raise if any cell is bad, with their count and the first one's place."""
-    rows = x.reshape(-1, x.shape[-1])
+    rows = np.asarray(x).reshape(-1, x.shape[-1])
     count, first = 0, ""
     for chunk in row_chunks(rows):
-        cells = np.asarray(rows[chunk])
+        cells = rows[chunk]
         bad = np.asarray(is_bad(cells))
         if not first and bad.any():
             row, column = np.unravel_index(bad.argmax(), bad.shape)

@@ -1,6 +1,6 @@
 """The restricted Boltzmann machine: its parameters, energies and conditionals."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from rbmjax.units.protocol import Units
 from rbmjax.units.support import checked_table
 
 _INITIAL_WEIGHT_SCALE = 0.01
+
+_Tree = TypeVar("_Tree")
 
 
 class RBM(struct.PyTreeNode):
@@ -44,9 +46,7 @@ def init_rbm(
     the visible units start at its moments, with NaNs skipped: the model then starts about as good
     as independent units.
     """
-    layers = as_units("visible", visible), as_units("hidden", hidden)
-    dtype = jnp.result_type(*map(parameter_dtype, layers))
-    below, above = jax.tree.map(lambda x: jnp.asarray(x, dtype), layers)
+    below, above = in_one_dtype((as_units("visible", visible), as_units("hidden", hidden)))
     if data is not None:
         data = checked_table("data", data, below, means=True, missing=True)
         if not is_traced(sample_weight):
@@ -55,7 +55,7 @@ def init_rbm(
         below = match(below, data, sample_weight)
     elif sample_weight is not None:
         raise ValueError("sample_weight weighs the rows of data, so pass data too.")
-    noise = jax.random.normal(key, (below.size, above.size), dtype)
+    noise = jax.random.normal(key, (below.size, above.size), parameter_dtype(below))
     return RBM(below, above, _INITIAL_WEIGHT_SCALE * noise)
 
 
@@ -131,6 +131,12 @@ def as_units(name: str, layer: Any) -> Units:
     return Bernoulli.init(layer)
 
 
+def in_one_dtype(parameters: _Tree) -> _Tree:
+    """All parameters in the widest type among them."""
+    dtype = jnp.result_type(*jax.tree.leaves(parameters))
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), parameters)
+
+
 def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     """Require an RBM whose parts fit. A constructor cannot, as `vmap` builds RBMs of stand-ins."""
     if not isinstance(rbm, RBM):
@@ -140,11 +146,15 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):
             raise TypeError(f"{name}.{side} must be units, such as rj.Bernoulli(bias).")
-    if not all(jnp.issubdtype(jnp.result_type(x), jnp.floating) for x in jax.tree.leaves(rbm)):
-        raise TypeError(f"{name} has parameters that are not floats. Cast them to float32.")
+    for x in jax.tree.leaves(rbm, is_leaf=lambda node: isinstance(node, list)):
+        if getattr(x, "dtype", None) not in (jnp.float32, jnp.float64):
+            raise TypeError(
+                f"{name} has a parameter of type {getattr(x, 'dtype', type(x).__name__)}, but all "
+                "must be float32 or float64 arrays. For bfloat16 speed, see rj.gibbs."
+            )
     check_shape(
         f"{name}.weights",
         rbm.weights,
         (rbm.visible.size, rbm.hidden.size),
-        "(visible, hidden). Use jax.vmap for a batch of models",
+        "(visible, hidden)",
     )

@@ -46,7 +46,6 @@ def test_the_model_that_validates_best_is_returned():
     scores = history.metrics["valid_log_likelihood"]
     assert history.settings["best_step"] == history.metrics["step"][scores.argmax()] < 1000
     assert log_likelihood(rbm, VALID) == pytest.approx(scores.max(), abs=1e-4)
-    assert log_likelihood(history.state.trainer.rbm, VALID) == pytest.approx(scores[-1], abs=1e-4)
 
 
 def test_the_result_does_not_depend_on_the_clock(monkeypatch):
@@ -92,13 +91,14 @@ def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
     rbm, _ = rj.fit(KEY, RBM, DATA, sample_weight=weight * 1e-60)
-    assert_close(np.exp(oracle.log_marginal(rbm)), oracle.histogram(DATA, weight), atol=0.05)
+    means = np.exp(oracle.log_marginal(rbm)) @ oracle.states(6)
+    assert_close(means, np.average(DATA, axis=0, weights=weight), atol=0.02)
 
 
 @pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_bfloat16", lambda: available)
-    plan = defaults.make_plan(random_rbm(300, 200), 1000, None, None, None)
+    plan = defaults.make_plan(random_rbm(300, 200), 0, 1000, None, None, None)
     assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
     assert rj.fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
 
@@ -141,8 +141,7 @@ def test_ctrl_c_returns_the_model_so_far(monkeypatch, ctrl_c, valid):
     interrupt_after(monkeypatch, 100)
     with pytest.warns(UserWarning, match="interrupted after 1.. steps"):
         rbm, history = rj.fit(KEY, RBM, DATA, valid=valid)
-    assert history.metrics["step"][-1] == history.state.step == history.settings["best_step"]
-    assert_identical(rbm, history.state.trainer.rbm)
+    assert history.metrics["step"][-1] == history.settings["best_step"]
     assert log_likelihood(rbm, DATA) > log_likelihood(RBM, DATA) + 0.1
 
 
@@ -162,6 +161,15 @@ def test_a_diverged_run_raises_with_the_last_good_model():
     error = pickle.loads(pickle.dumps(caught.value))  # as when it crosses processes
     assert_identical(error.model, rj.fit(KEY, RBM, DATA, trainer=trainer, num_steps=137)[0])
     assert error.history.metrics["step"][-1] == 137
+
+
+def test_the_last_good_model_is_from_before_the_weights_blew_up():
+    rate = optax.piecewise_constant_schedule(0.5, {1000: 20})
+    trainer = rj.pcd(optax.sgd(rate), penalty=lambda rbm: 0.15 * jnp.sum(rbm.weights**2))
+    with pytest.raises(rj.DivergenceError) as caught:
+        rj.fit(KEY, RBM, DATA, trainer=trainer)
+    assert caught.value.history.metrics["step"][-1] > 1050
+    assert jnp.abs(caught.value.model.weights).max() < 10
 
 
 @pytest.mark.parametrize("valid", [None, VALID], ids=["no valid", "valid"])

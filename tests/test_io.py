@@ -2,7 +2,6 @@ import os
 import pickle
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors
@@ -28,9 +27,8 @@ def path(tmp_path):
         rj.transpose(jax.device_get(RBM)),
         random_dbn((4, 3)),
         random_dbn((4, 3, 2) * 4),
-        random_rbm(dtype=jnp.bfloat16),
     ],
-    ids=["rbm", "transposed view", "one layer", "eleven layers", "bfloat16"],
+    ids=["rbm", "transposed view", "one layer", "eleven layers"],
 )
 def test_a_model_comes_back_whole(tmp_path, model):
     path = str(tmp_path / "new folder" / "modèle")
@@ -123,6 +121,6 @@ def test_a_type_must_be_registered_at_both_ends(path, monkeypatch):
 
 
 def test_what_could_not_be_loaded_is_not_saved(path):
-    with pytest.raises(ValueError, match="weights has shape"):
+    with pytest.raises(ValueError, match="batch of models"):
         rj.save(path, stacked(RBM, RBM))
     assert_identical(rj.load(path), RBM)

@@ -119,6 +119,7 @@ def test_init_follows_the_type_of_the_units():
         assert rj.init_rbm(KEY, 4, 3, data=V).weights.dtype == jnp.float32
         rbm = rj.init_rbm(KEY, rj.Bernoulli.init(4, dtype=jnp.float64), 3, data=V)
         assert {leaf.dtype.name for leaf in jax.tree.leaves(rbm)} == {"float64"}
+        assert rj.init_dbn(KEY, (rbm.visible, 3, 2)).layers[1].weights.dtype == jnp.float64
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,13 @@ def test_init_follows_the_type_of_the_units():
         (lambda: rj.free_energy(RBM, H), r"v has shape \(8, 3\).*expected \(\.\.\., 4\)"),
         (lambda: rj.energy(RBM, V, V), r"h has shape \(16, 4\).*expected \(\.\.\., 3\)"),
         (lambda: rj.free_energy(RBM.replace(weights=RBM.weights.T), V), r"weights.*\(4, 3\)"),
-        (lambda: rj.free_energy(RBM.replace(weights=np.ones((4, 3), int)), V), "not floats"),
+        (
+            lambda: rj.free_energy(RBM.replace(weights=np.ones((4, 3), int)), V),
+            "int.*must be float32",
+        ),
+        (lambda: rj.free_energy(random_rbm(dtype=jnp.bfloat16), V), "bfloat16, but all must be"),
+        (lambda: rj.free_energy(RBM.replace(hidden=rj.Bernoulli([0.0] * 3)), V), "type list"),
+        (lambda: rj.free_energy(RBM.replace(hidden=rj.Bernoulli(H[:1])), V), "Flatten it"),
         (lambda: rj.free_energy(RBM.replace(hidden=jnp.zeros(3)), V), "rj.Bernoulli"),
         (lambda: rj.free_energy(rj.DBN((RBM,)), V), "is a DBN, but must be an RBM"),
         (lambda: rj.init_rbm(KEY, 4, 0), "hidden is 0, but must be at least 1"),

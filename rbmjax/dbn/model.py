@@ -1,7 +1,7 @@
 """The deep belief network's parameters: making them, growing them and checking them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from jax import Array
 
 from rbmjax._checks import check_count
 from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, as_units, check_rbm, init_rbm
+from rbmjax.rbm import RBM, as_units, check_rbm, in_one_dtype, init_rbm
 from rbmjax.units.matching import neutral
 from rbmjax.units.protocol import Units
 
@@ -33,12 +33,12 @@ def init_dbn(key: Array, sizes: Sequence[int | Units], *, data: ArrayInput = Non
 
     Sizes and `data` mean what they do in `init_rbm`.
     """
-    if not isinstance(sizes, Sequence) or len(sizes) < 2:
+    if not isinstance(sizes, Sized) or len(sizes) < 2:
         raise ValueError(
             f"sizes is {sizes!r}, but must be a tuple of the visible width and at least one hidden "
             "width, such as (784, 500, 2000)."
         )
-    units = [as_units(f"sizes[{index}]", size) for index, size in enumerate(sizes)]
+    units = in_one_dtype([as_units(f"sizes[{index}]", size) for index, size in enumerate(sizes)])
     return DBN(
         tuple(
             init_rbm(jax.random.fold_in(key, index), *pair, data=None if index else data)

@@ -15,8 +15,8 @@ from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import fast_matmul
 from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
-from rbmjax.rbm import RBM
-from rbmjax.training.batches import Feed
+from rbmjax.rbm import RBM, in_one_dtype
+from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History
 from rbmjax.training.loop import Metrics, Monitor, begin, run
 from rbmjax.training.protocol import Trainer
@@ -73,7 +73,7 @@ def greedy_stack(
         # Only in a group of several can a layer have another of its own group below it.
         own = (stacks[group], position) if len(span) > 1 else None
         below = Partial(functools.partial(_lift, propagate), stacks[:group], own)
-        feed = Feed(data, batch_size, sample_weight, lift=below if span.stop > 1 else None)
+        feed = make_feed(data, batch_size, sample_weight, lift=below if span.stop > 1 else None)
         layer_key = jax.random.fold_in(key, span.start + position)
         rule, length = trainers[span.start], lengths[span.start]
         state = begin(layer_key, _pick(stacks[group], position), feed, rule)
@@ -97,7 +97,7 @@ def greedy_stack(
         branches = [functools.partial(branch, group) for group in trained]
         return lax.switch(place[0] - trained[0], branches, carry, place[1]), None
 
-    stacks = [_stack([dbn.layers[index] for index in span]) for span in spans]
+    stacks = [in_one_dtype(_stack(dbn.layers[span.start : span.stop])) for span in spans]
     records = [blank_records(group) if group in trained else {} for group in range(len(spans))]
     places = [(group, position) for group in trained for position in range(len(spans[group]))]
     (stacks, records), _ = lax.scan(scan_body, (stacks, records), jnp.array(places, jnp.int32))

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from rbmjax._checks import check_count
-from rbmjax._data import ArrayInput, check_finite_model, checked_weights
+from rbmjax._data import ArrayInput, check_finite_model, checked_weights, row_chunks
 from rbmjax.dbn.exact import enumeration_cost, exact_log_prob
 from rbmjax.dbn.model import DBN, as_dbn
 from rbmjax.evaluation.report import Method, Report
@@ -60,7 +60,7 @@ def evaluate(
     log_z = log_partition(partition_key, dbn, train, effort)
     is_deep = len(dbn.layers) > 1
     method: Method
-    if is_deep and enumeration_cost(dbn, len(data)) <= _EXACT_TERMS:
+    if is_deep and _enumeration_is_cheap(dbn, data):
         rows = mean_over_rows(lambda chunk: [exact_log_prob(dbn, data[chunk])], data, weight)
         method, log_likelihood = "exact", rows.value
     else:
@@ -84,6 +84,10 @@ def evaluate(
         num_rows=len(data),
         ess=log_z.ess,
     )
+
+
+def _enumeration_is_cheap(dbn: DBN, data: ArrayInput) -> bool:
+    return sum(enumeration_cost(dbn, len(data[rows])) for rows in row_chunks(data)) <= _EXACT_TERMS
 
 
 def _doubts(ess: float | None, effort: Effort) -> tuple[str, ...]:

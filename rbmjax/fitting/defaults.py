@@ -21,6 +21,7 @@ _EPOCHS = 400
 _FEWEST_STEPS, _MOST_STEPS = 3_000, 20_000
 _RATE_TIMES_ROOT_HIDDEN = 0.16
 _PRIOR_PRECISION, _MOST_DECAY = 3.0, 3e-3
+_UPPER_LAYER_DECAY = 0.1
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
 
 
@@ -34,8 +35,14 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    rbm: RBM, num_rows: int, trainer: Trainer | None, num_steps: int | None, batch_size: int | None
+    rbm: RBM,
+    depth: int,
+    num_rows: int,
+    trainer: Trainer | None,
+    num_steps: int | None,
+    batch_size: int | None,
 ) -> Plan:
+    """The plan for an RBM with `depth` others below it."""
     batch_size = _BATCH_SIZE if batch_size is None else batch_size
     check_count("batch_size", batch_size)
     batch_size = min(batch_size, num_rows)
@@ -44,9 +51,10 @@ def make_plan(
     check_count("num_steps", num_steps)
     settings: dict[str, Any] = {}
     if trainer is None:
+        decay = min(_PRIOR_PRECISION / num_rows, _MOST_DECAY)
         settings = {
             "learning_rate": _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16)),
-            "weight_decay": min(_PRIOR_PRECISION / num_rows, _MOST_DECAY),
+            "weight_decay": decay * _UPPER_LAYER_DECAY if depth else decay,
             "num_sweeps": _NUM_SWEEPS,
             "precision": _fastest_precision(rbm),
         }

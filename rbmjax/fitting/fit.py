@@ -1,6 +1,7 @@
 """`fit`: checked data in, a trained model out."""
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -17,12 +18,13 @@ from rbmjax.fitting.layer import LayerFit
 from rbmjax.rbm import RBM
 from rbmjax.training.history import History
 from rbmjax.training.protocol import Trainer
+from rbmjax.units.matching import match
 from rbmjax.units.support import checked_table
 
 _Model = TypeVar("_Model", RBM, DBN)
 
-# In nats. On data with nothing to learn, a sound fit ends about level with independent units.
-_SLACK_PER_UNIT = 0.01
+# On data with nothing to learn, a sound fit ends a little below independent units.
+_SLACK_SHARE, _SLACK_NATS = 0.01, 0.05
 
 
 class DivergenceError(FloatingPointError):
@@ -59,7 +61,7 @@ def fit(
         valid: Held-out rows. With them, the result is the model that scored best along the way.
         sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
         first_layer: A DBN's layers below this one stay as they are.
-        progress: Whether to show a bar with the time left; by default only in a terminal.
+        progress: Whether to show a bar with the time left; by default in a terminal or a notebook.
 
     Raises:
         DivergenceError: If a parameter becomes NaN or infinite. It carries the last good model.
@@ -72,12 +74,11 @@ def fit(
     data = checked_table("data", data, visible, means=True)
     valid = None if valid is None else checked_table("valid", valid, visible, means=True)
     weight = checked_weights(sample_weight, len(data))
-    if weight is not None and not weight.all():  # rows that count for nothing would thin batches
-        data, weight = data[weight > 0], weight[weight > 0]
+    num_rows = len(data) if weight is None else int((weight > 0).sum())
     trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
     plans = {
-        index: make_plan(layers[index], len(data), trainers[index], lengths[index], batch_size)
-        for index in range(first_layer, len(layers))
+        i: make_plan(layers[i], i, num_rows, trainers[i], lengths[i], batch_size)
+        for i in range(first_layer, len(layers))
     }
 
     judge_key, *layer_keys = jax.random.split(key, 1 + len(layers))
@@ -92,7 +93,7 @@ def fit(
             with _progress_bar(progress, index, len(layers), plan.num_steps) as bar:
                 is_finite = fits[index].train(bar)
             if not is_finite:
-                fits[index].record()
+                fits[index].retreat()
                 raise DivergenceError(
                     f"Training diverged {_where(model, fits, index)}: the next update made "
                     "parameters NaN or infinite. Lower the learning rate. This error's .model is "
@@ -100,7 +101,7 @@ def fit(
                     *_result(model, fits),
                 )
             layers[index] = fits[index].model
-        _warn_if_poor(fits[index].final_score(), judge.score_independent_units(), visible.size)
+        _warn_if_poor(fits[index].final_score(), judge.score_units(match(visible, data, weight)))
     except KeyboardInterrupt:
         if index in fits:
             with contextlib.suppress(KeyboardInterrupt):  # a second one skips the judging
@@ -116,7 +117,7 @@ def _result(model: RBM | DBN, fits: dict[int, LayerFit]) -> tuple[Any, History]:
     if isinstance(model, RBM):
         if not fits:
             return model, History({}, settings={})
-        return fits[0].model, History(fits[0].metrics, fits[0].state, fits[0].settings)
+        return fits[0].model, History(fits[0].metrics, settings=fits[0].settings)
     indices = range(len(model.layers))
     layers = tuple(fits[i].model if i in fits else model.layers[i] for i in indices)
     metrics = tuple(fits[i].metrics if i in fits else {} for i in indices)
@@ -129,8 +130,9 @@ def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:
     return place if isinstance(model, RBM) else f"{place} of layers[{index}]"
 
 
-def _warn_if_poor(score: Score, independent: float, size: int) -> None:
-    if not score.train >= independent - 2 * score.stderr - _SLACK_PER_UNIT * size:
+def _warn_if_poor(score: Score, independent: float) -> None:
+    slack = 2 * score.stderr + _SLACK_SHARE * abs(independent) + _SLACK_NATS
+    if not score.train >= independent - slack:
         warnings.warn(
             f"Training ended worse than independent units: {score.train:.2f} nats a training row "
             f"against {independent:.2f}. Lower the learning rate, or raise num_steps or the "
@@ -142,9 +144,11 @@ def _warn_if_poor(score: Score, independent: float, size: int) -> None:
 def _progress_bar(progress: bool | None, index: int, num_layers: int, num_steps: int) -> Any:
     from tqdm import tqdm
 
+    if progress is None:
+        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
         desc="fit" if num_layers == 1 else f"fit, layer {index + 1} of {num_layers}",
         total=num_steps,
         unit="step",
-        disable=None if progress is None else not progress,
+        disable=not progress,
     )

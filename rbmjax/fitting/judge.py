@@ -10,7 +10,7 @@ from jax import Array
 
 from rbmjax.dbn.model import DBN
 from rbmjax.evaluation.scores import Effort, log_partition, mean_bound, some_rows
-from rbmjax.units.matching import draw_states, match
+from rbmjax.units.matching import draw_states
 from rbmjax.units.protocol import Units
 
 _TRAIN_ROWS, _VALID_ROWS = 2048, 16_384
@@ -39,7 +39,6 @@ class Judge:
         self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
     ) -> None:
         self._key, *keys = jax.random.split(key, 5)
-        self._visible = visible
 
         def states(keys: list[Array], rows: Any, weight: np.ndarray | None, limit: int) -> Array:
             rows = jnp.asarray(some_rows(keys[0], rows, weight, limit))
@@ -62,7 +61,6 @@ class Judge:
         stderr = math.hypot(log_z.stderr, valid.stderr)
         return Score(train.value - log_z.value, valid.value - log_z.value, stderr)
 
-    def score_independent_units(self) -> float:
-        """The training log-likelihood to beat."""
-        units = match(self._visible, self._train)
+    def score_units(self, units: Units) -> float:
+        """The training log-likelihood of independent units."""
         return float(-units.energy(self._train).mean() - units.cgf(jnp.zeros_like(self._train[0])))

@@ -1,8 +1,9 @@
 """Training one layer on the host, in compiled pieces short enough to interrupt."""
 
+import collections
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +15,18 @@ from rbmjax.dbn.stacking import lift_through
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.rbm import RBM
-from rbmjax.training.batches import Feed
+from rbmjax.training.batches import make_feed
 from rbmjax.training.history import TrainState
 from rbmjax.training.loop import Metrics, advance, begin, zero_totals
 
 _SECONDS_PER_PIECE = 0.25
 _RECORDS, _RECORDS_WITH_VALID = 100, 20
+_SNAPSHOTS = 4
+
+
+class _Snapshot(NamedTuple):
+    step: int
+    rbm: RBM
 
 
 class LayerFit:
@@ -36,23 +43,24 @@ class LayerFit:
     ) -> None:
         *self._lower, rbm = layers
         self._key, self._plan, self._judge = key, plan, judge
-        self._feed = Feed(data, plan.batch_size, weight, lift=lift_through(self._lower))
-        self.state = begin(key, rbm, self._feed, plan.trainer)
-        self._no_totals = zero_totals(key, self.state, self._feed, plan.trainer)
+        self._feed = make_feed(data, plan.batch_size, weight, lift=lift_through(self._lower))
+        self._state = begin(key, rbm, self._feed, plan.trainer)
+        self._no_totals = zero_totals(key, self._state, self._feed, plan.trainer)
         self._totals = self._no_totals
         self._advance(0)  # compile now, or the progress bar would count that as training
         self._records: list[dict[str, Any]] = []
         self._recorded_step = 0
-        self._best: tuple[int, RBM] = (0, rbm)
-        self._highest = self._score = self._new_score() if judge.has_valid else None
+        self._start = self._best = _Snapshot(0, rbm)
+        self._recent: collections.deque[_Snapshot] = collections.deque(maxlen=_SNAPSHOTS)
+        self._highest = self._score = self._judged(rbm) if judge.has_valid else None
 
     @property
     def step(self) -> int:
-        return int(self.state.step)
+        return int(self._state.step)
 
     @property
     def model(self) -> RBM:
-        return self._choice()[1]
+        return self._choice().rbm
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:
@@ -61,7 +69,7 @@ class LayerFit:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self._plan.settings | {"best_step": self._choice()[0]}
+        return self._plan.settings | {"best_step": self._choice().step}
 
     def train(self, bar: Any) -> bool:
         """Train to the end and return True, or stop at the last finite model and return False."""
@@ -78,7 +86,7 @@ class LayerFit:
                     return False
                 piece = 1  # go through the piece again, to stop at the very step
                 continue
-            self.state, self._totals = state, totals
+            self._state, self._totals = state, totals
             steps_per_second = length / (time.perf_counter() - started)
             piece = max(1, min(2 * piece, int(_SECONDS_PER_PIECE * steps_per_second)))
             bar.update(length)
@@ -94,28 +102,41 @@ class LayerFit:
         if not length:
             return
         record = {name: total / length for name, total in jax.device_get(self._totals).items()}
-        if self._highest is not None:
-            score = self._score = self._new_score()
+        latest = self._latest()
+        if self._highest is None:
+            self._best = latest
+        else:
+            score = self._score = self._judged(latest.rbm)
             record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
             # Within the estimator's error, trust the longer training over a lucky estimate.
             if not score.is_clearly_below(self._highest):
-                self._best = self.step, self.state.trainer.rbm
+                self._best = latest
                 self._highest = max(self._highest, score, key=lambda score: score.valid or 0)
+        self._recent.append(latest)
         self._records.append({"step": self.step, **record})
         self._recorded_step, self._totals = self.step, self._no_totals
 
+    def retreat(self) -> None:
+        """After a divergence, choose a sound model: the last finite one may be vast already."""
+        self.record()
+        if not self._judge.has_valid:
+            floor = self._judged(self._start.rbm).train
+            sound = (s for s in reversed(self._recent) if self._judged(s.rbm).train >= floor)
+            self._best = next(sound, self._start)
+
     def final_score(self) -> Score:
         """The score of the model as training left it."""
-        return self._score or self._new_score()
+        return self._score or self._judged(self._latest().rbm)
 
     def _advance(self, length: int) -> tuple[TrainState, Metrics]:
-        return advance(self._key, self.state, self._feed, self._plan.trainer, length, self._totals)
+        return advance(self._key, self._state, self._feed, self._plan.trainer, length, self._totals)
 
-    def _new_score(self) -> Score:
-        return self._judge.score(DBN((*self._lower, self.state.trainer.rbm)), self._plan.num_steps)
+    def _judged(self, rbm: RBM) -> Score:
+        return self._judge.score(DBN((*self._lower, rbm)), self._plan.num_steps)
 
-    def _choice(self) -> tuple[int, RBM]:
-        """The best model and its step. A model that has not been judged is taken on trust."""
-        if self._judge.has_valid and self._recorded_step == self.step:
-            return self._best
-        return self.step, self.state.trainer.rbm
+    def _latest(self) -> _Snapshot:
+        return _Snapshot(self.step, self._state.trainer.rbm)
+
+    def _choice(self) -> _Snapshot:
+        """The best model. One that there was no time to judge is taken on trust."""
+        return self._best if self._recorded_step == self.step else self._latest()

@@ -9,7 +9,7 @@ from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM, check_rbm
+from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.sampling.chains import sample
 from rbmjax.units.matching import match, neutral
 from rbmjax.units.protocol import Units
@@ -42,11 +42,13 @@ def ais(
     chains. Then log Z = log Z_0 + logmeanexp(log weights).
 
     The estimate errs low, which flatters a likelihood, and its error bar cannot see a mode that
-    no chain found. Distrust it when `ess` is small. The counts are static.
+    no chain found. Distrust it when `ess` is small. The counts are static. `data` is not
+    checked: values out of range give NaN.
     """
     check_rbm(rbm)
     check_count("num_chains", num_chains, least=2)
     check_count("num_steps", num_steps)
+    rbm = in_one_dtype(rbm)
     pilot_key, start_key, step_key = jax.random.split(key, 3)
     if data is None:
         data = sample(pilot_key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)

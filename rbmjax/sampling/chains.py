@@ -10,7 +10,7 @@ from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm, sample_visible
-from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.gibbs import sampler_or_gibbs
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.matching import neutral
 
@@ -35,7 +35,7 @@ def sample(
     check_rbm(rbm)
     check_count("num_samples", num_samples)
     check_count("num_steps", num_steps, least=0)
-    sampler = sampler or gibbs()
+    sampler = sampler_or_gibbs(sampler)
     start_key, init_key, step_key = jax.random.split(key, 3)
     shape = (num_samples, rbm.visible.size)
     if start is None:

@@ -42,6 +42,12 @@ def gibbs_step(key: Array, rbm: RBM, v: ArrayInput, *, clamp: ArrayInput = None)
     return state.v
 
 
+def sampler_or_gibbs(sampler: Sampler | None) -> Sampler:
+    if sampler is not None and not hasattr(sampler, "step"):
+        raise TypeError(f"sampler is {sampler!r}, but must be a Sampler, such as rj.gibbs().")
+    return gibbs() if sampler is None else sampler
+
+
 class _GibbsState(struct.PyTreeNode):
     v: Array
 
@@ -82,7 +88,10 @@ class _Gibbs:
 
 def _check_clamp(clamp: Array, v: Array) -> None:
     sizes = zip(reversed(clamp.shape), reversed(v.shape), strict=False)
-    if clamp.ndim > v.ndim or any(ours not in (1, theirs) for ours, theirs in sizes):
+    broadcasts = clamp.ndim <= v.ndim and all(ours in (1, theirs) for ours, theirs in sizes)
+    could_be_indices = clamp.dtype != bool and clamp.shape[-1:] != v.shape[-1:]
+    if not broadcasts or could_be_indices:
         raise ValueError(
-            f"clamp has shape {clamp.shape}, but expected a mask that broadcasts to {v.shape}."
+            f"clamp has shape {clamp.shape} and type {clamp.dtype}, but expected a mask of True "
+            f"and False that broadcasts to {v.shape}."
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from rbmjax.rbm import RBM
 
 _FEISTEL_ROUNDS = 6
 _ROWS_TO_START_FROM = 2048
+# Weights become whole lengths, because a running sum in float32 would lose the small ones.
+_LINE_LENGTH = 2**30
 
 
 class Cursor(NamedTuple):
@@ -27,44 +29,76 @@ class Cursor(NamedTuple):
 class Feed(struct.PyTreeNode):
     """An endless stream of rows: one shuffled epoch after another.
 
-    A batch runs on into the next epoch, so every batch is full and every row is used once an
-    epoch. `lift(key, rows)`, a `jax.tree_util.Partial`, carries rows up to the layer in training.
+    A batch runs on into the next epoch, so every batch is full. An epoch holds every row once or,
+    with weights, as often as its weight over the mean weight, rounded up or down at random.
+    `lift(key, rows)`, a `jax.tree_util.Partial`, carries rows up to the layer in training.
     """
 
     data: Array
     batch_size: int = struct.field(pytree_node=False)
-    sample_weight: Array | None = None
-    observed: Array | None = None
-    lift: Callable[[Array, Array], Array] | None = None
-
-    def check(self) -> None:
-        check_count("batch_size", self.batch_size)
-        check_shape("sample_weight", self.sample_weight, (len(self.data),), "one weight a row")
-        check_shape("observed", self.observed, self.data.shape, "one flag a cell")
+    marks: Array | None  # where each row ends, on a line whose lengths are the weights
+    observed: Array | None
+    lift: Callable[[Array, Array], Array] | None
 
     def next_rows(self, salt: Array, cursor: Cursor) -> tuple[Array, Cursor]:
         """The indices of the next batch, and the cursor after it."""
-        num_rows = len(self.data)
-        size = min(self.batch_size, num_rows)
-        laps, places = jnp.divmod(cursor.offset + jnp.arange(size + 1, dtype=jnp.int32), num_rows)
+        ahead = cursor.offset + jnp.arange(self.batch_size + 1, dtype=jnp.int32)
+        laps, places = jnp.divmod(ahead, len(self.data))
         epochs = cursor.epoch + laps
-        return shuffle(salt, epochs[:-1], places[:-1], num_rows), Cursor(epochs[-1], places[-1])
+        return self._rows_at(salt, epochs[:-1], places[:-1]), Cursor(epochs[-1], places[-1])
 
     def take(self, key: Array, rows: Array) -> tuple[Array, Array | None, Array | None]:
         """These rows' values, weights and flags."""
-        columns = (self.data, self.sample_weight, self.observed)
-        batch, weight, observed = jax.tree.map(lambda column: column[rows], columns)
-        return batch if self.lift is None else self.lift(key, batch), weight, observed
+        batch = self.data[rows] if self.lift is None else self.lift(key, self.data[rows])
+        # Drawn by weight, rows count alike, unless there was no weight to draw by.
+        weight = (
+            None if self.marks is None else jnp.full(len(rows), self.marks[-1] > 0, jnp.float32)
+        )
+        return batch, weight, None if self.observed is None else self.observed[rows]
 
     def starting_rows(self, key: Array, rbm: RBM) -> Array:
         """What a trainer starts from: the data if they serve as they are, or else a fair sample."""
-        if self.sample_weight is None and self.observed is None and self.lift is None:
+        if self.marks is None and self.observed is None and self.lift is None:
             return self.data
-        row_key, lift_key = jax.random.split(key)
-        weight = None if self.sample_weight is None else self.sample_weight.astype(jnp.float32)
-        rows = jax.random.choice(row_key, len(self.data), (_ROWS_TO_START_FROM,), p=weight)
-        values, _, observed = self.take(lift_key, rows)
+        salt_key, lift_key = jax.random.split(key)
+        places = jnp.divmod(jnp.arange(_ROWS_TO_START_FROM), len(self.data))
+        values, _, observed = self.take(lift_key, self._rows_at(make_salt(salt_key), *places))
         return values if observed is None else blank_missing(rbm, values, observed)
+
+    def _rows_at(self, salt: Array, epochs: Array, places: Array) -> Array:
+        epoch_salt = _scramble(_scramble(epochs.astype(jnp.uint32) ^ salt[0]) + salt[1])
+        slots = _shuffle(epoch_salt, places.astype(jnp.uint32), len(self.data))
+        if self.marks is None:
+            return slots
+        # Systematic resampling: evenly spaced points, turned round the line by each epoch. The
+        # whole strides of the turn are undone, so that equal weights change nothing.
+        length = jnp.maximum(self.marks[-1], 1)
+        stride = (length - 1) // len(self.data) + 1
+        turn = epoch_salt % length
+        slots = (slots + len(self.data) - turn // stride) % len(self.data)
+        return jnp.searchsorted(self.marks, (slots * stride + turn) % length, side="right")
+
+
+def make_feed(
+    data: Array,
+    batch_size: int,
+    sample_weight: Any = None,
+    observed: Array | None = None,
+    lift: Callable[[Array, Array], Array] | None = None,
+) -> Feed:
+    check_count("batch_size", batch_size)
+    check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
+    check_shape("observed", observed, data.shape, "one flag a cell")
+    marks = None
+    if sample_weight is not None:
+        weight = jnp.asarray(sample_weight, jnp.float32)
+        lengths = jnp.nan_to_num(weight / weight.mean()) * (_LINE_LENGTH // len(data))
+        marks = jnp.cumsum(lengths.round().astype(jnp.uint32))
+    return Feed(data, min(batch_size, len(data)), marks, observed, lift)
+
+
+def make_salt(key: Array) -> Array:
+    return jax.random.bits(key, (2,), jnp.uint32)
 
 
 def blank_missing(rbm: RBM, rows: Array, observed: Array) -> Array:
@@ -73,15 +107,14 @@ def blank_missing(rbm: RBM, rows: Array, observed: Array) -> Array:
     return jnp.where(observed, rows.astype(mean.dtype), mean)
 
 
-def shuffle(salt: Array, epochs: Array, places: Array, num_rows: int) -> Array:
-    """The row at each place of its epoch, under a permutation set by `salt` and the epoch.
+def _shuffle(epoch_salt: Array, places: Array, num_rows: int) -> Array:
+    """Where each place goes, under the permutation that its epoch's salt stands for.
 
     A Feistel network permutes a square just large enough, and a place that lands past the last
     row goes through it again (Black and Rogaway 2002). Unlike a sort, this needs no memory and no
     pause between epochs, and a run can resume from its cursor alone.
     """
     side = math.isqrt(num_rows - 1) + 1
-    epoch_salt = _scramble(_scramble(epochs.astype(jnp.uint32) ^ salt[0]) + salt[1])
 
     def permute(index: Array) -> Array:
         def mix(round_index: Array, halves: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -97,8 +130,8 @@ def shuffle(salt: Array, epochs: Array, places: Array, num_rows: int) -> Array:
         index = jnp.where(pending, permute(index), index)
         return index, index >= num_rows
 
-    start = places.astype(jnp.uint32), jnp.ones(places.shape, bool)
-    return lax.while_loop(lambda state: state[1].any(), walk, start)[0].astype(jnp.int32)
+    start = places, jnp.ones(places.shape, bool)
+    return lax.while_loop(lambda state: state[1].any(), walk, start)[0]
 
 
 def _scramble(x: Array) -> Array:

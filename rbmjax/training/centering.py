@@ -14,20 +14,28 @@ from jax import Array
 from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM
 
+# The offsets are means over all batches at first, and then over about this many.
+_MEMORY = 100
+
 
 class Offsets(struct.PyTreeNode):
     visible: Array
     hidden: Array
+    num_batches: Array
 
     @classmethod
     def zeros(cls, rbm: RBM) -> Self:
-        return cls(jnp.zeros_like(rbm.weights[:, 0]), jnp.zeros_like(rbm.weights[0]))
+        zeros = jnp.zeros_like(rbm.weights)
+        return cls(zeros[:, 0], zeros[0], zeros[0, 0])
 
-    def towards(self, v: Array, h: Array, rates: Array) -> Self:
-        """Move towards each row of `v` and `h` at that row's rate."""
+    def after(self, v: Array, h: Array, shares: Array) -> Self:
+        """The offsets once they have seen a batch, whose rows have these shares."""
+        num_batches = jnp.minimum(self.num_batches + shares.sum(), _MEMORY)
+        rates = shares / jnp.maximum(num_batches, 1)
         return self.replace(
             visible=self.visible + precise_matmul(rates, v - self.visible),
             hidden=self.hidden + precise_matmul(rates, h - self.hidden),
+            num_batches=num_batches,
         )
 
 

@@ -14,7 +14,7 @@ from rbmjax._checks import check_count, check_shape, check_table
 from rbmjax._compile import compiled
 from rbmjax._linalg import fast_matmul
 from rbmjax.rbm import RBM, check_rbm
-from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.training.batches import blank_missing
 from rbmjax.training.centering import Offsets, apply_steps
@@ -23,8 +23,6 @@ from rbmjax.units.protocol import Units
 
 Penalty = Callable[[RBM], Array]
 
-# Running means cover all batches at first, and then about this many.
-_MEMORY = 100
 # Sweeps that fill in a batch's missing cells.
 _FILLING_SWEEPS = 10
 
@@ -42,7 +40,7 @@ def cd(
     of `sampler` from the batch: `gibbs(num_sweeps=k)` gives CD-k, and the default is CD-1.
     `centered=False` gives the textbook rule.
     """
-    return _Contrastive(optimizer, sampler or gibbs(), None, centered, penalty)
+    return _Contrastive(optimizer, sampler_or_gibbs(sampler), None, centered, penalty)
 
 
 def pcd(
@@ -59,7 +57,7 @@ def pcd(
     step of `sampler` before each update.
     """
     check_count("num_chains", num_chains)
-    return _Contrastive(optimizer, sampler or gibbs(), num_chains, centered, penalty)
+    return _Contrastive(optimizer, sampler_or_gibbs(sampler), num_chains, centered, penalty)
 
 
 class _ContrastiveState(struct.PyTreeNode):
@@ -67,8 +65,6 @@ class _ContrastiveState(struct.PyTreeNode):
     optimizer: optax.OptState
     chains: Any  # the sampler's state; None for CD
     offsets: Offsets | None
-    mean_weight: Array
-    num_batches: Array  # in the running means
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,13 +86,13 @@ class _Contrastive:
     def init(self, key: Array, rbm: RBM, data: Array) -> _ContrastiveState:
         check_rbm(rbm)
         check_table("data", data.shape, rbm.visible.size)
-        zero, chains = jnp.zeros((), rbm.weights.dtype), None
+        chains = None
         if self.num_chains is not None:
             row_key, sampler_key = jax.random.split(key)
             rows = jax.random.choice(row_key, data, (self.num_chains,))
-            chains = self.sampler.init(sampler_key, rbm, rows.astype(zero.dtype))
+            chains = self.sampler.init(sampler_key, rbm, rows.astype(rbm.weights.dtype))
         offsets = Offsets.zeros(rbm) if self.centered else None
-        return _ContrastiveState(rbm, self.optimizer.init(rbm), chains, offsets, zero, zero)
+        return _ContrastiveState(rbm, self.optimizer.init(rbm), chains, offsets)
 
     @compiled("self")
     def step(
@@ -116,7 +112,7 @@ class _Contrastive:
         batch = batch.astype(rbm.weights.dtype)
         if observed is not None:
             batch = _fill_missing(fill_key, rbm, batch, observed)
-        state, shares = _weigh_rows(state, size, sample_weight)
+        shares = _shares(batch, sample_weight)
 
         # The chains carry the batch's total share between them, however many they are.
         if self.num_chains is None:
@@ -130,40 +126,27 @@ class _Contrastive:
         v = jnp.concatenate([batch, chains.v.astype(batch.dtype)])
         field = fast_matmul(v, rbm.weights)
         h = rbm.hidden.mean(field)
-        offsets = state.offsets and state.offsets.towards(
-            batch, h[:size], shares / state.num_batches
-        )
+        offsets = None if state.offsets is None else state.offsets.after(batch, h[:size], shares)
         gradient = _gradient(rbm, v, field, h, jnp.concatenate([shares, -chain_shares]), offsets)
         if self.penalty is not None:
             slope = _penalty_gradient(self.penalty, rbm, offsets)
             gradient = optax.tree.add_scale(gradient, shares.sum(), slope)
 
         steps, optimizer = self.optimizer.update(gradient, state.optimizer, rbm)
-        state = state.replace(
-            rbm=apply_steps(rbm, steps, offsets),
-            optimizer=optimizer,
-            chains=None if self.num_chains is None else chains,
-            offsets=offsets,
-        )
+        kept_chains = None if self.num_chains is None else chains
+        state = _ContrastiveState(apply_steps(rbm, steps, offsets), optimizer, kept_chains, offsets)
         return state, {
             "hidden_activity": jnp.sum(shares * h[:size].mean(axis=1)),
             "sampler": sampler_info,
         }
 
 
-def _weigh_rows(
-    state: _ContrastiveState, size: int, sample_weight: Array | None
-) -> tuple[_ContrastiveState, Array]:
-    """Each row's share of the update. Over many batches, a batch's shares add up to 1.
-
-    Dividing by the batch's own total would make a heavy row count for less than its weight.
-    """
-    dtype = state.mean_weight.dtype
-    weight = jnp.ones(size, dtype) if sample_weight is None else sample_weight.astype(dtype)
-    num_batches = jnp.minimum(state.num_batches + 1, _MEMORY)
-    mean_weight = state.mean_weight + (weight.mean() - state.mean_weight) / num_batches
-    shares = weight / jnp.where(mean_weight > 0, mean_weight, 1) / size
-    return state.replace(mean_weight=mean_weight, num_batches=num_batches), shares
+def _shares(batch: Array, sample_weight: Array | None) -> Array:
+    """Each row's share of the update. They add up to 1, or to 0 in a batch with no weight."""
+    weight = (
+        jnp.ones_like(batch[:, 0]) if sample_weight is None else sample_weight.astype(batch.dtype)
+    )
+    return weight / jnp.where(weight.any(), weight.sum(), 1)
 
 
 def _fill_missing(key: Array, rbm: RBM, batch: Array, observed: Array) -> Array:

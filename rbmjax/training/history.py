@@ -23,7 +23,7 @@ class History(struct.PyTreeNode):
         metrics: A dict of arrays with one entry a record; for a DBN, one such dict a layer.
             `"step"` counts the updates so far, and a trainer's diagnostics are their means since
             the record before.
-        state: For an RBM, where the run ended. Pass it to `train` to go on.
+        state: After `train`, where the run ended. Pass it back to go on.
         settings: After `fit`, a dict of what it chose, such as `"precision"` and `"best_step"`;
             for a DBN, one such dict a layer.
     """

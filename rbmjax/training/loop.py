@@ -10,8 +10,8 @@ from jax import Array, lax
 from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, check_rbm
-from rbmjax.training.batches import Cursor, Feed
+from rbmjax.rbm import RBM, check_rbm, in_one_dtype
+from rbmjax.training.batches import Cursor, Feed, make_feed, make_salt
 from rbmjax.training.history import History, TrainState
 from rbmjax.training.protocol import Trainer, check_trainer
 
@@ -43,7 +43,7 @@ def train(
     Args:
         data: `(rows, visible)`, of any numeric type. Each epoch uses every row, in a new order.
         batch_size: Rows an update, or all of them if there are fewer.
-        sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
+        sample_weight: `(rows,)`. A row of weight 2 comes up twice as often as one of weight 1.
         observed: `(rows, visible)`, False at missing cells.
         state: An earlier `history.state`, from which `rbm` goes on. With the same key, N steps
             and then M more give the model of one run of N + M.
@@ -53,8 +53,9 @@ def train(
     """
     check_rbm(rbm)
     check_table("data", data.shape, rbm.visible.size)
-    feed = Feed(data, batch_size, sample_weight, observed)
-    state = begin(key, rbm, feed, trainer) if state is None else _with_model(state, rbm)
+    feed = make_feed(data, batch_size, sample_weight, observed)
+    fresh = begin(key, rbm, feed, trainer)
+    state = fresh if state is None else _resume(state, fresh)
     state, metrics = run(key, state, feed, trainer, num_steps, monitor, every)
     return state.trainer.rbm, History(metrics, state)
 
@@ -63,7 +64,7 @@ def train(
 def begin(key: Array, rbm: RBM, feed: Feed, trainer: Trainer) -> TrainState:
     """The state of a run before its first step."""
     check_trainer(trainer)
-    feed.check()
+    rbm = in_one_dtype(rbm)
     row_key, init_key = jax.random.split(_keys(key)[0])
     zero = jnp.zeros((), jnp.int32)
     trainer_state = trainer.init(init_key, rbm, feed.starting_rows(row_key, rbm))
@@ -80,7 +81,6 @@ def run(
     every: int | None,
 ) -> tuple[TrainState, Metrics]:
     """Scan over records, each of which advances the run by `every` steps."""
-    feed.check()
     check_count("num_steps", num_steps, least=0)
     every = max(1, -(-num_steps // _DEFAULT_RECORDS)) if every is None else every
     check_count("every", every)
@@ -106,7 +106,7 @@ def advance(
     any way of cutting a run into pieces, and all ways end alike.
     """
     _, order_key, step_key = _keys(key)
-    salt = jax.random.bits(order_key, (2,), jnp.uint32)
+    salt = make_salt(order_key)
 
     def step(_: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
         state, totals = carry
@@ -123,7 +123,7 @@ def advance(
 @compiled("trainer")
 def zero_totals(key: Array, state: TrainState, feed: Feed, trainer: Trainer) -> Metrics:
     """Zeros in the shape of the trainer's diagnostics."""
-    rows = jnp.zeros(min(feed.batch_size, len(feed.data)), jnp.int32)
+    rows = jnp.zeros(feed.batch_size, jnp.int32)
     _, info = jax.eval_shape(lambda: _update(key, state.trainer, feed, rows, trainer))
     return jax.tree.map(jnp.zeros_like, info)
 
@@ -149,12 +149,16 @@ def _keys(key: Array) -> Array:
     return jax.random.split(key, 3)
 
 
-def _with_model(state: TrainState, rbm: RBM) -> TrainState:
-    """Swap the model in a trainer's state, which may be any kind of pytree."""
-    old = state.trainer.rbm
-    if old.weights.shape != rbm.weights.shape:
+def _resume(state: TrainState, fresh: TrainState) -> TrainState:
+    """`state` with the model of `fresh`. A trainer's state may be any kind of pytree."""
+    if _layout(state) != _layout(fresh):
         raise ValueError(
-            f"state comes from an RBM with weights of shape {old.weights.shape}, but rbm has "
-            f"{rbm.weights.shape}. Pass the model that the state belongs to, or no state."
+            "state does not fit this run. Pass the history.state of a train with the same shape "
+            "of model, the same kind of trainer and optimiser, and as many chains."
         )
-    return jax.tree.map(lambda x: rbm if x is old else x, state, is_leaf=lambda x: x is old)
+    old, new = state.trainer.rbm, fresh.trainer.rbm
+    return jax.tree.map(lambda x: new if x is old else x, state, is_leaf=lambda x: x is old)
+
+
+def _layout(tree: Any) -> Any:
+    return jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]

@@ -29,7 +29,7 @@ class Trainer(Protocol):
         """The state after one update, and a dict of diagnostics for the history.
 
         `batch` has shape `(rows, visible)`, and so has `observed`, which is False at missing
-        cells. A row of weight 2 counts as two rows, in expectation.
+        cells. A row of weight 2 counts as two rows of the batch.
         """
 
 

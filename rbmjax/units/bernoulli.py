@@ -35,7 +35,12 @@ class Bernoulli(struct.PyTreeNode):
 
     @property
     def size(self) -> int:
-        return self.bias.shape[-1]
+        if self.bias.ndim != 1:
+            raise ValueError(
+                f"bias has shape {self.bias.shape}, but expected (size,). Flatten it or, for a "
+                "batch of models, use jax.vmap."
+            )
+        return len(self.bias)
 
     @property
     def sites(self) -> tuple[Sites, ...]:

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from scipy import stats
 
 import rbmjax as rj
 from tests import oracle
@@ -58,15 +59,25 @@ def test_each_layer_trains_on_fresh_draws_from_q():
 
 
 def test_training_a_tied_layer_raises_the_bound():
-    first, _ = stack(KEY, rj.init_dbn(KEY, (6, 4), data=DATA), DATA, num_steps=60)
+    first = random_dbn((6, 4))
     tied = rj.dbn.add_layer(KEY, first, 8)
     slow = rj.pcd(optax.adam(optax.cosine_decay_schedule(0.02, 3000)), num_chains=256)
     trained, history = stack(KEY, tied, DATA, trainer=slow, num_steps=3000, first_layer=1)
     assert_identical(trained.layers[0], first.layers[0])
     assert history.metrics[0] == {}
-    assert P_DATA @ oracle.dbn_elbo(trained) > P_DATA @ oracle.log_marginal(first.layers[0]) + 0.02
-    extra = np.asarray(trained.layers[1].weights[:, 6:])
-    assert np.linalg.svd(extra, compute_uv=False).min() > 0.01  # they learned different things
+    # The bound gains what the top's KL divergence from q's mixture loses, so at most all of it.
+    codes = P_DATA @ np.exp(oracle.log_hidden_given_visible(first.layers[0]))
+    room = stats.entropy(codes, np.exp(oracle.log_marginal(tied.layers[1])))
+    gain = P_DATA @ (oracle.dbn_elbo(trained) - oracle.log_marginal(first.layers[0]))
+    assert 0.01 < 0.9 * room < gain < room
+
+
+def test_the_extra_units_of_a_tied_layer_can_learn():
+    top = rj.dbn.add_layer(KEY, random_dbn((1, 6)), 5).layers[-1]
+    top, _ = rj.train(
+        KEY, top, DATA, trainer=rj.pcd(optax.sgd(0.3)), num_steps=2000, batch_size=100
+    )
+    assert np.abs(top.weights[:, 1:]).max() > 1
 
 
 def test_jit_and_vmap_over_keys_equal_single_runs():

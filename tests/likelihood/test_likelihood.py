@@ -73,6 +73,12 @@ def test_a_grey_row_has_no_likelihood(likelihood):
     assert np.isnan(jax.jit(likelihood)(rows)).tolist() == [False, True, False]
 
 
+def test_a_jitted_function_may_close_over_its_rows():
+    row = jnp.asarray(DATA[0])
+    log_p = jax.jit(lambda rbm: rj.log_prob(rbm, row, log_z=oracle.log_z(RBM)))(RBM)
+    assert_close(log_p, oracle.log_marginal(RBM)[oracle.index(DATA[0])])
+
+
 def test_likelihoods_ask_for_the_highest_precision():
     def scores(rbm, v):
         log_z = rj.ais(KEY, rbm, num_steps=2, data=v).value + rj.exact_log_partition(rbm)

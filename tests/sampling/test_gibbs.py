@@ -1,4 +1,3 @@
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -68,8 +67,7 @@ def test_a_sampler_of_the_users_own():
     class State(NamedTuple):
         v: jax.Array
 
-    @dataclasses.dataclass(frozen=True)
-    class Flip:
+    class Flip(NamedTuple):
         def init(self, key, rbm, v):
             return State(v)
 
@@ -90,11 +88,14 @@ def test_equal_samplers_share_a_compiled_program():
         (lambda: rj.gibbs(num_sweeps=0), "num_sweeps is 0"),
         (lambda: rj.gibbs(compute_dtype=jnp.int8), "must be a float"),
         (lambda: rj.gibbs_step(KEY, RBM, V, clamp=[True] * 3), r"clamp has shape \(3,\)"),
+        (lambda: rj.gibbs_step(KEY, RBM, V, clamp=[2]), "mask of True and False"),
+        (lambda: rj.sample(KEY, RBM, num_samples=3, sampler=rj.gibbs), "must be a Sampler"),
+        (lambda: rj.sample(KEY, RBM, num_samples=jnp.int32(3)), "must be an int"),
         (lambda: rj.sample(KEY, RBM, num_samples=0), "num_samples is 0"),
         (lambda: rj.sample(KEY, RBM, num_samples=3, start=V), r"start has shape \(16, 4\)"),
         (lambda: rj.sample(KEY, RBM, num_samples=3, clamp=V[3]), "pass start too"),
     ],
 )
 def test_bad_input(call, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         call()

@@ -8,13 +8,14 @@ import pytest
 from scipy import stats
 
 import rbmjax as rj
-from rbmjax.training.batches import shuffle
+from rbmjax.training.batches import _scramble, _shuffle
 from tests import oracle
 from tests.helpers import (
     KEY,
     Tally,
     assert_close,
     assert_identical,
+    assert_mean,
     clustered_rows,
     random_rbm,
 )
@@ -41,15 +42,27 @@ def test_each_epoch_uses_every_row_once_in_a_new_order(num_rows, batch_size):
 
 
 def test_any_two_rows_are_as_likely_to_be_neighbours():
-    epochs, salt = jnp.arange(200_000), jnp.uint32([1, 2])
-    first, second = (shuffle(salt, epochs, jnp.full_like(epochs, at), 30) for at in (3, 4))
+    salts = _scramble(jnp.arange(200_000, dtype=jnp.uint32))
+    first, second = (_shuffle(salts, jnp.full_like(salts, at), 30).astype(int) for at in (3, 4))
     counts = np.bincount(30 * first + second, minlength=900).reshape(30, 30)
     assert stats.chisquare(counts[~np.eye(30, dtype=bool)]).pvalue > 1e-4
 
 
-def test_weights_travel_with_their_rows():
-    metrics = batches(9, 4, 5, sample_weight=10.0 * np.arange(9))
-    assert_identical(metrics["w"], 10 * metrics["batch"][..., 0])
+def test_each_epoch_holds_rows_in_proportion_to_their_weights():
+    weight = np.array([0, 1000, 0.3, 1, 0, 77, 5, 130, 0])
+    epochs = np.asarray(batches(9, 3, 9000, sample_weight=weight)["batch"], int).reshape(-1, 9)
+    counts, expected = (epochs[..., None] == np.arange(9)).sum(axis=1), weight / weight.mean()
+    assert ((counts == np.floor(expected)) | (counts == np.ceil(expected))).all()
+    assert_mean(counts, expected)
+
+
+def test_equal_weights_change_nothing_and_no_weight_trains_nothing():
+    plain, equal, none = (
+        train(KEY, START, DATA, num_steps=17, sample_weight=weight)[0]
+        for weight in (None, np.full(1001, 0.3), np.zeros(1001))
+    )
+    assert_close(equal, plain)
+    assert_identical(none, START)
 
 
 def test_training_comes_close_to_the_best_possible_likelihood():
@@ -75,8 +88,9 @@ def test_a_run_goes_on_from_the_model_given_and_not_from_the_one_in_the_state():
     _, history = rj.train(KEY, START, DATA, **options)
     other = random_rbm(6, 4)
     assert_identical(rj.train(KEY, other, DATA, state=history.state, **options)[0], other)
-    with pytest.raises(ValueError, match="state comes from an RBM"):
-        rj.train(KEY, random_rbm(6, 2), DATA, state=history.state, **options)
+    for rbm, change in [(random_rbm(6, 2), {}), (START, {"trainer": TRAINER})]:
+        with pytest.raises(ValueError, match="state does not fit"):
+            rj.train(KEY, rbm, DATA, state=history.state, **options | change)
 
 
 def test_records_hold_the_monitor_and_the_mean_diagnostics():
@@ -122,9 +136,10 @@ def test_what_stands_in_a_missing_cell_or_a_weightless_row_changes_nothing():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_parameters_type_is_kept_under_x64(dtype):
     with jax.enable_x64():
-        rbm, _ = train(KEY, random_rbm(6, 4, dtype=dtype), np.float64(DATA), num_steps=2)
+        mixed = random_rbm(6, 4).replace(hidden=rj.Bernoulli.init(4, dtype=dtype))
+        rbm, _ = train(KEY, mixed, np.float64(DATA), num_steps=2)
         assert {leaf.dtype.name for leaf in jax.tree.leaves(rbm)} == {dtype}
-        assert rj.ais(KEY, rbm, num_steps=2, data=DATA).value.dtype == dtype
+        assert rj.ais(KEY, mixed, num_steps=2, data=DATA).value.dtype == dtype
 
 
 @pytest.mark.parametrize(
