@@ -45,7 +45,6 @@ def make_plan(
     """The plan for an RBM with `depth` others below it."""
     batch_size = _BATCH_SIZE if batch_size is None else batch_size
     check_count("batch_size", batch_size)
-    batch_size = min(batch_size, num_rows)
     if num_steps is None:
         num_steps = min(max(_EPOCHS * num_rows // batch_size, _FEWEST_STEPS), _MOST_STEPS)
     check_count("num_steps", num_steps)
@@ -63,8 +62,7 @@ def make_plan(
         check_trainer(trainer)
         compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
         settings["precision"] = str(rbm.weights.dtype if compute_dtype is None else compute_dtype)
-    settings |= {"num_steps": num_steps, "batch_size": batch_size}
-    return Plan(trainer, num_steps, batch_size, settings)
+    return Plan(trainer, num_steps, batch_size, settings | {"num_steps": num_steps})
 
 
 @functools.lru_cache(maxsize=64)  # the same object again, so that nothing compiles twice

@@ -69,7 +69,7 @@ class LayerFit:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self._plan.settings | {"best_step": self._choice().step}
+        return self._plan.settings | {"batch_size": self._feed.batch_size, "best_step": self._choice().step}
 
     def train(self, bar: Any) -> bool:
         """Train to the end and return True, or stop at the last finite model and return False."""
