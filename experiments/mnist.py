@@ -25,7 +25,7 @@ class Recipe(NamedTuple):
 
 
 RBM_RECIPE = Recipe(500, num_steps=60_000, num_sweeps=10, learning_rate=4e-3, weight_decay=1e-4)
-TOP_RECIPE = Recipe(2000, num_steps=20_000, num_sweeps=10, learning_rate=1e-3, weight_decay=1e-4)
+TOP_RECIPE = Recipe(2000, num_steps=40_000, num_sweeps=10, learning_rate=1e-3, weight_decay=5e-5)
 
 
 def train_top(key: jax.Array, dbn: rj.DBN, rows: Any, recipe: Recipe, precision: str) -> rj.DBN:

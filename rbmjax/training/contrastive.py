@@ -114,7 +114,8 @@ class _Contrastive:
             batch = _fill_missing(fill_key, rbm, batch, observed)
         shares = _shares(batch, sample_weight)
 
-        # The chains carry the batch's total share between them, however many they are.
+        # The chains carry the batch's total share between them, however many they are. They move
+        # first: reading them before the move would save a product, but costs nats on MNIST.
         if self.num_chains is None:
             chains, chain_shares = self.sampler.init(start_key, rbm, batch), shares
         else:
