@@ -1,14 +1,16 @@
 """Restricted Boltzmann machines and deep belief networks as pure JAX functions."""
 
-from rbmjax import datasets, dbn
+from rbmjax import datasets, dbn, diagnostics, testing
 from rbmjax.dbn.model import DBN, init_dbn
 from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
 from rbmjax.evaluation.report import Report
 from rbmjax.fitting.fit import DivergenceError, fit
 from rbmjax.io import load, register_units, save
-from rbmjax.likelihood.ais import Estimate, ais
-from rbmjax.likelihood.exact import exact_log_partition
+from rbmjax.likelihood.ais import ais, reverse_ais
+from rbmjax.likelihood.estimate import Estimate
+from rbmjax.likelihood.exact import exact_log_partition, exact_sample
+from rbmjax.likelihood.ladder import ladder_log_partition
 from rbmjax.likelihood.probability import log_joint, log_prob
 from rbmjax.likelihood.pseudo import pseudo_log_likelihood
 from rbmjax.rbm import (
@@ -25,6 +27,8 @@ from rbmjax.rbm import (
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.gibbs import gibbs, gibbs_step
 from rbmjax.sampling.protocol import Sampler
+from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
+from rbmjax.sampling.trajectory import Ladder, trajectory_tempering
 from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History
 from rbmjax.training.loop import train
@@ -39,6 +43,7 @@ __all__ = [
     "DivergenceError",
     "Estimate",
     "History",
+    "Ladder",
     "Moments",
     "Report",
     "Sampler",
@@ -49,9 +54,11 @@ __all__ = [
     "cd",
     "datasets",
     "dbn",
+    "diagnostics",
     "energy",
     "evaluate",
     "exact_log_partition",
+    "exact_sample",
     "fit",
     "free_energy",
     "gibbs",
@@ -60,17 +67,23 @@ __all__ = [
     "hidden_mean",
     "init_dbn",
     "init_rbm",
+    "ladder_log_partition",
     "load",
     "log_joint",
     "log_prob",
+    "parallel_tempering",
     "pcd",
     "pseudo_log_likelihood",
     "register_units",
+    "reverse_ais",
     "sample",
     "sample_hidden",
     "sample_visible",
     "save",
+    "testing",
     "train",
+    "trajectory_tempering",
     "transpose",
+    "tune_ladder",
     "visible_mean",
 ]

@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from flax.struct import PyTreeNode
 
 from rbmjax._checks import check_count
 from rbmjax._data import as_array
@@ -15,14 +16,19 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 # Throughout the library, an argument with one of these names is an array.
-_ARRAYS = frozenset({"v", "h", "data", "batch", "start", "clamp", "sample_weight", "observed"})
+_ARRAYS = frozenset(
+    {"v", "h", "data", "batch", "start", "clamp", "sample_weight", "observed", "trace"}
+)
 
 
 def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """`jax.jit` with these static arguments, which also takes lists and DataFrames as arrays."""
+    """`jax.jit` with these static arguments, which also takes lists and DataFrames as arrays.
+
+    A `flax.struct` node says for itself what is static, so a sampler can hold arrays.
+    """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        jitted = jax.jit(function, static_argnames=static)
+        jitted = functools.cache(lambda names: jax.jit(function, static_argnames=names))
         signature = inspect.signature(function)
 
         @functools.wraps(function)
@@ -35,7 +41,8 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
                     bound.arguments[name] = tuple(value)
                 elif name in static and isinstance(value, jax.Array | np.ndarray):
                     check_count(name, value)  # raises, and more clearly than jit would
-            return jitted(*bound.args, **bound.kwargs)
+            nodes = {name for name, x in bound.arguments.items() if isinstance(x, PyTreeNode)}
+            return jitted(frozenset(static) - nodes)(*bound.args, **bound.kwargs)
 
         return call
 

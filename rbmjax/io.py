@@ -17,13 +17,14 @@ import safetensors.numpy
 
 from rbmjax.dbn.model import DBN, as_dbn
 from rbmjax.rbm import RBM
+from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.bernoulli import Bernoulli
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 1
 
 # A file can name only these types, so loading one never imports or runs anything of its choosing.
-_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Bernoulli)}
+_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Ladder, Bernoulli)}
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -43,9 +44,9 @@ def register_units(cls: _Class) -> _Class:
     return cls
 
 
-def save(path: str | os.PathLike[str], model: RBM | DBN) -> None:
-    """Write a model to `path`. A reader finds the old file or the new one, never a part."""
-    as_dbn(model)
+def save(path: str | os.PathLike[str], model: RBM | DBN | Ladder) -> None:
+    """Write a model or a ladder. A reader finds the old file or the new one, never a part."""
+    _check_parts(model)
     tensors: dict[str, np.ndarray] = {}
     structure = json.dumps(_encode(model, "model", tensors))
     header = {
@@ -58,7 +59,7 @@ def save(path: str | os.PathLike[str], model: RBM | DBN) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `RBM` or `DBN` that `save` wrote to `path`. Nothing in the file is run."""
+    """Read the `RBM`, `DBN` or `Ladder` that `save` wrote. Nothing in the file is run."""
     # Python's own errors for a missing file or a folder are clearer than the library's.
     Path(path).open("rb").close()
     try:
@@ -76,7 +77,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
     try:
         model = _decode(json.loads(structure), tensors)
-        as_dbn(model)
+        _check_parts(model)
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} holds a model that cannot be built: {error}") from error
     if not jax.enable_x64.value and any(x.dtype == np.float64 for x in tensors.values()):
@@ -86,6 +87,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             stacklevel=2,
         )
     return model
+
+
+def _check_parts(model: Any) -> None:
+    as_dbn(model.rung(0) if isinstance(model, Ladder) else model)
 
 
 def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:

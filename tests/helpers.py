@@ -25,6 +25,13 @@ def random_rbm(visible=4, hidden=3, *, seed=0, scale=1.0, dtype=np.float32):
     return rj.RBM(rj.Bernoulli(a), rj.Bernoulli(b), w)
 
 
+def two_modes():
+    """Nearly all mass is at all zeros or all ones, and Gibbs chains hardly ever cross."""
+    return rj.RBM(
+        rj.Bernoulli(jnp.full(10, -8.0)), rj.Bernoulli(jnp.full(8, -9.9)), jnp.full((10, 8), 2.0)
+    )
+
+
 def random_dbn(sizes, *, seed=0, **options):
     pairs = enumerate(itertools.pairwise(sizes))
     return rj.DBN(tuple(random_rbm(*pair, seed=seed + i, **options) for i, pair in pairs))

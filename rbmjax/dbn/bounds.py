@@ -1,4 +1,4 @@
-"""A DBN's joint probability, and the variational bound on its likelihood."""
+"""A DBN's joint probability, and bounds on its likelihood."""
 
 from collections.abc import Sequence
 
@@ -42,17 +42,30 @@ def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: 
     """
     check_dbn(dbn)
     v = checked_states("v", v, dbn.layers[0].visible)
-    return unnormalised_elbo(key, dbn, v, num_samples) - log_z
+    return log_weights(key, dbn, v, num_samples).mean(axis=0) - log_z
+
+
+def log_prob(
+    key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: int = 1000
+) -> Array:
+    """An importance-weighted estimate of log p(v): logmeanexp of log p(v, h) - log q(h | v).
+
+    In expectation it is the ELBO at one sample, and rises towards log p(v) with more. Shapes and
+    `log_z` are as for `elbo`. `num_samples` is static.
+    """
+    check_dbn(dbn)
+    v = checked_states("v", v, dbn.layers[0].visible)
+    draws = log_weights(key, dbn, v, num_samples)
+    return jax.nn.logsumexp(draws, axis=0, b=1 / len(draws)) - log_z
 
 
 @compiled("num_samples")
-def unnormalised_elbo(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
-    """The ELBO plus log Z."""
+def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
+    """`_log_weight` for each draw, on a new first axis. With one layer, one draw is exact."""
     check_count("num_samples", num_samples)
     if len(dbn.layers) == 1:
-        return -free_energy(dbn.layers[0], v)
-    keys = jax.random.split(key, num_samples)
-    return lax.map(lambda key: _log_weight(key, dbn, v), keys).mean(axis=0)
+        return -free_energy(dbn.layers[0], v)[None]
+    return lax.map(lambda key: _log_weight(key, dbn, v), jax.random.split(key, num_samples))
 
 
 def log_conditional(units: Units, x: Array, field: Array) -> Array:

@@ -17,15 +17,15 @@ from rbmjax._linalg import fast_matmul
 from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
 from rbmjax.rbm import RBM, in_one_dtype
 from rbmjax.training.batches import make_feed
-from rbmjax.training.history import History
-from rbmjax.training.loop import Metrics, Monitor, begin, run
+from rbmjax.training.history import History, by_layer
+from rbmjax.training.loop import Monitor, begin, run
 from rbmjax.training.protocol import Trainer
 
 Propagate = Literal["sample", "mean"]
 
 # Neighbouring layers that one program can train form a group. The scan carries each group's
 # parameters and records, stacked along a leading axis.
-_Carry = tuple[list[RBM], list[Metrics]]
+_Carry = tuple[list[RBM], list[History]]
 
 
 @compiled("trainer", "num_steps", "batch_size", "first_layer", "propagate", "monitor", "every")
@@ -68,7 +68,7 @@ def greedy_stack(
     trained = [group for group, span in enumerate(spans) if span.start >= first_layer]
 
     @jax.jit(static_argnums=0)  # so that it is traced once, for its shapes and for its branch
-    def train_layer(group: int, stacks: list[RBM], position: Array) -> tuple[RBM, Metrics]:
+    def train_layer(group: int, stacks: list[RBM], position: Array) -> tuple[RBM, History]:
         span = spans[group]
         # Only in a group of several can a layer have another of its own group below it.
         own = (stacks[group], position) if len(span) > 1 else None
@@ -78,11 +78,13 @@ def greedy_stack(
         rule, length = trainers[span.start], lengths[span.start]
         state = begin(layer_key, _pick(stacks[group], position), feed, rule)
         state, metrics = run(layer_key, state, feed, rule, length, monitor, every)
-        return state.trainer.rbm, metrics
+        return state.trainer.rbm, History(metrics, ladder=state.ladder)
 
-    def blank_records(group: int) -> Metrics:
-        _, metrics = train_layer.eval_shape(group, stacks, jnp.int32(0))
-        return jax.tree.map(lambda x: jnp.zeros((len(spans[group]), *x.shape), x.dtype), metrics)
+    def blank_records(group: int) -> History:
+        if group not in trained:
+            return History({})
+        _, history = train_layer.eval_shape(group, stacks, jnp.int32(0))
+        return jax.tree.map(lambda x: jnp.zeros((len(spans[group]), *x.shape), x.dtype), history)
 
     def branch(group: int, carry: _Carry, position: Array) -> _Carry:
         stacks, records = list(carry[0]), list(carry[1])
@@ -98,10 +100,10 @@ def greedy_stack(
         return lax.switch(place[0] - trained[0], branches, carry, place[1]), None
 
     stacks = [in_one_dtype(_stack(dbn.layers[span.start : span.stop])) for span in spans]
-    records = [blank_records(group) if group in trained else {} for group in range(len(spans))]
+    records = [blank_records(group) for group in range(len(spans))]
     places = [(group, position) for group in trained for position in range(len(spans[group]))]
     (stacks, records), _ = lax.scan(scan_body, (stacks, records), jnp.array(places, jnp.int32))
-    return DBN(_unstack(stacks, spans)), History(_unstack(records, spans))
+    return DBN(_unstack(stacks, spans)), by_layer(_unstack(records, spans))
 
 
 def lift_through(layers: Sequence[RBM]) -> Partial | None:

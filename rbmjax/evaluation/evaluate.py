@@ -1,24 +1,24 @@
 """`evaluate`: the likelihood of any model, by the best method that it can afford."""
 
 import math
-import warnings
 
 import jax
 from jax import Array
 
 from rbmjax._checks import check_count
 from rbmjax._data import ArrayInput, check_finite_model, checked_weights, row_chunks
+from rbmjax._reports import voiced
 from rbmjax.dbn.exact import enumeration_cost, exact_log_prob
 from rbmjax.dbn.model import DBN, as_dbn
+from rbmjax.evaluation.partition import doubts, log_partition, two_sided_log_partition
 from rbmjax.evaluation.report import Method, Report
-from rbmjax.evaluation.scores import Effort, log_partition, mean_bound, mean_over_rows, some_rows
+from rbmjax.evaluation.scores import Effort, mean_bound, mean_over_rows, some_rows
 from rbmjax.rbm import RBM
 from rbmjax.units.support import checked_table
 
 _EXACT_TERMS = 2**32  # a few seconds on a laptop
 _DRAWS_PER_ROW = 16
 _ROWS_FOR_AIS = 4096
-_FEWEST_EFFECTIVE_CHAINS = 10
 
 
 def evaluate(
@@ -30,6 +30,10 @@ def evaluate(
     sample_weight: ArrayInput = None,
     num_chains: int = 128,
     num_steps: int = 10_000,
+    two_sided: bool = False,
+    tolerance: float = 0.5,
+    max_steps: int = 100_000,
+    exact: bool = True,
 ) -> Report:
     """The mean log-likelihood of `data`, with its method and its error.
 
@@ -43,11 +47,19 @@ def evaluate(
         sample_weight: `(rows,)`, for a weighted mean.
         num_chains: AIS's chains.
         num_steps: AIS's steps.
+        two_sided: Run reverse AIS too, for `report.cautious` beside `report.optimistic`. The anneal
+            grows threefold at a time until they agree and the effective sample size is sound.
+        tolerance: The gap, in nats, that counts as agreement.
+        max_steps: The longest that the anneal may grow. Doubts that are left become warnings.
+        exact: False anneals even where an exact sum is cheap, to see how annealing does.
     """
     dbn = as_dbn(model)
     check_finite_model(dbn)
     check_count("num_chains", num_chains, least=2)
     check_count("num_steps", num_steps)
+    check_count("max_steps", max_steps)
+    if not tolerance > 0:
+        raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = dbn.layers[0].visible
     data = checked_table("data", data, visible)
     weight = checked_weights(sample_weight, len(data))
@@ -56,11 +68,16 @@ def evaluate(
         train = checked_table("train", train, visible, means=True)
         train = some_rows(train_key, train, None, _ROWS_FOR_AIS)
 
-    effort = Effort(_EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
-    log_z = log_partition(partition_key, dbn, train, effort)
+    effort = Effort(_EXACT_TERMS if exact else 0, num_chains, num_steps, _DRAWS_PER_ROW)
+    if two_sided:
+        log_z = two_sided_log_partition(
+            partition_key, dbn, train, data, weight, effort, tolerance, max_steps
+        )
+    else:
+        log_z = log_partition(partition_key, dbn, train, effort)
     is_deep = len(dbn.layers) > 1
     method: Method
-    if is_deep and _enumeration_is_cheap(dbn, data):
+    if is_deep and exact and _enumeration_is_cheap(dbn, data):
         rows = mean_over_rows(lambda chunk: [exact_log_prob(dbn, data[chunk])], data, weight)
         method, log_likelihood = "exact", rows.value
     else:
@@ -71,30 +88,24 @@ def evaluate(
         else:
             method = "elbo+ais" if is_deep else "ais"
 
-    doubts = _doubts(log_z.ess, effort)
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+    reverse = reverse_stderr = None
+    if log_z.reverse:
+        reverse = rows.value - log_z.reverse.value
+        reverse_stderr = math.hypot(log_z.reverse.stderr, rows.stderr)
     return Report(
         log_likelihood=log_likelihood,
         stderr=math.hypot(log_z.stderr, rows.stderr),
         method=method,
         log_z=log_z.value,
-        warnings=doubts,
+        warnings=voiced(doubts(log_z, tolerance)),
         row_std=rows.std,
         num_rows=len(data),
         ess=log_z.ess,
+        num_steps=log_z.num_steps,
+        reverse=reverse,
+        reverse_stderr=reverse_stderr,
     )
 
 
 def _enumeration_is_cheap(dbn: DBN, data: ArrayInput) -> bool:
     return sum(enumeration_cost(dbn, len(data[rows])) for rows in row_chunks(data)) <= _EXACT_TERMS
-
-
-def _doubts(ess: float | None, effort: Effort) -> tuple[str, ...]:
-    if ess is None or ess >= _FEWEST_EFFECTIVE_CHAINS:
-        return ()
-    return (
-        f"AIS rests on an effective sample size of {ess:.1f} out of {effort.num_chains} chains, so "
-        "the likelihood may be too high by more than its error bar. Raise num_steps from "
-        f"{effort.num_steps}, or num_chains.",
-    )

@@ -1,7 +1,10 @@
 """What `evaluate` returns."""
 
 import dataclasses
+import math
 from typing import Literal
+
+from rbmjax._reports import as_lines
 
 Method = Literal["exact", "ais", "elbo", "elbo+ais"]
 
@@ -26,6 +29,9 @@ class Report:
         row_std: The standard deviation over rows.
         num_rows: The number of rows scored.
         ess: The effective number of AIS chains, or None without AIS.
+        num_steps: The length of the last anneal, or None without AIS.
+        reverse: `log_likelihood` by reverse AIS, or None if that was not run.
+        reverse_stderr: Its standard error.
     """
 
     log_likelihood: float
@@ -36,16 +42,31 @@ class Report:
     row_std: float
     num_rows: int
     ess: float | None
+    num_steps: int | None
+    reverse: float | None
+    reverse_stderr: float | None
+
+    @property
+    def optimistic(self) -> float:
+        """The higher of the estimates, which is AIS's unless reverse AIS overshot."""
+        return max(self.log_likelihood, -math.inf if self.reverse is None else self.reverse)
+
+    @property
+    def cautious(self) -> float | None:
+        """The lower of the estimates, or None if only one side was annealed."""
+        if self.reverse is None:
+            return self.log_likelihood if self.ess is None else None
+        return min(self.log_likelihood, self.reverse)
 
     def __repr__(self) -> str:
         error = f" +/- {self.stderr:.3f}" if self.method != "exact" else ""
-        chains = "" if self.ess is None else f" ({self.ess:.0f} effective chains)"
-        return "\n".join(
-            [
-                f"log-likelihood  {self.log_likelihood:.3f}{error} nats a row",
-                f"method          {_METHOD_IN_WORDS[self.method]}",
-                f"log Z           {self.log_z:.3f}{chains}",
-                f"rows            {self.num_rows}, standard deviation {self.row_std:.2f}",
-                *(f"warning         {warning}" for warning in self.warnings),
-            ]
-        )
+        facts = {"log-likelihood": f"{self.log_likelihood:.3f}{error} nats a row"}
+        if self.reverse is not None:
+            facts["in reverse"] = f"{self.reverse:.3f} +/- {self.reverse_stderr:.3f}"
+            facts["range"] = f"{self.cautious:.3f} (cautious) to {self.optimistic:.3f} (optimistic)"
+        facts["method"] = _METHOD_IN_WORDS[self.method]
+        facts["log Z"] = f"{self.log_z:.3f}"
+        if self.ess is not None:
+            facts["log Z"] += f" ({self.num_steps} steps, {self.ess:.0f} effective chains)"
+        facts["rows"] = f"{self.num_rows}, standard deviation {self.row_std:.2f}"
+        return as_lines(facts, self.warnings)

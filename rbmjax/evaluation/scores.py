@@ -1,4 +1,4 @@
-"""The two halves of a score, log Z and a mean over rows, each in bounded memory."""
+"""Means over rows, in bounded memory."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,8 @@ import numpy as np
 from jax import Array
 
 from rbmjax._data import row_chunks
-from rbmjax.dbn.bounds import unnormalised_elbo
+from rbmjax.dbn.bounds import log_weights
 from rbmjax.dbn.model import DBN
-from rbmjax.dbn.stacking import lift_through
-from rbmjax.likelihood.ais import ais
-from rbmjax.likelihood.exact import exact_log_partition, partition_cost
 
 
 class Effort(NamedTuple):
@@ -25,29 +22,10 @@ class Effort(NamedTuple):
     num_draws: int  # from q, for each row; even
 
 
-class LogPartition(NamedTuple):
-    value: float
-    stderr: float
-    ess: float | None  # None if exact
-
-
 class RowMean(NamedTuple):
     value: float
     stderr: float  # from drawing, not from the choice of rows
     std: float
-
-
-def log_partition(key: Array, dbn: DBN, train: Any, effort: Effort) -> LogPartition:
-    """The top RBM's log Z. AIS, if needed, starts from what q makes of the `train` rows."""
-    *lower, top = dbn.layers
-    if partition_cost(top) <= effort.exact_terms:
-        return LogPartition(float(exact_log_partition(top)), 0.0, None)
-    lift_key, ais_key = jax.random.split(key)
-    lift = lift_through(lower)
-    if train is not None and lift is not None:
-        train = lift(lift_key, train)
-    found = ais(ais_key, top, num_chains=effort.num_chains, num_steps=effort.num_steps, data=train)
-    return LogPartition(float(found.value), float(found.stderr), float(found.ess))
 
 
 def mean_bound(
@@ -58,7 +36,7 @@ def mean_bound(
 
     def halves(rows: slice) -> list[Array]:
         keys = jax.random.split(jax.random.fold_in(key, rows.start), num_halves)
-        return [unnormalised_elbo(key, dbn, data[rows], effort.num_draws // 2) for key in keys]
+        return [log_weights(key, dbn, data[rows], effort.num_draws // 2).mean(0) for key in keys]
 
     return mean_over_rows(halves, data, weight)
 

@@ -16,7 +16,7 @@ from rbmjax.fitting.defaults import make_plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.fitting.layer import LayerFit
 from rbmjax.rbm import RBM
-from rbmjax.training.history import History
+from rbmjax.training.history import History, by_layer
 from rbmjax.training.protocol import Trainer
 from rbmjax.units.matching import match
 from rbmjax.units.support import checked_table
@@ -114,15 +114,16 @@ def fit(
 
 
 def _result(model: RBM | DBN, fits: dict[int, LayerFit]) -> tuple[Any, History]:
+    layers, histories = zip(
+        *(
+            (fits[i].model, fits[i].history) if i in fits else (rbm, History({}, settings={}))
+            for i, rbm in enumerate(as_dbn(model).layers)
+        ),
+        strict=True,
+    )
     if isinstance(model, RBM):
-        if not fits:
-            return model, History({}, settings={})
-        return fits[0].model, History(fits[0].metrics, settings=fits[0].settings)
-    indices = range(len(model.layers))
-    layers = tuple(fits[i].model if i in fits else model.layers[i] for i in indices)
-    metrics = tuple(fits[i].metrics if i in fits else {} for i in indices)
-    settings = tuple(fits[i].settings if i in fits else {} for i in indices)
-    return model.replace(layers=layers), History(metrics, settings=settings)
+        return layers[0], histories[0]
+    return model.replace(layers=layers), by_layer(histories)
 
 
 def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:

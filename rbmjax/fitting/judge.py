@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from rbmjax.dbn.model import DBN
-from rbmjax.evaluation.scores import Effort, log_partition, mean_bound, some_rows
+from rbmjax.evaluation.partition import log_partition
+from rbmjax.evaluation.scores import Effort, mean_bound, some_rows
 from rbmjax.units.matching import draw_states
 from rbmjax.units.protocol import Units
 

@@ -15,8 +15,9 @@ from rbmjax.dbn.stacking import lift_through
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.rbm import RBM
+from rbmjax.sampling.trajectory import Ladder
 from rbmjax.training.batches import make_feed
-from rbmjax.training.history import TrainState
+from rbmjax.training.history import History, TrainState
 from rbmjax.training.loop import Metrics, advance, begin, zero_totals
 
 _SECONDS_PER_PIECE = 0.25
@@ -27,6 +28,7 @@ _SNAPSHOTS = 4
 class _Snapshot(NamedTuple):
     step: int
     rbm: RBM
+    ladder: Ladder | None
 
 
 class LayerFit:
@@ -50,7 +52,7 @@ class LayerFit:
         self._advance(0)  # compile now, or the progress bar would count that as training
         self._records: list[dict[str, Any]] = []
         self._recorded_step = 0
-        self._start = self._best = _Snapshot(0, rbm)
+        self._start = self._best = _Snapshot(0, rbm, self._state.ladder)
         self._recent: collections.deque[_Snapshot] = collections.deque(maxlen=_SNAPSHOTS)
         self._highest = self._score = self._judged(rbm) if judge.has_valid else None
 
@@ -63,13 +65,12 @@ class LayerFit:
         return self._choice().rbm
 
     @property
-    def metrics(self) -> dict[str, np.ndarray]:
+    def history(self) -> History:
         names = self._records[0] if self._records else ["step"]
-        return {name: np.array([record[name] for record in self._records]) for name in names}
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return self._plan.settings | {"batch_size": self._feed.batch_size, "best_step": self._choice().step}
+        metrics = {name: np.array([record[name] for record in self._records]) for name in names}
+        best = self._choice()
+        outcome = {"batch_size": self._feed.batch_size, "best_step": best.step}
+        return History(metrics, settings=self._plan.settings | outcome, ladder=best.ladder)
 
     def train(self, bar: Any) -> bool:
         """Train to the end and return True, or stop at the last finite model and return False."""
@@ -135,7 +136,7 @@ class LayerFit:
         return self._judge.score(DBN((*self._lower, rbm)), self._plan.num_steps)
 
     def _latest(self) -> _Snapshot:
-        return _Snapshot(self.step, self._state.trainer.rbm)
+        return _Snapshot(self.step, self._state.trainer.rbm, self._state.ladder)
 
     def _choice(self) -> _Snapshot:
         """The best model. One that there was no time to judge is taken on trust."""

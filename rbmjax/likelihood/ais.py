@@ -1,29 +1,22 @@
-"""Annealed importance sampling."""
+"""Annealed importance sampling, forwards and in reverse."""
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array, lax
 
 from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM, check_rbm, in_one_dtype
+from rbmjax.likelihood.estimate import Estimate, log_mean
+from rbmjax.rbm import RBM, check_rbm, free_energy, in_one_dtype
 from rbmjax.sampling.chains import sample
+from rbmjax.sampling.path import Path
 from rbmjax.units.matching import match, neutral
-from rbmjax.units.protocol import Units
+from rbmjax.units.support import checked_states
 
 _PILOT_CHAINS = 256
 _PILOT_SWEEPS = 500
-
-
-class Estimate(struct.PyTreeNode):
-    """A Monte Carlo estimate, its standard error, and the effective number of chains behind it."""
-
-    value: Array
-    stderr: Array
-    ess: Array
 
 
 @compiled("num_chains", "num_steps")
@@ -45,52 +38,77 @@ def ais(
     no chain found. Distrust it when `ess` is small. The counts are static. `data` is not
     checked: values out of range give NaN.
     """
-    check_rbm(rbm)
     check_count("num_chains", num_chains, least=2)
+    path_key, start_key, step_key = jax.random.split(key, 3)
+    path, ts = _plan(path_key, rbm, data, num_steps)
+    v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
+    return log_mean(path.first_log_z + _anneal(step_key, path, v, ts))
+
+
+def reverse_ais(
+    key: Array,
+    rbm: RBM,
+    v: ArrayInput,
+    *,
+    num_chains: int = 8,
+    num_steps: int = 10_000,
+    data: ArrayInput = None,
+) -> Estimate:
+    """Estimate log p(v) by annealing back from each row (Burda, Grosse and Salakhutdinov 2015).
+
+    log p(v) = -F(v) - log Z_0 + logmeanexp(log weights), along the path of `ais` from t = 1 to 0.
+
+    `(..., visible)` gives an estimate of shape `(...)`, from `num_chains` chains a row. It is a
+    stochastic lower bound for the distribution in which AIS's chains end, not for the RBM, so a
+    short anneal can overshoot. Agreement with `ais` is the evidence that both are right. The
+    counts are static.
+    """
+    check_rbm(rbm)
+    return _reverse_ais(key, rbm, checked_states("v", v, rbm.visible), num_chains, num_steps, data)
+
+
+@compiled("num_chains", "num_steps")
+def _reverse_ais(
+    key: Array, rbm: RBM, v: Array, num_chains: int, num_steps: int, data: Array | None
+) -> Estimate:
+    check_count("num_chains", num_chains, least=2)
+    path_key, step_key = jax.random.split(key)
+    path, ts = _plan(path_key, rbm, data, num_steps)
+    starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
+    # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
+    log_weights = _anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
+    log_weights = log_weights.reshape(num_chains, *v.shape[:-1])
+    return log_mean(log_weights - free_energy(path.rbm, v) - path.first_log_z)
+
+
+def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Path, Array]:
+    """The path to the model, and values of t that slow down towards it, where chains mix worst."""
+    check_rbm(rbm)
     check_count("num_steps", num_steps)
     rbm = in_one_dtype(rbm)
-    pilot_key, start_key, step_key = jax.random.split(key, 3)
     if data is None:
-        data = sample(pilot_key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
+        data = sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
     check_table("data", data.shape, rbm.visible.size)
-    base_visible, base_hidden = match(rbm.visible, data), neutral(rbm.hidden)
-    dtype = rbm.weights.dtype
+    ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.weights.dtype) ** 2
+    return Path(match(rbm.visible, data), neutral(rbm.hidden), rbm), ts
 
-    def units_at(t: Array) -> tuple[Units, Units]:
-        return base_visible.blended(rbm.visible, t), base_hidden.blended(rbm.hidden, t)
+
+def _anneal(key: Array, path: Path, v: Array, ts: Array) -> Array:
+    """The log weights of chains that go from the rows of `v` through these values of t."""
+    weights = path.rbm.weights
 
     def log_f(t: Array, v: Array, field: Array) -> Array:
-        visible, hidden = units_at(t)
+        visible, hidden = path.units_at(t)
         return hidden.cgf(t * field) - visible.energy(v)
 
     def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], None]:
         (v, log_weights), (keys, before, t) = carry, inputs
-        field = precise_matmul(v, rbm.weights)  # serves both the weight and the move
+        field = precise_matmul(v, weights)  # serves both the weight and the move
         log_weights += log_f(t, v, field) - log_f(before, v, field)
-        visible, hidden = units_at(t)
+        visible, hidden = path.units_at(t)
         h = hidden.sample(keys[0], t * field)
-        v = visible.sample(keys[1], t * precise_matmul(h, rbm.weights.T))
-        return (v, log_weights), None
+        return (visible.sample(keys[1], t * precise_matmul(h, weights.T)), log_weights), None
 
-    no_field = jnp.zeros((num_chains, rbm.visible.size), dtype)
-    log_z0 = base_visible.cgf(no_field[0]) + base_hidden.cgf(jnp.zeros(rbm.hidden.size, dtype))
-    start = base_visible.sample(start_key, no_field), jnp.zeros(num_chains, dtype)
-    ts = _schedule(jnp.linspace(0, 1, num_steps + 1, dtype=dtype))
-    keys = jax.random.split(step_key, (num_steps, 2))
-    (_, log_weights), _ = lax.scan(step, start, (keys, ts[:-1], ts[1:]))
-    return _log_mean(log_z0 + log_weights)
-
-
-def _schedule(progress: Array) -> Array:
-    """Slow down towards the model, where chains mix worst."""
-    return 1 - (1 - progress) ** 2
-
-
-def _log_mean(log_weights: Array) -> Estimate:
-    count = len(log_weights)
-    relative = count * jax.nn.softmax(log_weights)
-    return Estimate(
-        value=jax.nn.logsumexp(log_weights, b=1 / count),
-        stderr=jnp.sqrt(jnp.var(relative, ddof=1) / count),  # the delta method
-        ess=count / jnp.mean(relative**2),
-    )
+    keys = jax.random.split(key, (len(ts) - 1, 2))
+    (_, log_weights), _ = lax.scan(step, (v, jnp.zeros_like(v[:, 0])), (keys, ts[:-1], ts[1:]))
+    return log_weights

@@ -1,15 +1,20 @@
-"""The partition function by enumeration."""
+"""The partition function, and samples, by enumeration."""
 
 import math
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
+from rbmjax._checks import check_count
 from rbmjax._compile import compiled
-from rbmjax.rbm import RBM, check_rbm, free_energy, transpose
-from rbmjax.units.states import count_states, map_states
+from rbmjax.rbm import RBM, check_rbm, free_energy, sample_hidden, transpose
+from rbmjax.units.states import block_length, count_states, map_states, states_at
 
 _MAX_STATES = 2**30
+_MAX_GROUPS = 2**22
+_BRANCHES = 64
+_STATES_AT_ONCE = 4096
 
 
 @compiled()
@@ -19,18 +24,35 @@ def exact_log_partition(rbm: RBM) -> Array:
     Memory is bounded, and time doubles with each unit. A smaller layer of more than 2^30 states
     (30 binary units) is refused.
     """
-    check_rbm(rbm)
-    sizes = f"{rbm.visible.size} x {rbm.hidden.size}"
+    _check_size(rbm, "log Z", "Estimate log Z with rj.ais, or let rj.evaluate choose.")
     rbm = _smaller_layer_first(rbm)
-    if count_states(rbm.visible) > _MAX_STATES:
-        raise ValueError(
-            f"This {sizes} RBM is too large for an exact log Z: its smaller layer has more than "
-            "2^30 states. Estimate log Z with rj.ais, or let rj.evaluate choose."
-        )
-    blocks = map_states(
-        lambda v: jax.nn.logsumexp(-free_energy(rbm, v)), rbm.visible, rbm.weights.dtype
-    )
-    return jax.nn.logsumexp(blocks)
+    return jax.nn.logsumexp(_log_masses(rbm, block_length(rbm.visible)))
+
+
+@compiled("num_samples")
+def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
+    """Independent draws from p(v) with no chain, of shape `(num_samples, visible)`.
+
+    It costs about as much as `exact_log_partition`, and has the same limit. The count is static.
+    """
+    _check_size(rbm, "sample", "Run chains with rj.sample.")
+    check_count("num_samples", num_samples)
+    group_key, member_key, other_key = jax.random.split(key, 3)
+    turned = _smaller_layer_first(rbm)
+    units, dtype = turned.visible, rbm.weights.dtype
+    # A table of every state might not fit, so draw a group of states first.
+    block, least = block_length(units), count_states(units) / _MAX_GROUPS
+    length = next((n for n in range(1, block) if n >= least and block % n == 0), block)
+
+    def draw_member(key_and_group: tuple[Array, Array]) -> Array:
+        key, group = key_and_group
+        members = states_at(units, group * length + jnp.arange(length), dtype)
+        return members[jax.random.categorical(key, -free_energy(turned, members))]
+
+    groups = _draw_index(group_key, _log_masses(turned, length), num_samples)
+    keys = jax.random.split(member_key, num_samples)
+    x = lax.map(draw_member, (keys, groups), batch_size=min(num_samples, _STATES_AT_ONCE // length))
+    return x if turned is rbm else sample_hidden(other_key, turned, x)
 
 
 def partition_cost(rbm: RBM) -> float:
@@ -40,5 +62,34 @@ def partition_cost(rbm: RBM) -> float:
     return num_states * rbm.hidden.size if num_states <= _MAX_STATES else math.inf
 
 
+def _check_size(rbm: RBM, result: str, cure: str) -> None:
+    check_rbm(rbm)
+    if partition_cost(rbm) == math.inf:
+        raise ValueError(
+            f"This {rbm.visible.size} x {rbm.hidden.size} RBM is too large for an exact {result}: "
+            f"its smaller layer has more than 2^30 states. {cure}"
+        )
+
+
 def _smaller_layer_first(rbm: RBM) -> RBM:
     return transpose(rbm) if count_states(rbm.hidden) < count_states(rbm.visible) else rbm
+
+
+def _log_masses(rbm: RBM, length: int) -> Array:
+    """The log of the sum of exp(-F) over each run of `length` visible states."""
+
+    def of_block(v: Array) -> Array:
+        return jax.nn.logsumexp(-free_energy(rbm, v).reshape(-1, length), axis=1)
+
+    return map_states(of_block, rbm.visible, rbm.weights.dtype).ravel()
+
+
+def _draw_index(key: Array, log_masses: Array, count: int) -> Array:
+    """Draw down a tree of sums, since float32 cannot resolve millions of options in one draw."""
+    if len(log_masses) == 1:
+        return jnp.zeros(count, jnp.int32)
+    parent_key, child_key = jax.random.split(key)
+    padded = jnp.pad(log_masses, (0, -len(log_masses) % _BRANCHES), constant_values=-jnp.inf)
+    families = padded.reshape(-1, _BRANCHES)
+    parents = _draw_index(parent_key, jax.nn.logsumexp(families, axis=1), count)
+    return parents * _BRANCHES + jax.random.categorical(child_key, families[parents])

@@ -41,7 +41,7 @@ def sample(
     if start is None:
         if clamp is not None:
             raise ValueError("clamp holds cells at their values in start, so pass start too.")
-        start = _scattered_start(start_key, rbm, num_samples)
+        start = scattered_start(start_key, rbm, num_samples)
     elif start.shape not in (shape, shape[1:], (1, shape[1])):
         raise ValueError(
             f"start has shape {start.shape}, but expected {shape}, or {shape[1:]} for all chains."
@@ -55,7 +55,7 @@ def sample(
     return state.v
 
 
-def _scattered_start(key: Array, rbm: RBM, num_chains: int) -> Array:
+def scattered_start(key: Array, rbm: RBM, num_chains: int) -> Array:
     hidden_key, visible_key = jax.random.split(key)
     no_field = jnp.zeros((num_chains, rbm.hidden.size), rbm.weights.dtype)
     return sample_visible(visible_key, rbm, neutral(rbm.hidden).sample(hidden_key, no_field))

@@ -24,10 +24,7 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
     sample exactly from the model with rounded weights.
     """
     check_count("num_sweeps", num_sweeps)
-    dtype = None if compute_dtype is None else jnp.dtype(compute_dtype)
-    if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
-        raise ValueError(f"compute_dtype is {dtype}, but must be a float, such as jnp.bfloat16.")
-    return _Gibbs(num_sweeps, dtype)
+    return _Gibbs(num_sweeps, checked_compute_dtype(compute_dtype))
 
 
 @compiled()
@@ -46,6 +43,13 @@ def sampler_or_gibbs(sampler: Sampler | None) -> Sampler:
     if sampler is not None and not hasattr(sampler, "step"):
         raise TypeError(f"sampler is {sampler!r}, but must be a Sampler, such as rj.gibbs().")
     return gibbs() if sampler is None else sampler
+
+
+def checked_compute_dtype(compute_dtype: DTypeLike | None) -> jnp.dtype | None:
+    dtype = None if compute_dtype is None else jnp.dtype(compute_dtype)
+    if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"compute_dtype is {dtype}, but must be a float, such as jnp.bfloat16.")
+    return dtype
 
 
 class _GibbsState(struct.PyTreeNode):
@@ -68,7 +72,7 @@ class _Gibbs:
         self, key: Array, rbm: RBM, state: _GibbsState, *, clamp: Array | None = None
     ) -> tuple[_GibbsState, dict[str, Array]]:
         if clamp is not None:
-            _check_clamp(clamp, state.v)
+            check_clamp(clamp, state.v)
         upward, downward = both_layouts(rbm.weights, self.compute_dtype)
         dtype = state.v.dtype
 
@@ -86,7 +90,7 @@ class _Gibbs:
         return _GibbsState(clamped(v.astype(dtype))), {}
 
 
-def _check_clamp(clamp: Array, v: Array) -> None:
+def check_clamp(clamp: Array, v: Array) -> None:
     sizes = zip(reversed(clamp.shape), reversed(v.shape), strict=False)
     broadcasts = clamp.ndim <= v.ndim and all(ours in (1, theirs) for ours, theirs in sizes)
     could_be_indices = clamp.dtype != bool and clamp.shape[-1:] != v.shape[-1:]

@@ -1,10 +1,13 @@
 """What a training run leaves besides its model."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 from flax import struct
 from jax import Array
 
+from rbmjax.sampling.trajectory import Ladder
 from rbmjax.training.batches import Cursor
 
 
@@ -14,6 +17,12 @@ class TrainState(struct.PyTreeNode):
     step: Array
     trainer: Any
     cursor: Cursor
+
+    @property
+    def ladder(self) -> Ladder | None:
+        """The snapshots, wherever in its state the trainer keeps its sampler's."""
+        nodes = jax.tree.leaves(self.trainer, is_leaf=lambda node: isinstance(node, Ladder))
+        return next((node for node in nodes if isinstance(node, Ladder)), None)
 
 
 class History(struct.PyTreeNode):
@@ -26,8 +35,21 @@ class History(struct.PyTreeNode):
         state: After `train`, where the run ended. Pass it back to go on.
         settings: After `fit`, a dict of what it chose, such as `"precision"` and `"best_step"`;
             for a DBN, one such dict a layer.
+        ladder: The `Ladder` of snapshots if the sampler was `trajectory_tempering`, or else None;
+            for a DBN, one of those a layer.
     """
 
     metrics: Any
     state: TrainState | None = None
     settings: Any = struct.field(pytree_node=False, default=None)
+    ladder: Any = None
+
+
+def by_layer(histories: Sequence[History]) -> History:
+    """A stack's history, from those of its layers."""
+    settings = tuple(history.settings for history in histories)
+    return History(
+        tuple(history.metrics for history in histories),
+        settings=None if None in settings else settings,
+        ladder=tuple(history.ladder for history in histories),
+    )

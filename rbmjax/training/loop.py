@@ -57,7 +57,7 @@ def train(
     fresh = begin(key, rbm, feed, trainer)
     state = fresh if state is None else _resume(state, fresh)
     state, metrics = run(key, state, feed, trainer, num_steps, monitor, every)
-    return state.trainer.rbm, History(metrics, state)
+    return state.trainer.rbm, History(metrics, state, ladder=state.ladder)
 
 
 @compiled("trainer")

@@ -1,6 +1,8 @@
 """Enumerating the states of a finite layer."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -21,17 +23,23 @@ def count_states(units: Units) -> float:
     return float(count) if count < 2**1000 else math.inf
 
 
+def block_length(units: Units) -> int:
+    """The number of states of as many leading sites as fit in a block."""
+    levels = (len(run.values) for run in units.sites or () for _ in range(run.number))
+    counts = itertools.accumulate(levels, operator.mul, initial=1)
+    return max(itertools.takewhile(lambda count: count <= _STATES_PER_BLOCK, counts))
+
+
 def map_states(function: Callable[[Array], Array], units: Units, dtype: DTypeLike) -> Array:
     """Stack `function(block)` over equal blocks of rows that together hold each state once."""
-    block = 1
-    for levels in (len(run.values) for run in units.sites or () for _ in range(run.number)):
-        if block * levels <= _STATES_PER_BLOCK:
-            block *= levels
-    starts = jnp.arange(0, int(count_states(units)), block)
-    return lax.map(lambda start: function(_states(units, start + jnp.arange(block), dtype)), starts)
+    length = block_length(units)
+    first = states_at(units, jnp.arange(length), dtype)
+    changes = first - first[0]  # the same in every block
+    starts = jnp.arange(0, int(count_states(units)), length)
+    return lax.map(lambda start: function(states_at(units, start[None], dtype) + changes), starts)
 
 
-def _states(units: Units, index: Array, dtype: DTypeLike) -> Array:
+def states_at(units: Units, index: Array, dtype: DTypeLike) -> Array:
     """Read each index as a number with one digit a site."""
     columns = []
     for run in units.sites or ():

@@ -1,0 +1,57 @@
+"""The partition function, added up along a ladder of snapshots."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._checks import check_count
+from rbmjax._compile import compiled
+from rbmjax.likelihood.estimate import Estimate
+from rbmjax.rbm import RBM
+from rbmjax.sampling.chains import scattered_start
+from rbmjax.sampling.exchange import Replicas, exchange
+from rbmjax.sampling.path import uncoupled_log_partition
+from rbmjax.sampling.trajectory import Ladder, check_ladder, snapshot_rungs
+
+_Carry = tuple[Replicas, Array]
+
+
+@compiled("num_chains", "num_steps")
+def ladder_log_partition(
+    key: Array, rbm: RBM, ladder: Ladder, *, num_chains: int = 128, num_steps: int = 2000
+) -> Estimate:
+    """Estimate log Z by trajectory tempering on `history.ladder` (Bereux et al. 2025).
+
+    log Z = log Z_0 + the sum over neighbours of log(Z_upper / Z_lower), where each ratio is
+    E_lower[sqrt(f_upper / f_lower)] / E_upper[sqrt(f_lower / f_upper)] and f = exp(-F).
+
+    It holds on clustered data, where AIS can miss a mode. The first half of the run is a warm-up,
+    and `ess` counts the chains' worth of states that came from the hot end during it, up to
+    `num_chains`. The counts are static.
+    """
+    check_ladder(ladder, rbm)
+    check_count("num_chains", num_chains, least=2)
+    check_count("num_steps", num_steps, least=2)
+    ladder = ladder.topped_with(rbm)
+    rungs, num_rungs = snapshot_rungs(ladder.rbms), len(ladder.steps)
+    start_key, warm_key, step_key = jax.random.split(key, 3)
+
+    def step(carry: _Carry, key: Array) -> tuple[_Carry, Array]:
+        replicas, comparison, info = exchange(key, rungs, carry[0], 1, None)
+        return (replicas, jnp.logaddexp(carry[1], jnp.stack(comparison) / 2)), info["round_trips"]
+
+    def half_run(key: Array, replicas: Replicas) -> tuple[_Carry, Array]:
+        nothing = jnp.full((2, num_rungs - 1, num_chains), -jnp.inf, rbm.weights.dtype)
+        return lax.scan(step, (replicas, nothing), jax.random.split(key, num_steps // 2))
+
+    start = scattered_start(start_key, ladder.rung(0), num_chains)
+    (replicas, _), round_trips = half_run(warm_key, Replicas.start(rbm, start, num_rungs))
+    (_, log_sums), _ = half_run(step_key, replicas)
+    above, below = jax.nn.logsumexp(log_sums, axis=2)
+    # The delta method, over chains, since only they are independent.
+    influence = jnp.subtract(*jax.nn.softmax(log_sums, axis=2).sum(axis=1))
+    return Estimate(
+        value=uncoupled_log_partition(ladder.rung(0)) + jnp.sum(above - below),
+        stderr=jnp.sqrt(num_chains * influence.var(ddof=1)),
+        ess=num_chains * jnp.minimum(round_trips.sum() / num_rungs, 1),
+    )

@@ -1,0 +1,126 @@
+"""Replica exchange: chains on a ladder of RBMs, which swap states with their neighbours.
+
+The first rung is the hot end, where Gibbs sampling mixes at once, and the last is the model.
+Arrays have the rungs on their first axis and the chains on their second.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array, lax
+
+from rbmjax._checks import check_table
+from rbmjax._random import uniform
+from rbmjax.rbm import RBM, check_rbm
+from rbmjax.sampling.gibbs import check_clamp
+from rbmjax.units.protocol import Units
+
+
+class Replicas(struct.PyTreeNode):
+    """A state of each chain on each rung."""
+
+    states: Array
+    from_hot_end: Array  # whether a state has seen the hot end since it last saw the model
+    num_steps: Array
+
+    @classmethod
+    def start(cls, rbm: RBM, v: Array, num_rungs: int) -> Self:
+        check_rbm(rbm)
+        check_table("v", v.shape, rbm.visible.size)
+        states = jnp.broadcast_to(v.astype(rbm.weights.dtype), (num_rungs, *v.shape))
+        return cls(states, jnp.zeros(states.shape[:2], bool), jnp.zeros((), jnp.int32))
+
+    @property
+    def v(self) -> Array:
+        return self.states[-1]
+
+
+class Rungs(NamedTuple):
+    """Each rung's units, stacked, and its products."""
+
+    visible: Units
+    hidden: Units
+    hidden_fields: Callable[[Array, int], Array]  # of the states that lie this many rungs higher
+    visible_fields: Callable[[Array], Array]
+
+
+class Comparison(NamedTuple):
+    """For each pair of rungs, how much the log of f = exp(-F) gains if a state changes sides."""
+
+    upward: Array
+    downward: Array
+
+    @property
+    def swap_chances(self) -> Array:
+        return jnp.exp(jnp.minimum(self.upward + self.downward, 0))
+
+    @property
+    def log_z_ratios(self) -> Array:
+        """log(Z_upper / Z_lower), from both sides by the geometric bridge (Meng and Wong 1996)."""
+        return jax.nn.logsumexp(self.upward / 2, 1) - jax.nn.logsumexp(self.downward / 2, 1)
+
+
+def compare(rungs: Rungs, v: Array, distance: int = 1) -> tuple[Comparison, list[Array]]:
+    """Compare rungs this far apart. Also give each rung's fields of lower, own and upper states."""
+    shifts = (-distance, 0, distance)
+    fields = [rungs.hidden_fields(v, shift) for shift in shifts]
+    lower, own, upper = (
+        _each(rungs.hidden, "cgf", field) - _each(rungs.visible, "energy", shifted(v, shift))
+        for field, shift in zip(fields, shifts, strict=True)
+    )
+    return Comparison(
+        lower[distance:] - own[:-distance], upper[:-distance] - own[distance:]
+    ), fields
+
+
+def exchange(
+    key: Array, rungs: Rungs, replicas: Replicas, num_sweeps: int, clamp: Array | None
+) -> tuple[Replicas, Comparison, dict[str, Array]]:
+    """Offer swaps to even or odd pairs in turn, then sweep on every rung.
+
+    Taking turns keeps a state moving in one direction (Okabe, Kawata, Okamoto and Mikami 2001).
+    Swaps come first, so that their products serve the first sweep too.
+    """
+    if clamp is not None:
+        check_clamp(clamp, replicas.v)
+
+    def clamped(v: Array) -> Array:
+        return v if clamp is None else jnp.where(clamp, replicas.v, v)
+
+    def sweep_from(keys: Array, fields: Array) -> Array:
+        h = _each(rungs.hidden, "sample", keys[0], fields)
+        return clamped(_each(rungs.visible, "sample", keys[1], rungs.visible_fields(h)))
+
+    def sweep(v: Array, keys: Array) -> tuple[Array, None]:
+        return sweep_from(keys, rungs.hidden_fields(v, 0)), None
+
+    swap_key, sweep_key = jax.random.split(key)
+    comparison, fields = compare(rungs, clamped(replicas.states))
+    chances = comparison.swap_chances
+    has_turn = (jnp.arange(len(chances)) + replicas.num_steps) % 2 == 0
+    swaps = has_turn[:, None] & (uniform(swap_key, chances.shape, chances.dtype) < chances)
+    takes_lower, takes_upper = jnp.pad(swaps, [(1, 0), (0, 0)]), jnp.pad(swaps, [(0, 1), (0, 0)])
+
+    def swapped(lower: Array, own: Array, upper: Array) -> Array:
+        masks = [m.reshape(m.shape + (1,) * (own.ndim - 2)) for m in (takes_lower, takes_upper)]
+        return jnp.where(masks[0], lower, jnp.where(masks[1], upper, own))
+
+    keys = jax.random.split(sweep_key, (num_sweeps, 2, len(replicas.states)))
+    states, _ = lax.scan(sweep, sweep_from(keys[0], swapped(*fields)), keys[1:])
+    from_hot_end = swapped(*(shifted(replicas.from_hot_end, shift) for shift in (-1, 0, 1)))
+    info = {"swap_rates": chances.mean(axis=1), "round_trips": from_hot_end[-1].mean()}
+    from_hot_end = from_hot_end.at[0].set(True).at[-1].set(False)
+    return Replicas(states, from_hot_end, replicas.num_steps + 1), comparison, info
+
+
+def shifted(x: Array, shift: int) -> Array:
+    """On each rung, what lies `shift` rungs higher. What wraps round the ends is never used."""
+    return jnp.roll(x, -shift, axis=0)
+
+
+def _each(units: Units, method: str, *arguments: Any) -> Array:
+    """Call a method of each rung's units on that rung's arguments."""
+    return jax.vmap(lambda units, *own: getattr(units, method)(*own))(units, *arguments)

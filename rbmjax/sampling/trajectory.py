@@ -1,0 +1,167 @@
+"""Trajectory tempering, on a ladder of the model's own snapshots from training."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array, lax
+
+from rbmjax._checks import check_count
+from rbmjax._compile import compiled
+from rbmjax._linalg import fast_matmul, precise_matmul
+from rbmjax.rbm import RBM, check_rbm, hidden_mean
+from rbmjax.sampling.exchange import Replicas, Rungs, compare, exchange, shifted
+from rbmjax.sampling.path import Path, uncoupled_log_partition
+from rbmjax.sampling.protocol import Sampler
+
+_NUM_REPLICAS = 16
+_LEAST_SWAP_RATE = 0.3
+_MEMORY = 50  # steps behind a snapshot's log Z
+
+
+class Ladder(struct.PyTreeNode):
+    """Snapshots of a model in training, from independent units up.
+
+    Attributes:
+        rbms: One RBM whose arrays have the snapshots on a leading axis.
+        steps: The step of the sampler at which each was taken.
+        log_z: The running estimate of each one's log Z.
+    """
+
+    rbms: RBM
+    steps: Array
+    log_z: Array
+
+    def rung(self, index: int) -> RBM:
+        """One snapshot. The last is the model as the sampler last saw it."""
+        return jax.tree.map(lambda stack: stack[index], self.rbms)
+
+    def topped_with(self, rbm: RBM) -> Self:
+        """The ladder with `rbm` as its last rung."""
+        return self.replace(rbms=jax.tree.map(lambda stack, x: stack.at[-1].set(x), self.rbms, rbm))
+
+    def __repr__(self) -> str:
+        return f"Ladder(weights={jnp.shape(self.rbms.weights)}, steps={self.steps})"
+
+
+def trajectory_tempering(
+    *, num_replicas: int | None = None, num_sweeps: int = 1, ladder: Ladder | None = None
+) -> Sampler:
+    """Parallel tempering on a model's own snapshots (Bereux et al. 2025).
+
+    Every snapshot was fitted to the same clusters, so states cross between clusters that a ladder
+    of temperatures keeps apart. Give it to `pcd` at the start of training. When the model swaps
+    with its last snapshot less than 30% of the time, a new one is kept, in place of the one that
+    is missed least. Afterwards, `trajectory_tempering(ladder=history.ladder)` samples the model.
+
+    A step reports what `parallel_tempering` does and, without a clamp, the model's `log_z`.
+
+    Args:
+        num_replicas: Rungs, the model among them; by default 16.
+        ladder: Snapshots to use as they are. None are added.
+    """
+    check_count("num_sweeps", num_sweeps)
+    if ladder is None:
+        num_replicas = _NUM_REPLICAS if num_replicas is None else num_replicas
+        check_count("num_replicas", num_replicas, least=3)
+        return _TrajectoryTempering(None, num_replicas, num_sweeps)
+    check_ladder(ladder)
+    if num_replicas is not None:
+        raise ValueError("A ladder sets the number of replicas, so leave num_replicas out.")
+    return _TrajectoryTempering(ladder, len(ladder.steps), num_sweeps)
+
+
+def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
+    if not isinstance(ladder, Ladder):
+        raise TypeError(
+            f"ladder is a {type(ladder).__name__}, but must be the history.ladder of a run with "
+            "rj.trajectory_tempering(); for a DBN, history.ladder[-1]. A run with another sampler "
+            "has none, so sample its model with rj.parallel_tempering."
+        )
+    if rbm is not None:
+        check_rbm(rbm)
+        if ladder.rbms.weights.shape[1:] != rbm.weights.shape:
+            raise ValueError(
+                f"ladder has weights of shape {ladder.rbms.weights.shape[1:]}, but the model has "
+                f"{rbm.weights.shape}. Pass the ladder from this model's own training."
+            )
+
+
+class _TrajectoryState(struct.PyTreeNode):
+    ladder: Ladder  # its last rung is a slot for the model
+    replicas: Replicas
+
+    @property
+    def v(self) -> Array:
+        return self.replicas.v
+
+
+class _TrajectoryTempering(struct.PyTreeNode, eq=False):
+    ladder: Ladder | None
+    num_replicas: int = struct.field(pytree_node=False)
+    num_sweeps: int = struct.field(pytree_node=False)
+
+    @compiled()
+    def init(self, key: Array, rbm: RBM, v: Array) -> _TrajectoryState:
+        replicas = Replicas.start(rbm, v, self.num_replicas)
+        if self.ladder is None:
+            return _TrajectoryState(_first_ladder(rbm, replicas.v, self.num_replicas), replicas)
+        check_ladder(self.ladder, rbm)
+        return _TrajectoryState(self.ladder, replicas)
+
+    @compiled()
+    def step(
+        self, key: Array, rbm: RBM, state: _TrajectoryState, *, clamp: Array | None = None
+    ) -> tuple[_TrajectoryState, dict[str, Array]]:
+        ladder = state.ladder.topped_with(rbm)
+        replicas, comparison, info = exchange(
+            key, snapshot_rungs(ladder.rbms), state.replicas, self.num_sweeps, clamp
+        )
+        if clamp is None:
+            log_z = uncoupled_log_partition(ladder.rung(0))
+            log_z += jnp.cumulative_sum(comparison.log_z_ratios, include_initial=True)
+            rate = jnp.maximum(1 / replicas.num_steps, 1 / _MEMORY).astype(log_z.dtype)
+            mean = ladder.log_z + rate * (log_z - ladder.log_z)
+            info["log_z"] = mean[-2] + log_z[-1] - log_z[-2]
+            ladder = ladder.replace(log_z=mean.at[-1].set(info["log_z"]))
+        if self.ladder is not None:
+            return _TrajectoryState(ladder, replicas), info
+        ladder = ladder.replace(steps=ladder.steps.at[-1].set(replicas.num_steps))
+        has_moved_on = info["swap_rates"][-1] < _LEAST_SWAP_RATE
+        state = _TrajectoryState(ladder, replicas)
+        return lax.cond(has_moved_on, _keep_snapshot, lambda state: state, state), info
+
+
+def _first_ladder(rbm: RBM, v: Array, num_rungs: int) -> Ladder:
+    """Weights that fade to zero about the means of `v`. A new model's rungs hardly differ."""
+    visible = rbm.visible.shifted(precise_matmul(hidden_mean(rbm, v).mean(axis=0), rbm.weights.T))
+    hidden = rbm.hidden.shifted(precise_matmul(v.mean(axis=0), rbm.weights))
+    t = jnp.linspace(0, 1, num_rungs, dtype=v.dtype)
+    rbms = jax.vmap(Path(visible, hidden, rbm).rbm_at)(t)
+    return Ladder(rbms, jnp.zeros(num_rungs, jnp.int32), jnp.zeros_like(t))
+
+
+def _keep_snapshot(state: _TrajectoryState) -> _TrajectoryState:
+    """Copy the top rung, and drop the rung whose two neighbours are closest to each other."""
+    ladder, replicas = state.ladder, state.replicas
+    skipping, _ = compare(snapshot_rungs(ladder.rbms), replicas.states, distance=2)
+    # The mean of the log swap ratio is minus the two rungs' symmetrised KL divergence.
+    dropped = 1 + jnp.argmax(jnp.mean(skipping.upward + skipping.downward, axis=1))
+    places = jnp.arange(len(ladder.steps))
+
+    def renewed(stack: Any) -> Any:
+        return jnp.take(stack, places + (places >= dropped), axis=0, mode="clip")
+
+    states, from_hot_end = renewed(replicas.states), renewed(replicas.from_hot_end)
+    replicas = replicas.replace(states=states, from_hot_end=from_hot_end)
+    return _TrajectoryState(jax.tree.map(renewed, ladder), replicas)
+
+
+def snapshot_rungs(rbms: RBM) -> Rungs:
+    return Rungs(
+        rbms.visible,
+        rbms.hidden,
+        hidden_fields=lambda v, shift: precise_matmul(shifted(v, shift), rbms.weights),
+        visible_fields=lambda h: fast_matmul(h, rbms.weights.mT),
+    )
