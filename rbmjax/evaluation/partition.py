@@ -34,7 +34,7 @@ def log_partition(key: Array, dbn: DBN, train: Any, effort: Effort) -> LogPartit
     if partition_cost(top) <= effort.exact_terms:
         return LogPartition(float(exact_log_partition(top)), 0.0)
     lift_key, ais_key = jax.random.split(key)
-    train = _at_top(lift_key, dbn, train)
+    train = at_top(lift_key, dbn, train)
     found = ais(ais_key, top, num_chains=effort.num_chains, num_steps=effort.num_steps, data=train)
     return LogPartition(float(found.value), float(found.stderr), float(found.ess), effort.num_steps)
 
@@ -88,10 +88,10 @@ def doubts(log_z: LogPartition, tolerance: float) -> Iterator[str]:
 def _from_reverse_ais(key: Array, dbn: DBN, train: Any, rows: Any, effort: Effort) -> LogPartition:
     """The mean of -F(v) - log p(v), in which the rows' own spread cancels: a control variate."""
     train_key, row_key, ais_key = jax.random.split(key, 3)
-    top, train = dbn.layers[-1], _at_top(train_key, dbn, train)
+    top, train = dbn.layers[-1], at_top(train_key, dbn, train)
     # Short data go round again, so that as many chains run back as forwards.
     count = max(len(rows), effort.num_chains // _CHAINS_PER_ROW)
-    rows = _at_top(row_key, dbn, rows[np.arange(count) % len(rows)])
+    rows = at_top(row_key, dbn, rows[np.arange(count) % len(rows)])
     found = reverse_ais(
         ais_key, top, rows, num_chains=_CHAINS_PER_ROW, num_steps=effort.num_steps, data=train
     )
@@ -99,6 +99,7 @@ def _from_reverse_ais(key: Array, dbn: DBN, train: Any, rows: Any, effort: Effor
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
 
 
-def _at_top(key: Array, dbn: DBN, rows: Any) -> Any:
+def at_top(key: Array, dbn: DBN, rows: Any) -> Any:
+    """Rows, if there are any, drawn up through q to the top RBM."""
     lift = lift_through(dbn.layers[:-1])
     return rows if rows is None or lift is None else lift(key, rows)

@@ -10,19 +10,23 @@ import jax.numpy as jnp
 import optax
 
 from rbmjax._checks import check_count
+from rbmjax.fitting.decay import with_decay
+from rbmjax.fitting.survey import Survey
 from rbmjax.rbm import RBM
 from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.contrastive import pcd
 from rbmjax.training.protocol import Trainer, check_trainer
 
 _BATCH_SIZE = 128
-_NUM_SWEEPS = 5
 _EPOCHS = 400
 _FEWEST_STEPS, _MOST_STEPS = 3_000, 20_000
 _RATE_TIMES_ROOT_HIDDEN = 0.16
-_PRIOR_PRECISION, _MOST_DECAY = 3.0, 3e-3
+_PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _UPPER_LAYER_DECAY = 0.1
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
+_GIBBS = {"sampler": "gibbs", "num_chains": 128, "num_sweeps": 5}
+_TEMPERING = {"sampler": "trajectory_tempering", "num_chains": 32, "num_sweeps": 1}
 
 
 class Plan(NamedTuple):
@@ -32,12 +36,17 @@ class Plan(NamedTuple):
     num_steps: int
     batch_size: int
     settings: dict[str, Any]
+    may_stop_early: bool
+
+    @property
+    def has_own_decay(self) -> bool:
+        return "weight_decay" in self.settings
 
 
 def make_plan(
     rbm: RBM,
     depth: int,
-    num_rows: int,
+    survey: Survey,
     trainer: Trainer | None,
     num_steps: int | None,
     batch_size: int | None,
@@ -45,35 +54,50 @@ def make_plan(
     """The plan for an RBM with `depth` others below it."""
     batch_size = _BATCH_SIZE if batch_size is None else batch_size
     check_count("batch_size", batch_size)
+    may_stop_early = num_steps is None
     if num_steps is None:
-        num_steps = min(max(_EPOCHS * num_rows // batch_size, _FEWEST_STEPS), _MOST_STEPS)
+        num_steps = min(max(_EPOCHS * survey.num_rows // batch_size, _FEWEST_STEPS), _MOST_STEPS)
     check_count("num_steps", num_steps)
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = {"num_steps": num_steps}
     if trainer is None:
-        decay = min(_PRIOR_PRECISION / num_rows, _MOST_DECAY)
-        settings = {
+        is_tempered = survey.is_clustered or survey.has_few_patterns
+        settings |= _TEMPERING if is_tempered else _GIBBS
+        settings |= {
             "learning_rate": _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16)),
-            "weight_decay": decay * _UPPER_LAYER_DECAY if depth else decay,
-            "num_sweeps": _NUM_SWEEPS,
-            "precision": _fastest_precision(rbm),
+            "weight_decay": _first_decay(survey, depth),
+            "precision": str(rbm.weights.dtype) if is_tempered else _fastest_precision(rbm),
         }
-        trainer = _default_trainer(num_steps, **settings)
+        trainer = _default_trainer(**settings)
     else:
         check_trainer(trainer)
         compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
         settings["precision"] = str(rbm.weights.dtype if compute_dtype is None else compute_dtype)
-    return Plan(trainer, num_steps, batch_size, settings | {"num_steps": num_steps})
+    return Plan(trainer, num_steps, batch_size, settings, may_stop_early)
 
 
 @functools.lru_cache(maxsize=64)  # the same object again, so that nothing compiles twice
 def _default_trainer(
-    num_steps: int, learning_rate: float, weight_decay: float, num_sweeps: int, precision: str
+    *,
+    num_steps: int,
+    sampler: str,
+    num_chains: int,
+    num_sweeps: int,
+    learning_rate: float,
+    weight_decay: float,
+    precision: str,
 ) -> Trainer:
     return pcd(
-        optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps)),
-        sampler=gibbs(num_sweeps=num_sweeps, compute_dtype=precision),
-        penalty=lambda rbm: weight_decay / 2 * jnp.sum(rbm.weights**2),
+        with_decay(optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps)), weight_decay),
+        sampler=gibbs(num_sweeps=num_sweeps, compute_dtype=precision)
+        if sampler == "gibbs"
+        else trajectory_tempering(num_sweeps=num_sweeps),
+        num_chains=num_chains,
     )
+
+
+def _first_decay(survey: Survey, depth: int) -> float:
+    most = _DECAY_FOR_PATTERNS if survey.has_few_patterns else _MOST_DECAY
+    return min(_PRIOR_PRECISION / survey.num_rows, most) * (_UPPER_LAYER_DECAY if depth else 1)
 
 
 def _fastest_precision(rbm: RBM) -> str:

@@ -15,6 +15,7 @@ from rbmjax.dbn.model import DBN, as_dbn, check_first_layer, per_layer
 from rbmjax.fitting.defaults import make_plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.fitting.layer import LayerFit
+from rbmjax.fitting.survey import survey_rows
 from rbmjax.rbm import RBM
 from rbmjax.training.history import History, by_layer
 from rbmjax.training.protocol import Trainer
@@ -55,10 +56,12 @@ def fit(
 
     Args:
         data: `(rows, visible)`, as an array, list or DataFrame.
-        trainer: By default centered PCD with Adam. One for all layers, or one for each.
+        trainer: One for all layers, or one for each. By default centered PCD with Adam, which
+            on clustered data uses trajectory tempering and leaves a `history.ladder`.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
-        valid: Held-out rows. With them, the result is the model that scored best along the way.
+        valid: Held-out rows. With them, the result is the model that scored best along the way,
+            the default weight decay adapts, and a run of default length stops if it overfits.
         sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
         first_layer: A DBN's layers below this one stay as they are.
         progress: Whether to show a bar with the time left; by default in a terminal or a notebook.
@@ -74,14 +77,14 @@ def fit(
     data = checked_table("data", data, visible, means=True)
     valid = None if valid is None else checked_table("valid", valid, visible, means=True)
     weight = checked_weights(sample_weight, len(data))
-    num_rows = len(data) if weight is None else int((weight > 0).sum())
+    judge_key, *layer_keys, survey_key = jax.random.split(key, len(layers) + 2)
+    survey = survey_rows(survey_key, data, weight)
     trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
     plans = {
-        i: make_plan(layers[i], i, num_rows, trainers[i], lengths[i], batch_size)
+        i: make_plan(layers[i], i, survey, trainers[i], lengths[i], batch_size)
         for i in range(first_layer, len(layers))
     }
 
-    judge_key, *layer_keys = jax.random.split(key, 1 + len(layers))
     fits: dict[int, LayerFit] = {}
     index = first_layer
     try:

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from rbmjax.dbn.model import DBN
-from rbmjax.evaluation.partition import log_partition
+from rbmjax.evaluation.partition import at_top, log_partition
 from rbmjax.evaluation.scores import Effort, mean_bound, some_rows
 from rbmjax.units.matching import draw_states
 from rbmjax.units.protocol import Units
 
-_TRAIN_ROWS, _VALID_ROWS = 2048, 16_384
+_ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _EXACT_TERMS = 2**27
 _AIS_CHAINS = 64
 _UPDATES_PER_AIS_STEP = 20
@@ -39,14 +39,15 @@ class Judge:
     def __init__(
         self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
     ) -> None:
-        self._key, *keys = jax.random.split(key, 5)
+        self._key, *keys, self._lift_key = jax.random.split(key, 6)
+        limit = _ROWS_WITHOUT_VALID if valid is None else _ROWS
 
-        def states(keys: list[Array], rows: Any, weight: np.ndarray | None, limit: int) -> Array:
+        def states(keys: list[Array], rows: Any, weight: np.ndarray | None) -> Array:
             rows = jnp.asarray(some_rows(keys[0], rows, weight, limit))
             return draw_states(keys[1], visible, rows)
 
-        self._train = states(keys[:2], data, weight, _TRAIN_ROWS)
-        self._valid = None if valid is None else states(keys[2:], valid, None, _VALID_ROWS)
+        self._train = states(keys[:2], data, weight)
+        self._valid = None if valid is None else states(keys[2:], valid, None)
         self.has_valid = valid is not None
 
     def score(self, dbn: DBN, num_updates: int) -> Score:
@@ -61,6 +62,11 @@ class Judge:
         valid = mean_bound(valid_key, dbn, self._valid, None, effort)
         stderr = math.hypot(log_z.stderr, valid.stderr)
         return Score(train.value - log_z.value, valid.value - log_z.value, stderr)
+
+    def rows_at_top(self, dbn: DBN) -> tuple[Array, Array]:
+        """The training and validation rows, as the top RBM sees them."""
+        train_key, valid_key = jax.random.split(self._lift_key)
+        return at_top(train_key, dbn, self._train), at_top(valid_key, dbn, self._valid)
 
     def score_units(self, units: Units) -> float:
         """The training log-likelihood of independent units."""

@@ -12,6 +12,7 @@ from jax import Array
 from rbmjax._data import all_finite
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import lift_through
+from rbmjax.fitting.decay import current_decay, rebalance_decay
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.rbm import RBM
@@ -23,6 +24,7 @@ from rbmjax.training.loop import Metrics, advance, begin, zero_totals
 _SECONDS_PER_PIECE = 0.25
 _RECORDS, _RECORDS_WITH_VALID = 100, 20
 _SNAPSHOTS = 4
+_PATIENCE = 5  # records
 
 
 class _Snapshot(NamedTuple):
@@ -51,7 +53,7 @@ class LayerFit:
         self._totals = self._no_totals
         self._advance(0)  # compile now, or the progress bar would count that as training
         self._records: list[dict[str, Any]] = []
-        self._recorded_step = 0
+        self._recorded_step = self._overfit_records = 0
         self._start = self._best = _Snapshot(0, rbm, self._state.ladder)
         self._recent: collections.deque[_Snapshot] = collections.deque(maxlen=_SNAPSHOTS)
         self._highest = self._score = self._judged(rbm) if judge.has_valid else None
@@ -73,11 +75,11 @@ class LayerFit:
         return History(metrics, settings=self._plan.settings | outcome, ladder=best.ladder)
 
     def train(self, bar: Any) -> bool:
-        """Train to the end and return True, or stop at the last finite model and return False."""
+        """Train until done and return True, or stop at the last finite model and return False."""
         num_steps = self._plan.num_steps
         every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
         piece = 1
-        while self.step < num_steps:
+        while self.step < num_steps and not self._has_overfitted():
             next_record = min(self._recorded_step + every, num_steps)
             length = min(piece, next_record - self.step)
             started = time.perf_counter()
@@ -107,12 +109,7 @@ class LayerFit:
         if self._highest is None:
             self._best = latest
         else:
-            score = self._score = self._judged(latest.rbm)
-            record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
-            # Within the estimator's error, trust the longer training over a lucky estimate.
-            if not score.is_clearly_below(self._highest):
-                self._best = latest
-                self._highest = max(self._highest, score, key=lambda score: score.valid or 0)
+            record |= self._validate(latest, self._highest)
         self._recent.append(latest)
         self._records.append({"step": self.step, **record})
         self._recorded_step, self._totals = self.step, self._no_totals
@@ -128,6 +125,26 @@ class LayerFit:
     def final_score(self) -> Score:
         """The score of the model as training left it."""
         return self._score or self._judged(self._latest().rbm)
+
+    def _validate(self, latest: _Snapshot, highest: Score) -> dict[str, Any]:
+        """Keep the latest model if it validates well, and adapt the decay."""
+        score = self._score = self._judged(latest.rbm)
+        record = {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
+        # Within the estimator's error, trust the longer training over a lucky estimate.
+        if not score.is_clearly_below(highest):
+            self._best = latest
+            self._highest = max(highest, score, key=lambda score: score.valid or 0)
+        # A dip in both likelihoods is the noise of a high rate, which the schedule will cure.
+        overfits = self._best is not latest and score.train > highest.train
+        self._overfit_records = self._overfit_records + 1 if overfits else 0
+        if self._plan.has_own_decay:
+            record["weight_decay"] = float(current_decay(self._state.trainer))
+            rows = self._judge.rows_at_top(DBN((*self._lower, latest.rbm)))
+            self._state = self._state.replace(trainer=rebalance_decay(self._state.trainer, *rows))
+        return record
+
+    def _has_overfitted(self) -> bool:
+        return self._plan.may_stop_early and self._overfit_records >= _PATIENCE
 
     def _advance(self, length: int) -> tuple[TrainState, Metrics]:
         return advance(self._key, self._state, self._feed, self._plan.trainer, length, self._totals)

@@ -67,6 +67,14 @@ def test_the_drawn_bound_is_unbiased(sizes):
     assert_mean(bound(jax.random.split(KEY, 2000)), oracle.dbn_elbo(dbn))
 
 
+@each_depth
+def test_the_importance_weighted_likelihood_is_unbiased_for_p(sizes):
+    dbn = random_dbn(sizes, scale=0.6)
+    log_z = oracle.log_z(dbn.layers[-1])
+    estimate = jax.vmap(lambda key: rj.dbn.log_prob(key, dbn, V, log_z=log_z, num_samples=50))
+    assert_mean(np.exp(estimate(jax.random.split(KEY, 500)) - oracle.dbn_log_prob(dbn)), 1)
+
+
 def test_samples_follow_the_model():
     rows = rj.dbn.sample(KEY, DBN, num_samples=40_000, num_steps=50)
     assert_frequencies(rows, np.exp(oracle.dbn_log_prob(DBN)))

@@ -5,8 +5,9 @@ import pytest
 from scipy.special import gammaln, logsumexp
 
 import rbmjax as rj
+from rbmjax.likelihood import exact
 from tests import oracle
-from tests.helpers import KEY, assert_close, assert_mean, random_rbm, rows_from
+from tests.helpers import KEY, assert_close, assert_frequencies, assert_mean, random_rbm, rows_from
 
 RBM = random_rbm(8, 6)
 DATA = rows_from(RBM, 500)
@@ -39,6 +40,8 @@ def test_exact_log_z_of_a_wide_model_with_a_closed_form():
 def test_an_exact_sum_too_large_is_refused(shape):
     with pytest.raises(ValueError, match=r"too large.*rj\.ais"):
         rj.exact_log_partition(random_rbm(*shape))
+    with pytest.raises(ValueError, match=r"too large.*rj\.sample"):
+        rj.exact_sample(KEY, random_rbm(*shape), num_samples=1)
 
 
 @pytest.mark.parametrize("data", [DATA, None], ids=["data", "own chains"])
@@ -63,6 +66,7 @@ def test_a_short_anneal_is_unbiased_for_z_and_knows_its_error():
         lambda v: rj.log_prob(RBM, v, log_z=0.0),
         lambda v: rj.log_joint(RBM, v, np.ones(6), log_z=0.0),
         lambda v: rj.pseudo_log_likelihood(RBM, v),
+        lambda v: rj.reverse_ais(KEY, RBM, v, num_steps=2, data=DATA).value,
     ],
 )
 def test_a_grey_row_has_no_likelihood(likelihood):
@@ -88,3 +92,42 @@ def test_likelihoods_ask_for_the_highest_precision():
     products = [line for line in lines if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+def test_reverse_ais_is_unbiased_for_the_distribution_in_which_ais_ends():
+    rbm, v, num_steps = random_rbm(scale=1.5), oracle.states(4), 3
+    data = np.concatenate([v, v])  # the means of fair coins, so that the path scales the model
+    ends = np.full(16, 1 / 16)
+    for t in 1 - np.linspace(1, 0, num_steps + 1)[1:] ** 2:
+        ends = ends @ oracle.sweep_matrix(jax.tree.map(lambda x, t=t: t * x, rbm))
+    assert np.abs(np.log(ends) - oracle.log_marginal(rbm)).max() > 0.1
+    found = rj.reverse_ais(KEY, rbm, v, num_chains=20_000, num_steps=num_steps, data=data)
+    np.testing.assert_array_less(np.abs(found.value - np.log(ends)), 4.5 * found.stderr)
+    assert found.stderr.max() < 0.02
+
+
+def test_a_long_reverse_anneal_agrees_with_enumeration():
+    rows = DATA[:6].reshape(2, 3, 8)
+    found = rj.reverse_ais(KEY, RBM, rows, num_chains=64, num_steps=1000)
+    truth = oracle.log_marginal(RBM)[oracle.index(rows)]
+    np.testing.assert_array_less(np.abs(found.value - truth), 4.5 * found.stderr)
+    assert found.stderr.max() < 0.02
+
+
+@pytest.mark.parametrize("shape", [(4, 7), (7, 4), (11, 12)])
+def test_exact_samples_have_the_right_frequencies(shape):
+    rbm = random_rbm(*shape, scale=0.7)
+    rows = rj.exact_sample(KEY, rbm, num_samples=20_000)
+    assert_frequencies(rows, np.exp(oracle.log_marginal(rbm)))
+
+
+def test_exact_samples_drawn_group_by_group(monkeypatch):
+    monkeypatch.setattr(exact, "_MAX_GROUPS", 128)
+    rbm = random_rbm(10, 11, scale=0.7)
+    rows = rj.exact_sample(KEY, rbm, num_samples=20_000)
+    assert_frequencies(rows, np.exp(oracle.log_marginal(rbm)))
+
+
+def test_thirty_units_are_summed_in_bounded_memory():
+    program = jax.jit(rj.exact_log_partition).lower(random_rbm(784, 30)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 50e6
