@@ -19,9 +19,9 @@ from rbmjax.training.contrastive import pcd
 from rbmjax.training.protocol import Trainer, check_trainer
 
 _BATCH_SIZE = 128
-_EPOCHS = 400
-_FEWEST_STEPS, _MOST_STEPS = 3_000, 20_000
-_RATE_TIMES_ROOT_HIDDEN = 0.16
+_EPOCHS, _FEWEST_STEPS = 400, 3_000
+_MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 2 * 10**9, (20_000, 100_000)
+_RATE_TIMES_ROOT_HIDDEN, _SHORT_RUN = 0.16, 5_000
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _UPPER_LAYER_DECAY = 0.1
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
@@ -55,15 +55,17 @@ def make_plan(
     batch_size = _BATCH_SIZE if batch_size is None else batch_size
     check_count("batch_size", batch_size)
     may_stop_early = num_steps is None
+    is_tempered = trainer is None and survey.is_clustered
     if num_steps is None:
-        num_steps = min(max(_EPOCHS * survey.num_rows // batch_size, _FEWEST_STEPS), _MOST_STEPS)
+        num_steps = _length(rbm, survey.num_rows / batch_size, is_tempered)
     check_count("num_steps", num_steps)
     settings: dict[str, Any] = {"num_steps": num_steps}
     if trainer is None:
-        is_tempered = survey.is_clustered or survey.has_few_patterns
+        rate = _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16))
+        rate /= survey.cluster_distance if is_tempered else max(num_steps / _SHORT_RUN, 1) ** 0.3
         settings |= _TEMPERING if is_tempered else _GIBBS
         settings |= {
-            "learning_rate": _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16)),
+            "learning_rate": rate,
             "weight_decay": _first_decay(survey, depth),
             "precision": str(rbm.weights.dtype) if is_tempered else _fastest_precision(rbm),
         }
@@ -73,6 +75,14 @@ def make_plan(
         compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
         settings["precision"] = str(rbm.weights.dtype if compute_dtype is None else compute_dtype)
     return Plan(trainer, num_steps, batch_size, settings, may_stop_early)
+
+
+def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:
+    wanted = max(int(_EPOCHS * steps_per_epoch), _FEWEST_STEPS)
+    low, high = _RANGE_OF_MOST_STEPS
+    if is_tempered:
+        return min(2 * wanted, low)  # the second half settles the clusters' weights
+    return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // rbm.weights.size, low), high)
 
 
 @functools.lru_cache(maxsize=64)  # the same object again, so that nothing compiles twice
@@ -86,13 +96,30 @@ def _default_trainer(
     weight_decay: float,
     precision: str,
 ) -> Trainer:
-    return pcd(
-        with_decay(optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps)), weight_decay),
-        sampler=gibbs(num_sweeps=num_sweeps, compute_dtype=precision)
-        if sampler == "gibbs"
-        else trajectory_tempering(num_sweeps=num_sweeps),
-        num_chains=num_chains,
-    )
+    if sampler == "gibbs":
+        optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps))
+        chains = gibbs(num_sweeps=num_sweeps, compute_dtype=precision)
+    else:
+        optimizer = _optimizer_for_clusters(learning_rate, num_steps)
+        chains = trajectory_tempering(num_sweeps=num_sweeps)
+    return pcd(with_decay(optimizer, weight_decay), sampler=chains, num_chains=num_chains)
+
+
+def _optimizer_for_clusters(rate: float, num_steps: int) -> optax.GradientTransformation:
+    """Adam that learns the clusters' shapes, and then slows until their weights hold still."""
+    shaping = 1 + num_steps * 3 // 5
+    # The odds of clusters move by about the rate times hidden units times their distance squared.
+    slow = 0.2 * (rate / _RATE_TIMES_ROOT_HIDDEN) ** 2
+    warm_cosine = optax.warmup_cosine_decay_schedule(0, rate, shaping // 30, shaping, slow)
+    settling = optax.exponential_decay(slow, max(num_steps - shaping, 1), 1 / 300)
+
+    def hasten_hidden_units(steps: RBM, _: RBM) -> RBM:
+        """Their biases can change a cluster's odds and leave its shape, but they are few."""
+        gain = math.sqrt(steps.visible.size)
+        return steps.replace(hidden=optax.tree.scale(gain, steps.hidden))
+
+    schedule = optax.join_schedules([warm_cosine, settling], [shaping])
+    return optax.chain(optax.adam(schedule), optax.stateless(hasten_hidden_units))
 
 
 def _first_decay(survey: Survey, depth: int) -> float:

@@ -88,7 +88,7 @@ def fit(
     fits: dict[int, LayerFit] = {}
     index = first_layer
     try:
-        judge = Judge(judge_key, visible, data, weight, valid)
+        judge = Judge(judge_key, visible, data, weight, valid, survey.is_clustered)
         data, weight = jax.device_put((data, weight))
         for index, plan in plans.items():
             stack = layers[: index + 1]

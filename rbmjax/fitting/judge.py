@@ -17,6 +17,7 @@ from rbmjax.units.protocol import Units
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _EXACT_TERMS = 2**27
 _AIS_CHAINS = 64
+_NATS_FOR_A_MISSED_CLUSTER = 0.5  # which AIS's own error bar cannot see
 _UPDATES_PER_AIS_STEP = 20
 _FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
 
@@ -37,8 +38,15 @@ class Judge:
     """Scores models on fixed rows with a fixed key, so that their differences are steady."""
 
     def __init__(
-        self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
+        self,
+        key: Array,
+        visible: Units,
+        data: Any,
+        weight: np.ndarray | None,
+        valid: Any,
+        is_clustered: bool,
     ) -> None:
+        self._is_clustered = is_clustered
         self._key, *keys, self._lift_key = jax.random.split(key, 6)
         limit = _ROWS_WITHOUT_VALID if valid is None else _ROWS
 
@@ -56,6 +64,8 @@ class Judge:
         effort = Effort(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
         partition_key, train_key, valid_key = jax.random.split(self._key, 3)
         log_z = log_partition(partition_key, dbn, self._train, effort)
+        if self._is_clustered and log_z.ess is not None:
+            log_z = log_z._replace(stderr=max(log_z.stderr, _NATS_FOR_A_MISSED_CLUSTER))
         train = mean_bound(train_key, dbn, self._train, None, effort)
         if self._valid is None:
             return Score(train.value - log_z.value, None, math.hypot(log_z.stderr, train.stderr))

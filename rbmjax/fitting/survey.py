@@ -13,21 +13,30 @@ _MOST_PATTERNS = 128
 # The best cut explains 0.64 of a Gaussian's variance, and 0.75 of a uniform distribution's.
 _LEAST_EXPLAINED = 0.8
 # Chains step easily across a gap as narrow as one column, or as two that are one-hot.
-_LEAST_SQUARED_GAP = 2.5
+_LEAST_DISTANCE = 1.6
 
 
 class Survey(NamedTuple):
     num_rows: int  # that have weight
     has_few_patterns: bool
-    is_clustered: bool
+    cluster_distance: float  # between the centres of clusters, or 0 if there are none
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.cluster_distance > _LEAST_DISTANCE
 
 
 def survey_rows(key: Array, data: Any, weight: np.ndarray | None) -> Survey:
     rows = np.asarray(some_rows(key, data, weight, _ROWS), np.float32)
+    distance = max(map(_distance_across_a_cut, _leading_components(rows)))
+    patterns = np.unique(rows, axis=0)
+    has_few_patterns = len(patterns) <= _MOST_PATTERNS
+    if has_few_patterns:
+        distance = max(distance, _distance_between_neighbours(patterns))
     return Survey(
         num_rows=len(data) if weight is None else int((weight > 0).sum()),
-        has_few_patterns=len({row.tobytes() for row in rows}) <= _MOST_PATTERNS,
-        is_clustered=any(map(_falls_in_two, _leading_components(rows))),
+        has_few_patterns=has_few_patterns,
+        cluster_distance=round(distance, 1),  # so that like data share a compiled trainer
     )
 
 
@@ -38,11 +47,18 @@ def _leading_components(rows: np.ndarray) -> np.ndarray:
     return (places * lengths).T
 
 
-def _falls_in_two(places: np.ndarray) -> bool:
-    """Whether some cut of these centered values leaves two tight groups, far apart."""
+def _distance_across_a_cut(places: np.ndarray) -> float:
+    """How far apart two tight groups of these centered values lie, or 0 if no cut leaves two."""
     places, count = np.sort(places).astype(np.float64), len(places)
     below = np.arange(1, count)
     balance = below * (count - below) / count**2
-    squared_gap = (np.cumsum(places)[:-1] / (count * balance)) ** 2  # between the groups' means
-    is_tight = balance * squared_gap > _LEAST_EXPLAINED * places.var()
-    return bool(np.any(is_tight & (squared_gap > _LEAST_SQUARED_GAP)))
+    distances = -np.cumsum(places)[:-1] / (count * balance)  # between the groups' means
+    is_tight = balance * distances**2 > _LEAST_EXPLAINED * places.var()
+    return float(distances.max(where=is_tight, initial=0))
+
+
+def _distance_between_neighbours(patterns: np.ndarray) -> float:
+    """Each of a few patterns is a cluster: the median distance from one to its nearest other."""
+    from scipy.spatial.distance import cdist
+
+    return float(np.median(np.sort(cdist(patterns, patterns))[:, :2].max(axis=1)))

@@ -58,6 +58,11 @@ class Comparison(NamedTuple):
         return jnp.exp(jnp.minimum(self.upward + self.downward, 0))
 
     @property
+    def divergences(self) -> Array:
+        """KL(lower || upper) + KL(upper || lower)."""
+        return -jnp.mean(self.upward + self.downward, axis=1)
+
+    @property
     def log_z_ratios(self) -> Array:
         """log(Z_upper / Z_lower), from both sides by the geometric bridge (Meng and Wong 1996)."""
         return jax.nn.logsumexp(self.upward / 2, 1) - jax.nn.logsumexp(self.downward / 2, 1)

@@ -17,7 +17,9 @@ from rbmjax.sampling.protocol import Sampler
 
 _NUM_REPLICAS = 16
 _LEAST_SWAP_RATE = 0.3
-_MEMORY = 50  # steps behind a snapshot's log Z
+_LEAN = 0.5
+_LEAST_GAIN = 0.5  # nats; so that noise moves no rung
+_MEMORY = 50  # steps behind a rung's log Z, and between looks at the gaps
 
 
 class Ladder(struct.PyTreeNode):
@@ -127,10 +129,14 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
             ladder = ladder.replace(log_z=mean.at[-1].set(info["log_z"]))
         if self.ladder is not None:
             return _TrajectoryState(ladder, replicas), info
-        ladder = ladder.replace(steps=ladder.steps.at[-1].set(replicas.num_steps))
+        ladder = ladder.replace(
+            rbms=_leaning_to_model(ladder.rbms, replicas.states),
+            steps=ladder.steps.at[-1].set(replicas.num_steps),
+        )
         has_moved_on = info["swap_rates"][-1] < _LEAST_SWAP_RATE
+        is_due = has_moved_on | (replicas.num_steps % _MEMORY == 0)
         state = _TrajectoryState(ladder, replicas)
-        return lax.cond(has_moved_on, _keep_snapshot, lambda state: state, state), info
+        return lax.cond(is_due, lambda: _rearranged(state, has_moved_on), lambda: state), info
 
 
 def _first_ladder(rbm: RBM, v: Array, num_rungs: int) -> Ladder:
@@ -142,20 +148,52 @@ def _first_ladder(rbm: RBM, v: Array, num_rungs: int) -> Ladder:
     return Ladder(rbms, jnp.zeros(num_rungs, jnp.int32), jnp.zeros_like(t))
 
 
-def _keep_snapshot(state: _TrajectoryState) -> _TrajectoryState:
-    """Copy the top rung, and drop the rung whose two neighbours are closest to each other."""
-    ladder, replicas = state.ladder, state.replicas
-    skipping, _ = compare(snapshot_rungs(ladder.rbms), replicas.states, distance=2)
-    # The mean of the log swap ratio is minus the two rungs' symmetrised KL divergence.
-    dropped = 1 + jnp.argmax(jnp.mean(skipping.upward + skipping.downward, axis=1))
-    places = jnp.arange(len(ladder.steps))
+def _leaning_to_model(rbms: RBM, states: Array) -> RBM:
+    """Nudge each rung's visible means towards the model's.
 
-    def renewed(stack: Any) -> Any:
-        return jnp.take(stack, places + (places >= dropped), axis=0, mode="clip")
+    A snapshot freezes a passing error in the clusters' weights, and no state of a cluster gets
+    past a rung that lacks it. So small a step acts on little but the lines between clusters.
+    """
+    means = states.mean(axis=1)
+    fields = _LEAN * (means[-1] - means) / means.shape[1]
+    return rbms.replace(visible=jax.vmap(lambda units, x: units.shifted(x))(rbms.visible, fields))
 
-    states, from_hot_end = renewed(replicas.states), renewed(replicas.from_hot_end)
-    replicas = replicas.replace(states=states, from_hot_end=from_hot_end)
-    return _TrajectoryState(jax.tree.map(renewed, ladder), replicas)
+
+def _rearranged(state: _TrajectoryState, keeps_snapshot: Array) -> _TrajectoryState:
+    """Move the rung that is missed least: up to the model, or else into the widest gap.
+
+    The aim is a small sum of the divergences between neighbours. Halving a gap halves its share.
+    """
+    rungs, states = snapshot_rungs(state.ladder.rbms), state.replicas.states
+    gaps, skips = (compare(rungs, states, distance)[0].divergences for distance in (1, 2))
+    losses = skips - gaps[:-1] - gaps[1:]
+    places = jnp.arange(len(states), dtype=gaps.dtype)
+    gap = jnp.argmax(gaps)
+    place = jnp.where(keeps_snapshot, places[-1], gap + 0.5)
+    losses = jnp.where(abs(places[1:-1] - place) < 1, jnp.inf, losses)  # spare the gap's own ends
+    is_worth_it = keeps_snapshot | (losses.min() + _LEAST_GAIN < gaps[gap] / 2)
+    moved = jnp.sort(places.at[1 + jnp.argmin(losses)].set(place))
+    return _at_places(state, jnp.where(is_worth_it, moved, places))
+
+
+def _at_places(state: _TrajectoryState, places: Array) -> _TrajectoryState:
+    """The rungs with these indices, where a fraction stands for a blend of two neighbours."""
+    below, above, t = jnp.floor(places).astype(int), jnp.ceil(places).astype(int), places % 1
+    lower, upper = (jax.tree.map(lambda x, i=i: x[i], state.ladder) for i in (below, above))
+
+    def blend(lower: RBM, upper: RBM, t: Array) -> RBM:
+        visible, hidden = Path(lower.visible, lower.hidden, upper).units_at(t)
+        return RBM(visible, hidden, lower.weights + t * (upper.weights - lower.weights))
+
+    ladder = Ladder(
+        jax.vmap(blend)(lower.rbms, upper.rbms, t),
+        (lower.steps + upper.steps) // 2,
+        (lower.log_z + upper.log_z) / 2,
+    )
+    states, from_hot_end = state.replicas.states[below], state.replicas.from_hot_end[below]
+    return _TrajectoryState(
+        ladder, state.replicas.replace(states=states, from_hot_end=from_hot_end)
+    )
 
 
 def snapshot_rungs(rbms: RBM) -> Rungs:
