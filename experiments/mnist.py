@@ -19,19 +19,19 @@ import rbmjax as rj
 class Recipe(NamedTuple):
     num_hidden: int
     num_steps: int
-    num_sweeps: int
     learning_rate: float
     weight_decay: float
 
 
-RBM_RECIPE = Recipe(500, num_steps=60_000, num_sweeps=10, learning_rate=4e-3, weight_decay=1e-4)
-TOP_RECIPE = Recipe(2000, num_steps=40_000, num_sweeps=10, learning_rate=1e-3, weight_decay=5e-5)
+RBM_RECIPE = Recipe(500, num_steps=46_000, learning_rate=4e-3, weight_decay=1e-4)
+TOP_RECIPE = Recipe(2000, num_steps=16_000, learning_rate=1e-3, weight_decay=5e-5)
 
 
 def train_top(key: jax.Array, dbn: rj.DBN, rows: Any, recipe: Recipe, precision: str) -> rj.DBN:
     trainer = rj.pcd(
         optax.adam(optax.cosine_decay_schedule(recipe.learning_rate, recipe.num_steps)),
-        sampler=rj.gibbs(num_sweeps=recipe.num_sweeps, compute_dtype=precision),
+        sampler=rj.gibbs(num_sweeps=10, compute_dtype=precision),
+        num_chains=64,
         penalty=lambda rbm: recipe.weight_decay / 2 * jnp.sum(rbm.weights**2),
     )
     top = len(dbn.layers) - 1
@@ -41,7 +41,7 @@ def train_top(key: jax.Array, dbn: rj.DBN, rows: Any, recipe: Recipe, precision:
     )
     if history.settings[top].get("best_step") != recipe.num_steps:
         raise SystemExit("Stopped early. Run again to go on from the last finished model.")
-    print(f"trained in {time.perf_counter() - started:.0f} s")
+    print(f"trained in {time.perf_counter() - started:.0f} s", flush=True)
     return dbn
 
 
@@ -49,8 +49,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/mnist"), help="the output folder")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="rows to score")
-    parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
-    parser.add_argument("--ais-steps", type=int, default=30_000)
+    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
+    parser.add_argument("--ais-steps", type=int, default=20_000)
     options = parser.parse_args()
 
     data = rj.datasets.binarized_mnist()
