@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +8,7 @@ import pytest
 
 import rbmjax as rj
 from tests import oracle
-from tests.helpers import KEY, data_file, random_dbn, random_rbm
+from tests.helpers import KEY, data_file, random_dbn, random_rbm, rows_from, two_modes
 
 RBM = random_rbm()
 ROWS = np.random.default_rng(0).integers(0, 2, (300_000, 4), np.uint8)  # two chunks
@@ -77,6 +78,53 @@ def test_too_short_an_anneal_draws_a_warning():
     assert report.warnings[0] in str(report)
 
 
+def test_two_standard_errors_cover_the_truth_or_there_is_a_warning():
+    rbm = random_rbm(12, 8, scale=1.5)
+    rows = rows_from(rbm, 500)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        reports = [
+            rj.evaluate(key, rbm, rows[:1], train=rows, num_steps=num_steps, exact=False)
+            for num_steps in (3, 100)
+            for key in jax.random.split(KEY, 150)
+        ]
+    missed = np.array([abs(r.log_z - oracle.log_z(rbm)) > 2 * r.stderr for r in reports])
+    warned = np.array([bool(r.warnings) for r in reports])
+    assert warned[:150].mean() > 0.5
+    assert not warned[150:].any()
+    for silent in np.split(missed & ~warned, 2):
+        assert silent.mean() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 150)
+
+
+def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
+    rbm = random_rbm(12, 8, scale=1.5)
+    rows, options = rows_from(rbm, 500), {"two_sided": True, "exact": False, "num_steps": 1}
+    truth = oracle.histogram(rows) @ oracle.log_marginal(rbm)
+    with pytest.warns(UserWarning) as raised:
+        short = rj.evaluate(KEY, rbm, rows, train=rows, max_steps=1, tolerance=0.1, **options)
+    assert short.warnings == tuple(str(warning.message) for warning in raised)
+    assert "too short to trust" in short.warnings[-1]
+    assert short.cautious == short.reverse < truth - 0.1
+
+    long = rj.evaluate(KEY, rbm, rows, train=rows, tolerance=0.1, **options)
+    assert long.num_steps > 1
+    assert 0 < long.optimistic - long.cautious < 0.1
+    assert abs(long.log_likelihood - truth) < 4 * long.stderr
+    assert f"{long.cautious:.3f} (cautious)" in str(long)
+
+
+def test_reverse_ais_that_overshoots_draws_a_warning():
+    rows = np.zeros((200, 10))  # where the anneal starts and stays, but not most of the model
+    options = {"two_sided": True, "exact": False, "num_steps": 100, "max_steps": 100}
+    with pytest.warns(UserWarning) as raised:
+        rj.evaluate(KEY, two_modes(), rows, train=rows, **options)
+    assert "overshoots" in str(raised[-1].message)
+
+
+def test_an_exact_score_is_its_own_cautious_side():
+    report = rj.evaluate(KEY, RBM, ROWS[:10], two_sided=True)
+    assert report.cautious == report.optimistic == report.log_likelihood
+
+
 def test_memory_does_not_grow_with_the_rows():
     rbm, peaks = random_rbm(1000, 2), []
     for num_rows in (5000, 5000, 50_000):  # the first call compiles
@@ -95,17 +143,24 @@ def test_grey_rows_and_diverged_models_are_refused():
         rj.evaluate(KEY, RBM.replace(weights=RBM.weights * jnp.nan), ROWS)
 
 
-def published(name):
+def published(name, **options):
     with np.load(data_file(f"published/{name}.npz")) as arrays:
         biases = (rj.Bernoulli(arrays[side]) for side in ("visible_bias", "hidden_bias"))
         rbm = rj.RBM(*biases, arrays["weights"])
     data_file("binarized_mnist.npz")
-    return rj.evaluate(KEY, rbm, rj.datasets.binarized_mnist().test)
+    data = rj.datasets.binarized_mnist()
+    return rj.evaluate(KEY, rbm, data.test, train=data.train, **options)
 
 
 def test_the_published_model_with_15_hidden_units():
     report = published("mnist_15_hidden")
     assert (report.log_z, report.log_likelihood) == pytest.approx((215.13841, -172.5736), abs=3e-4)
+
+
+def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
+    with pytest.warns(UserWarning) as raised:
+        published("mnist_15_hidden", two_sided=True, exact=False, num_steps=5000, max_steps=5000)
+    assert "overshoots" in str(raised[-1].message)
 
 
 def test_the_published_model_with_500_hidden_units():

@@ -17,7 +17,7 @@ from rbmjax.sampling.protocol import Sampler
 
 _NUM_REPLICAS = 16
 _LEAST_SWAP_RATE = 0.3
-_LEAN = 0.5
+_LEAN = 0.5  # over the width, which bounds the variance along a line, so that it is stable
 _LEAST_GAIN = 0.5  # nats; so that noise moves no rung
 _MEMORY = 50  # steps behind a rung's log Z, and between looks at the gaps
 
@@ -27,7 +27,7 @@ class Ladder(struct.PyTreeNode):
 
     Attributes:
         rbms: One RBM whose arrays have the snapshots on a leading axis.
-        steps: The step of the sampler at which each was taken.
+        steps: The step of the sampler at which each was taken; for a blend, its parents' mean.
         log_z: The running estimate of each one's log Z.
     """
 
@@ -54,14 +54,15 @@ def trajectory_tempering(
 
     Every snapshot was fitted to the same clusters, so states cross between clusters that a ladder
     of temperatures keeps apart. Give it to `pcd` at the start of training. When the model swaps
-    with its last snapshot less than 30% of the time, a new one is kept, in place of the one that
-    is missed least. Afterwards, `trajectory_tempering(ladder=history.ladder)` samples the model.
+    with its last snapshot less than 30% of the time, a new one is kept, in place of the rung that
+    is missed least. Spare rungs become blends that fill the widest gaps, and all lean towards the
+    model's means. Afterwards, `trajectory_tempering(ladder=history.ladder)` samples the model.
 
     A step reports what `parallel_tempering` does and, without a clamp, the model's `log_z`.
 
     Args:
         num_replicas: Rungs, the model among them; by default 16.
-        ladder: Snapshots to use as they are. None are added.
+        ladder: Rungs to use as they are. None is added or changed.
     """
     check_count("num_sweeps", num_sweeps)
     if ladder is None:

@@ -33,7 +33,7 @@ from tests.helpers import (
     ids=["gibbs", "gibbs in bfloat16", "parallel", "parallel in bfloat16", "trajectory"],
 )
 def test_every_sampler_passes_the_public_check(sampler):
-    distances = rj.testing.check_sampler(KEY, sampler, num_samples=2048)
+    distances = rj.testing.check_sampler(KEY, sampler, num_samples=2048, num_steps=100)
     assert len(distances) == 3
     assert max(distances.values()) < 0.06
 
@@ -76,7 +76,7 @@ def test_the_check_finds_a_sampler_that_stands_still_or_ignores_the_clamp(fault,
 
 
 def test_tempering_recovers_the_weights_of_modes_that_gibbs_cannot_leave():
-    rbm, options = two_modes(), {"num_samples": 1000, "start": np.zeros(10)}
+    rbm, options = two_modes(), {"num_samples": 1000, "num_steps": 300, "start": np.zeros(10)}
     share = np.exp(oracle.log_marginal(rbm)) @ (oracle.states(10).mean(axis=1) > 0.5)
     assert 0.6 < share < 0.8
     assert (rj.sample(KEY, rbm, **options).mean(axis=1) > 0.5).mean() < 0.01

@@ -98,3 +98,29 @@ def test_bad_options_are_refused(trained):
         rj.trajectory_tempering(ladder=(ladder, ladder))
     with pytest.raises(ValueError, match="this model's own training"):
         rj.sample(KEY, random_rbm(), num_samples=1, sampler=rj.trajectory_tempering(ladder=ladder))
+
+
+def test_a_gap_in_the_ladder_is_mended_with_blends():
+    sampler, end = rj.trajectory_tempering(num_replicas=8), random_rbm(12, 5, scale=2)
+    state = sampler.init(KEY, START, ROWS[::10])
+    keys = jax.random.split(KEY, 600)  # the model jumps to `end` in one step
+    state, info = jax.lax.scan(lambda state, key: sampler.step(key, end, state), state, keys)
+    assert info["swap_rates"][:50].min() < 0.01
+    assert info["swap_rates"][-50:].mean(axis=0).min() > 0.25
+
+
+def test_rungs_lean_until_they_hold_the_models_clusters(trained):
+    rbm, history = trained
+    lopsided = history.ladder.rung(-2)
+    lopsided = lopsided.replace(visible=lopsided.visible.shifted(-0.3))
+    sampler = rj.trajectory_tempering(num_replicas=8)
+    state = sampler.init(KEY, rbm, ROWS[::10])
+    rbms = jax.tree.map(lambda stack, x: stack.at[-2].set(x), history.ladder.rbms, lopsided)
+    state = state.replace(ladder=history.ladder.replace(rbms=rbms))
+    keys = jax.random.split(KEY, 45)  # before any rung could be moved
+    state, _ = jax.lax.scan(lambda state, key: sampler.step(key, rbm, state), state, keys)
+    before, after = (
+        np.exp(oracle.log_marginal(rung)) @ oracle.states(12).mean(axis=1)
+        for rung in (lopsided, state.ladder.rung(-2))
+    )
+    assert before < 0.05 < 0.15 < after

@@ -1,3 +1,4 @@
+import functools
 import pickle
 import signal
 
@@ -12,6 +13,7 @@ import tqdm
 
 import rbmjax as rj
 from rbmjax.fitting import defaults, layer
+from rbmjax.fitting.survey import Survey
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, random_rbm
 
@@ -20,38 +22,34 @@ RBM = rj.init_rbm(KEY, 6, 4, data=DATA)
 DBN = rj.init_dbn(KEY, (6, 4, 4), data=DATA)
 
 
+fit = functools.partial(rj.fit, num_steps=600)
+
+
 def log_likelihood(rbm, rows):
     return oracle.histogram(rows) @ oracle.log_marginal(rbm)
 
 
-def test_digits_with_no_options_beat_every_peer():
-    digits = rj.datasets.digits()
-    rows = np.concatenate([digits.train, digits.valid])
-    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, 64, 16, data=rows), rows)
-    assert rj.evaluate(KEY, rbm, digits.test).log_likelihood > -18.5
-
-
 def test_a_dbn_is_fitted_layer_by_layer():
-    dbn, history = rj.fit(KEY, DBN, DATA, valid=VALID, num_steps=(3000, 1000))
+    dbn, history = fit(KEY, DBN, DATA, valid=VALID, num_steps=(1000, 600))
     assert oracle.histogram(VALID) @ oracle.dbn_elbo(dbn) > log_likelihood(RBM, VALID) + 0.1
-    assert [metrics["step"][-1] for metrics in history.metrics] == [3000, 1000]
-    again, history = rj.fit(KEY, dbn, DATA, first_layer=1, num_steps=1000)
+    assert [metrics["step"][-1] for metrics in history.metrics] == [1000, 600]
+    again, history = fit(KEY, dbn, DATA, first_layer=1)
     assert_identical(again.layers[0], dbn.layers[0])
     assert history.metrics[0] == history.settings[0] == {}
 
 
 def test_the_model_that_validates_best_is_returned():
     trainer = rj.pcd(optax.adam(0.01))
-    rbm, history = rj.fit(KEY, RBM, DATA[:12], valid=VALID, trainer=trainer, num_steps=1000)
+    rbm, history = fit(KEY, RBM, DATA[:12], valid=VALID, trainer=trainer, num_steps=1000)
     scores = history.metrics["valid_log_likelihood"]
     assert history.settings["best_step"] == history.metrics["step"][scores.argmax()] < 1000
     assert log_likelihood(rbm, VALID) == pytest.approx(scores.max(), abs=1e-4)
 
 
 def test_the_result_does_not_depend_on_the_clock(monkeypatch):
-    first = rj.fit(KEY, RBM, DATA)
+    first = fit(KEY, RBM, DATA)
     monkeypatch.setattr(layer, "_SECONDS_PER_PIECE", 0)
-    assert_identical(rj.fit(KEY, RBM, DATA), first)
+    assert_identical(fit(KEY, RBM, DATA), first)
 
 
 @pytest.mark.parametrize(
@@ -66,8 +64,8 @@ def test_the_result_does_not_depend_on_the_clock(monkeypatch):
     ids=["bool", "float64", "list", "jax", "mixed DataFrame"],
 )
 def test_any_kind_of_table_gives_the_same_model(convert):
-    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, 6, 4, data=convert(DATA)), convert(DATA))
-    assert_identical(rbm, rj.fit(KEY, RBM, DATA)[0])
+    rbm, _ = fit(KEY, rj.init_rbm(KEY, 6, 4, data=convert(DATA)), convert(DATA))
+    assert_identical(rbm, fit(KEY, RBM, DATA)[0])
     assert rj.evaluate(KEY, rbm, convert(DATA)) == rj.evaluate(KEY, rbm, DATA)
 
 
@@ -77,20 +75,20 @@ def test_any_kind_of_table_gives_the_same_model(convert):
     ids=["one row", "one column", "constant columns"],
 )
 def test_awkward_data_just_work(rows):
-    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, rows.shape[1], 4, data=rows), rows)
+    rbm, _ = fit(KEY, rj.init_rbm(KEY, rows.shape[1], 4, data=rows), rows)
     p = oracle.histogram(rows)
     assert log_likelihood(rbm, rows) > p[p > 0] @ np.log(p[p > 0]) - 0.2
 
 
 def test_grey_levels_train_and_validate():
-    _, history = rj.fit(KEY, RBM, 0.05 + 0.9 * DATA, valid=0.05 + 0.9 * VALID)
+    _, history = fit(KEY, RBM, 0.05 + 0.9 * DATA, valid=0.05 + 0.9 * VALID)
     assert history.settings["best_step"] > 0
 
 
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
-    rbm, _ = rj.fit(KEY, RBM, DATA, sample_weight=weight * 1e-60)
+    rbm, _ = fit(KEY, RBM, DATA, sample_weight=weight * 1e-60)
     means = np.exp(oracle.log_marginal(rbm)) @ oracle.states(6)
     assert_close(means, np.average(DATA, axis=0, weights=weight), atol=0.02)
 
@@ -98,21 +96,21 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 @pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_bfloat16", lambda: available)
-    plan = defaults.make_plan(random_rbm(300, 200), 0, 1000, None, None, None)
+    plan = defaults.make_plan(random_rbm(300, 200), 0, Survey(1000, False, 0), None, None, None)
     assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
-    assert rj.fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
+    assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
 
 
 def test_the_precision_of_a_given_trainer_is_recorded():
     trainer = rj.cd(optax.sgd(0.1), sampler=rj.gibbs(compute_dtype=jnp.bfloat16))
-    assert rj.fit(KEY, RBM, DATA, trainer=trainer)[1].settings["precision"] == "bfloat16"
+    assert fit(KEY, RBM, DATA, trainer=trainer)[1].settings["precision"] == "bfloat16"
 
 
 def test_the_bar_shows_the_time_left_and_is_quiet_in_a_log(capsys):
-    rj.fit(KEY, RBM, DATA)
+    fit(KEY, RBM, DATA)
     assert capsys.readouterr().err == ""
-    rj.fit(KEY, RBM, DATA, progress=True)
-    assert "3000/3000" in (shown := capsys.readouterr().err)
+    fit(KEY, RBM, DATA, progress=True)
+    assert "600/600" in (shown := capsys.readouterr().err)
     assert "<00:00" in shown
 
 
@@ -140,16 +138,16 @@ def ctrl_c():
 def test_ctrl_c_returns_the_model_so_far(monkeypatch, ctrl_c, valid):
     interrupt_after(monkeypatch, 100)
     with pytest.warns(UserWarning, match="interrupted after 1.. steps"):
-        rbm, history = rj.fit(KEY, RBM, DATA, valid=valid)
+        rbm, history = fit(KEY, RBM, DATA, valid=valid)
     assert history.metrics["step"][-1] == history.settings["best_step"]
     assert log_likelihood(rbm, DATA) > log_likelihood(RBM, DATA) + 0.1
 
 
 def test_ctrl_c_in_a_stack_keeps_the_finished_layers(monkeypatch, ctrl_c):
-    whole, _ = rj.fit(KEY, DBN, DATA)
-    interrupt_after(monkeypatch, 3100)
+    whole, _ = fit(KEY, DBN, DATA)
+    interrupt_after(monkeypatch, 700)
     with pytest.warns(UserWarning, match=r"of layers\[1\]"):
-        dbn, _ = rj.fit(KEY, DBN, DATA)
+        dbn, _ = fit(KEY, DBN, DATA)
     assert_identical(dbn.layers[0], whole.layers[0])
     assert (dbn.layers[1].weights != DBN.layers[1].weights).all()
 
@@ -157,9 +155,9 @@ def test_ctrl_c_in_a_stack_keeps_the_finished_layers(monkeypatch, ctrl_c):
 def test_a_diverged_run_raises_with_the_last_good_model():
     trainer = rj.pcd(optax.adam(lambda step: jnp.where(step < 137, 0.02, jnp.inf)))
     with pytest.raises(rj.DivergenceError, match=r"after 137 steps.*Lower the learning") as caught:
-        rj.fit(KEY, RBM, DATA, trainer=trainer)
+        fit(KEY, RBM, DATA, trainer=trainer)
     error = pickle.loads(pickle.dumps(caught.value))  # as when it crosses processes
-    assert_identical(error.model, rj.fit(KEY, RBM, DATA, trainer=trainer, num_steps=137)[0])
+    assert_identical(error.model, fit(KEY, RBM, DATA, trainer=trainer, num_steps=137)[0])
     assert error.history.metrics["step"][-1] == 137
 
 
@@ -167,7 +165,7 @@ def test_the_last_good_model_is_from_before_the_weights_blew_up():
     rate = optax.piecewise_constant_schedule(0.5, {1000: 20})
     trainer = rj.pcd(optax.sgd(rate), penalty=lambda rbm: 0.15 * jnp.sum(rbm.weights**2))
     with pytest.raises(rj.DivergenceError) as caught:
-        rj.fit(KEY, RBM, DATA, trainer=trainer)
+        fit(KEY, RBM, DATA, trainer=trainer, num_steps=3000)
     assert caught.value.history.metrics["step"][-1] > 1050
     assert jnp.abs(caught.value.model.weights).max() < 10
 
@@ -176,7 +174,7 @@ def test_the_last_good_model_is_from_before_the_weights_blew_up():
 def test_a_fit_that_ends_worse_than_independent_units_warns(valid):
     trainer = rj.pcd(optax.adam(100.0))
     with pytest.warns(UserWarning, match="worse than independent units"):
-        rj.fit(KEY, RBM, DATA, valid=valid, trainer=trainer, num_steps=200)
+        fit(KEY, RBM, DATA, valid=valid, trainer=trainer, num_steps=200)
 
 
 def with_cells(value, *places):
@@ -215,4 +213,4 @@ def with_cells(value, *places):
 def test_bad_input_is_refused_before_any_training(monkeypatch, options, message):
     monkeypatch.setattr(layer, "begin", None)
     with pytest.raises((TypeError, ValueError), match=message):
-        rj.fit(KEY, **{"model": RBM, "data": DATA} | options)
+        fit(KEY, **{"model": RBM, "data": DATA} | options)

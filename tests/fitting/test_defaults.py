@@ -1,0 +1,79 @@
+import itertools
+
+import numpy as np
+import optax
+import pytest
+
+import rbmjax as rj
+from rbmjax.fitting.survey import survey_rows
+from tests import oracle
+from tests.helpers import KEY, random_rbm, rows_from
+
+LINES = np.uint8(list(itertools.product([0, 1], repeat=4)))
+BARS_AND_STRIPES = np.unique([*np.repeat(LINES, 4, axis=1), *np.tile(LINES, 4)], axis=0)
+COINS = np.random.default_rng(0).random((1000, 40))
+
+
+@pytest.mark.parametrize(
+    ("rows", "distance"),
+    [
+        (COINS < 0.5, 0),
+        (COINS < np.linspace(0.2, 0.8, 1000)[:, None], 0),
+        (COINS < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
+        (BARS_AND_STRIPES, 2),
+        (COINS[:1] < 0.5, 0),
+    ],
+    ids=["noise", "a continuum", "two unequal clusters", "a few patterns", "one row"],
+)
+def test_the_survey_measures_the_distance_between_clusters(rows, distance):
+    assert survey_rows(KEY, rows, None).cluster_distance == pytest.approx(distance, abs=0.2)
+
+
+def test_a_cluster_with_no_weight_is_not_seen():
+    rows = COINS < np.repeat([0.1, 0.9], 500)[:, None]
+    assert survey_rows(KEY, rows, None).is_clustered
+    assert not survey_rows(KEY, rows, np.repeat([1.0, 0.0], 500)).is_clustered
+
+
+def test_bars_and_stripes_are_all_learned_with_no_options():
+    rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES), BARS_AND_STRIPES)
+    assert history.settings["sampler"] == "trajectory_tempering"
+    p = np.exp(rj.log_prob(rbm, BARS_AND_STRIPES, log_z=rj.exact_log_partition(rbm)))
+    assert p.sum() > 0.9
+    assert p.min() > 0.25 / 30
+    sampler = rj.trajectory_tempering(ladder=history.ladder)
+    samples = rj.sample(KEY, rbm, num_samples=400, num_steps=150, sampler=sampler)
+    matches = (np.asarray(samples)[:, None] == BARS_AND_STRIPES).all(axis=2)
+    assert matches.any(axis=1).mean() > 0.9
+    assert matches.any(axis=0).all()
+
+
+def test_digits_with_no_options_beat_every_peer():
+    digits = rj.datasets.digits()
+    rows = np.concatenate([digits.train, digits.valid])
+    rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 64, 16, data=rows), rows)
+    assert (history.settings["sampler"], history.ladder) == ("gibbs", None)
+    assert rj.evaluate(KEY, rbm, digits.test).log_likelihood > -18.5
+
+
+def test_the_decay_rises_until_a_small_set_stops_overfitting():
+    train, valid = np.split(rows_from(random_rbm(12, 3, scale=0.6), 640), [140])
+    start = rj.init_rbm(KEY, 12, 10, data=train)
+    plain, _ = rj.fit(KEY, start, train, num_steps=1000)
+    adapted, history = rj.fit(KEY, start, train, valid=valid, num_steps=1000)
+    decay = history.metrics["weight_decay"]
+    assert decay[-1] > 2 * decay[0]
+    last = history.metrics["valid_log_likelihood"][-1]
+    gains = oracle.log_marginal(adapted) - oracle.log_marginal(plain)
+    assert oracle.histogram(valid) @ gains > 0.1
+    assert last > oracle.histogram(valid) @ oracle.log_marginal(plain) + 0.1
+
+
+def test_a_run_of_default_length_stops_once_it_overfits():
+    train, valid = np.split(COINS[:, :10] < 0.5, [30])
+    start, trainer = rj.init_rbm(KEY, 10, 8, data=train), rj.pcd(optax.adam(0.003))
+    _, stopped = rj.fit(KEY, start, train, valid=valid, trainer=trainer)
+    assert stopped.metrics["step"][-1] < stopped.settings["num_steps"] == 3000
+    _, whole = rj.fit(KEY, start, train, valid=valid, trainer=trainer, num_steps=3000)
+    assert whole.metrics["step"][-1] == 3000
+    assert whole.settings["best_step"] == stopped.settings["best_step"]
