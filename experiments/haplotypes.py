@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.cluster import KMeans
@@ -42,7 +43,7 @@ def timed_draws(
 
     init_key, step_key = jax.random.split(key)
     inputs = (
-        sampler.init(init_key, rbm, start),
+        sampler.init(init_key, rbm, jnp.asarray(start)),
         jax.random.split(step_key, (num_draws, STEPS_PER_DRAW)),
     )
     run = jax.jit(lambda *inputs: jax.lax.scan(draw, *inputs)[1]).lower(*inputs).compile()

@@ -67,7 +67,7 @@ def _cases(rbm: RBM | None) -> Iterator[_Case]:
     if rbm is None:
         a, b, weights = (
             jnp.asarray(np.random.default_rng(seed).normal(size=shape), jnp.float32)
-            for seed, shape in enumerate([5, 4, (5, 4)])
+            for seed, shape in enumerate([(5,), (4,), (5, 4)])
         )
         rbm = RBM(Bernoulli(a), Bernoulli(b), weights)
         ones = jnp.ones((6, 16), jnp.float32)

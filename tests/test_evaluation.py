@@ -78,46 +78,49 @@ def test_too_short_an_anneal_draws_a_warning():
     assert report.warnings[0] in str(report)
 
 
-def test_two_standard_errors_cover_the_truth_or_there_is_a_warning():
-    rbm = random_rbm(12, 8, scale=1.5)
-    rows = rows_from(rbm, 500)
+HARD = random_rbm(12, 8, scale=2)
+COINS = oracle.states(12)  # a start for AIS that is far from the model
+
+
+@pytest.mark.parametrize(("num_steps", "warned_share"), [(2, 1), (100, 0)])
+def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, warned_share):
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         reports = [
-            rj.evaluate(key, rbm, rows[:1], train=rows, num_steps=num_steps, exact=False)
-            for num_steps in (3, 100)
-            for key in jax.random.split(KEY, 150)
+            rj.evaluate(key, HARD, COINS[:1], train=COINS, num_steps=num_steps, exact=False)
+            for key in jax.random.split(KEY, 100)
         ]
-    missed = np.array([abs(r.log_z - oracle.log_z(rbm)) > 2 * r.stderr for r in reports])
-    warned = np.array([bool(r.warnings) for r in reports])
-    assert warned[:150].mean() > 0.5
-    assert not warned[150:].any()
-    for silent in np.split(missed & ~warned, 2):
-        assert silent.mean() < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 150)
+    truth = oracle.log_z(HARD)
+    missed = np.array([abs(report.log_z - truth) > 2 * report.stderr for report in reports])
+    warned = np.array([bool(report.warnings) for report in reports])
+    assert warned.mean() == pytest.approx(warned_share, abs=0.1)
+    assert np.mean(missed & ~warned) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 100)
 
 
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
-    rbm = random_rbm(12, 8, scale=1.5)
-    rows, options = rows_from(rbm, 500), {"two_sided": True, "exact": False, "num_steps": 1}
-    truth = oracle.histogram(rows) @ oracle.log_marginal(rbm)
+    rows = rows_from(HARD, 500)
+    options = {"train": COINS, "two_sided": True, "exact": False, "tolerance": 0.2, "num_steps": 2}
+    truth = oracle.histogram(rows) @ oracle.log_marginal(HARD)
     with pytest.warns(UserWarning) as raised:
-        short = rj.evaluate(KEY, rbm, rows, train=rows, max_steps=1, tolerance=0.1, **options)
+        short = rj.evaluate(KEY, HARD, rows, max_steps=2, **options)
     assert short.warnings == tuple(str(warning.message) for warning in raised)
     assert "too short to trust" in short.warnings[-1]
-    assert short.cautious == short.reverse < truth - 0.1
+    assert short.cautious == short.reverse < truth - 0.2
 
-    long = rj.evaluate(KEY, rbm, rows, train=rows, tolerance=0.1, **options)
-    assert long.num_steps > 1
-    assert 0 < long.optimistic - long.cautious < 0.1
+    long = rj.evaluate(KEY, HARD, rows, **options)
+    assert long.num_steps > 2
+    assert 0 < long.optimistic - long.cautious < 0.2
     assert abs(long.log_likelihood - truth) < 4 * long.stderr
     assert f"{long.cautious:.3f} (cautious)" in str(long)
 
 
 def test_reverse_ais_that_overshoots_draws_a_warning():
-    rows = np.zeros((200, 10))  # where the anneal starts and stays, but not most of the model
-    options = {"two_sided": True, "exact": False, "num_steps": 100, "max_steps": 100}
+    # Most chains end at all zeros, to which the model gives less than a third.
+    zeros, start = np.zeros((64, 10)), np.full((100, 10), 0.35)
+    options = {"two_sided": True, "exact": False, "num_steps": 10, "max_steps": 10}
     with pytest.warns(UserWarning) as raised:
-        rj.evaluate(KEY, two_modes(), rows, train=rows, **options)
+        report = rj.evaluate(KEY, two_modes(), zeros, train=start, num_chains=4096, **options)
     assert "overshoots" in str(raised[-1].message)
+    assert report.reverse > oracle.log_marginal(two_modes())[0] + 0.5
 
 
 def test_an_exact_score_is_its_own_cautious_side():

@@ -1,6 +1,6 @@
 """Trajectory tempering, on a ladder of the model's own snapshots from training."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp

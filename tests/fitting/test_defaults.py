@@ -11,17 +11,20 @@ from tests.helpers import KEY, random_rbm, rows_from
 
 LINES = np.uint8(list(itertools.product([0, 1], repeat=4)))
 BARS_AND_STRIPES = np.unique([*np.repeat(LINES, 4, axis=1), *np.tile(LINES, 4)], axis=0)
-COINS = np.random.default_rng(0).random((1000, 40))
+
+
+def draws():
+    return np.random.default_rng(0).random((1000, 40))
 
 
 @pytest.mark.parametrize(
     ("rows", "distance"),
     [
-        (COINS < 0.5, 0),
-        (COINS < np.linspace(0.2, 0.8, 1000)[:, None], 0),
-        (COINS < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
+        (draws() < 0.5, 0),
+        (draws() < np.linspace(0.2, 0.8, 1000)[:, None], 0),
+        (draws() < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
         (BARS_AND_STRIPES, 2),
-        (COINS[:1] < 0.5, 0),
+        (draws()[:1] < 0.5, 0),
     ],
     ids=["noise", "a continuum", "two unequal clusters", "a few patterns", "one row"],
 )
@@ -30,7 +33,7 @@ def test_the_survey_measures_the_distance_between_clusters(rows, distance):
 
 
 def test_a_cluster_with_no_weight_is_not_seen():
-    rows = COINS < np.repeat([0.1, 0.9], 500)[:, None]
+    rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
     assert survey_rows(KEY, rows, None).is_clustered
     assert not survey_rows(KEY, rows, np.repeat([1.0, 0.0], 500)).is_clustered
 
@@ -70,7 +73,7 @@ def test_the_decay_rises_until_a_small_set_stops_overfitting():
 
 
 def test_a_run_of_default_length_stops_once_it_overfits():
-    train, valid = np.split(COINS[:, :10] < 0.5, [30])
+    train, valid = np.split(draws()[:, :10] < 0.5, [30])
     start, trainer = rj.init_rbm(KEY, 10, 8, data=train), rj.pcd(optax.adam(0.003))
     _, stopped = rj.fit(KEY, start, train, valid=valid, trainer=trainer)
     assert stopped.metrics["step"][-1] < stopped.settings["num_steps"] == 3000
