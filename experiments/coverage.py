@@ -36,7 +36,7 @@ def main() -> None:
         truth = float(rj.exact_log_partition(rbm))
         for steps in (10, 30, 100, 300, 1000):
             reports = [
-                rj.evaluate(key, rbm, rows[:1], train=rows, num_steps=steps, exact=False)
+                rj.evaluate(key, rbm, rows[:1], train=rows, num_steps=steps, force_ais=True)
                 for key in keys
             ]
             covered = np.array([abs(r.log_z - truth) <= 2 * r.stderr for r in reports])

@@ -37,7 +37,7 @@ def main() -> None:
             rbm = rj.RBM(visible, hidden, arrays["weights"])
         for name, run in RUNS.items():
             started = time.perf_counter()
-            report = rj.evaluate(key, rbm, data.test, train=data.train, exact=not run, **run)
+            report = rj.evaluate(key, rbm, data.test, train=data.train, force_ais=bool(run), **run)
             seconds = time.perf_counter() - started
             print(f"\n{file.stem}: {name} ({seconds:.0f} s)\n{report}", flush=True)
 

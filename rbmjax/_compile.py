@@ -24,7 +24,7 @@ _ARRAYS = frozenset(
 def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """`jax.jit` with these static arguments, which also takes lists and DataFrames as arrays.
 
-    A `flax.struct` node says for itself what is static, so a sampler can hold arrays.
+    A `flax.struct` node whose leaves are all arrays is traced instead, so a sampler can hold some.
     """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -41,9 +41,13 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
                     bound.arguments[name] = tuple(value)
                 elif name in static and isinstance(value, jax.Array | np.ndarray):
                     check_count(name, value)  # raises, and more clearly than jit would
-            nodes = {name for name, x in bound.arguments.items() if isinstance(x, PyTreeNode)}
+            nodes = {name for name in static if _is_node_of_arrays(bound.arguments.get(name))}
             return jitted(frozenset(static) - nodes)(*bound.args, **bound.kwargs)
 
         return call
 
     return decorate
+
+
+def _is_node_of_arrays(x: object) -> bool:
+    return isinstance(x, PyTreeNode) and all(hasattr(leaf, "shape") for leaf in jax.tree.leaves(x))

@@ -90,6 +90,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _check_parts(model: Any) -> None:
+    if isinstance(model, tuple) and any(isinstance(part, Ladder) for part in model):
+        raise TypeError("model is a DBN's tuple of ladders. Save the top one: history.ladder[-1].")
     as_dbn(model.rung(0) if isinstance(model, Ladder) else model)
 
 

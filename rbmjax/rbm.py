@@ -141,7 +141,8 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     """Require an RBM whose parts fit. A constructor cannot, as `vmap` builds RBMs of stand-ins."""
     if not isinstance(rbm, RBM):
         raise TypeError(
-            f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, see rj.dbn."
+            f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, use the "
+            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]."
         )
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):

@@ -36,7 +36,7 @@ def check_sampler(
     rbm: RBM | None = None,
     num_samples: int = 4096,
     num_steps: int = 300,
-    clamp: bool = True,
+    with_clamp: bool = True,
 ) -> dict[str, float]:
     """Assert that a sampler's chains end in the exact p(v), and return each total variation.
 
@@ -49,14 +49,14 @@ def check_sampler(
         rbm: A model to reach instead of those, with at most 1,024 visible states.
         num_samples: Chains. More of them find smaller mistakes.
         num_steps: Steps a chain. Raise it for a sampler that is right but slow.
-        clamp: False skips the clamped case.
+        with_clamp: False skips the clamped case.
 
     Raises:
         AssertionError: Naming the first case that failed.
     """
     check_count("num_samples", num_samples, least=100)
     check_count("num_steps", num_steps)
-    cases = [case for case in _cases(rbm) if clamp or not case.is_clamped]
+    cases = [case for case in _cases(rbm) if with_clamp or not case.is_clamped]
     return {
         case.name: _check(key, sampler, case, num_samples, num_steps)
         for key, case in zip(jax.random.split(key, len(cases)), cases, strict=True)

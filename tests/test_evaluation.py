@@ -86,7 +86,7 @@ COINS = oracle.states(12)  # a start for AIS that is far from the model
 def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, warned_share):
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         reports = [
-            rj.evaluate(key, HARD, COINS[:1], train=COINS, num_steps=num_steps, exact=False)
+            rj.evaluate(key, HARD, COINS[:1], train=COINS, num_steps=num_steps, force_ais=True)
             for key in jax.random.split(KEY, 100)
         ]
     truth = oracle.log_z(HARD)
@@ -98,7 +98,13 @@ def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, wa
 
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
     rows = rows_from(HARD, 500)
-    options = {"train": COINS, "two_sided": True, "exact": False, "tolerance": 0.2, "num_steps": 2}
+    options = {
+        "train": COINS,
+        "two_sided": True,
+        "force_ais": True,
+        "tolerance": 0.2,
+        "num_steps": 2,
+    }
     truth = oracle.histogram(rows) @ oracle.log_marginal(HARD)
     with pytest.warns(UserWarning) as raised:
         short = rj.evaluate(KEY, HARD, rows, max_steps=2, **options)
@@ -114,13 +120,14 @@ def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
 
 
 def test_reverse_ais_that_overshoots_draws_a_warning():
-    # Most chains end at all zeros, to which the model gives less than a third.
-    zeros, start = np.zeros((64, 10)), np.full((100, 10), 0.35)
-    options = {"two_sided": True, "exact": False, "num_steps": 10, "max_steps": 10}
+    # Many chains end at all zeros, which this model finds very unlikely.
+    rbm = two_modes().replace(hidden=rj.Bernoulli(jnp.full(8, -9.0)))
+    zeros, start = np.zeros((64, 10)), np.full((100, 10), 0.4)
+    options = {"two_sided": True, "force_ais": True, "num_steps": 10, "max_steps": 10}
     with pytest.warns(UserWarning) as raised:
-        report = rj.evaluate(KEY, two_modes(), zeros, train=start, num_chains=4096, **options)
+        report = rj.evaluate(KEY, rbm, zeros, train=start, **options)
     assert "overshoots" in str(raised[-1].message)
-    assert report.reverse > oracle.log_marginal(two_modes())[0] + 0.5
+    assert report.reverse > oracle.log_marginal(rbm)[0] + 1
 
 
 def test_an_exact_score_is_its_own_cautious_side():
@@ -162,7 +169,7 @@ def test_the_published_model_with_15_hidden_units():
 
 def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
     with pytest.warns(UserWarning) as raised:
-        published("mnist_15_hidden", two_sided=True, exact=False, num_steps=5000, max_steps=5000)
+        published("mnist_15_hidden", two_sided=True, force_ais=True, num_steps=5000, max_steps=5000)
     assert "overshoots" in str(raised[-1].message)
 
 

@@ -33,7 +33,7 @@ def evaluate(
     two_sided: bool = False,
     tolerance: float = 0.5,
     max_steps: int = 100_000,
-    exact: bool = True,
+    force_ais: bool = False,
 ) -> Report:
     """The mean log-likelihood of `data`, with its method and its error.
 
@@ -51,7 +51,7 @@ def evaluate(
             grows threefold at a time until they agree and the effective sample size is sound.
         tolerance: The gap, in nats, that counts as agreement.
         max_steps: The longest that the anneal may grow. Doubts that are left become warnings.
-        exact: False anneals even where an exact sum is cheap, to see how annealing does.
+        force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
     """
     dbn = as_dbn(model)
     check_finite_model(dbn)
@@ -68,7 +68,7 @@ def evaluate(
         train = checked_table("train", train, visible, means=True)
         train = some_rows(train_key, train, None, _ROWS_FOR_AIS)
 
-    effort = Effort(_EXACT_TERMS if exact else 0, num_chains, num_steps, _DRAWS_PER_ROW)
+    effort = Effort(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
     if two_sided:
         log_z = two_sided_log_partition(
             partition_key, dbn, train, data, weight, effort, tolerance, max_steps
@@ -77,7 +77,7 @@ def evaluate(
         log_z = log_partition(partition_key, dbn, train, effort)
     is_deep = len(dbn.layers) > 1
     method: Method
-    if is_deep and exact and _enumeration_is_cheap(dbn, data):
+    if is_deep and not force_ais and _enumeration_is_cheap(dbn, data):
         rows = mean_over_rows(lambda chunk: [exact_log_prob(dbn, data[chunk])], data, weight)
         method, log_likelihood = "exact", rows.value
     else:

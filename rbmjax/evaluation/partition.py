@@ -17,7 +17,7 @@ from rbmjax.rbm import free_energy
 
 _CHAINS_PER_ROW = 2
 _LENGTHENING = 3
-_FEWEST_EFFECTIVE_CHAINS = 16
+_FEWEST_EFFECTIVE_CHAINS = 32
 
 
 class LogPartition(NamedTuple):
@@ -57,7 +57,10 @@ def two_sided_log_partition(
             return found
         rows = some_rows(row_key, data, weight, max(effort.num_chains // _CHAINS_PER_ROW, 2))
         found = found._replace(reverse=_from_reverse_ais(reverse_key, dbn, train, rows, effort))
-        if effort.num_steps >= max_steps or not any(doubts(found, tolerance)):
+        # No length of anneal makes up for too few chains.
+        is_short_of_chains = effort.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
+        curable = found._replace(ess=None) if is_short_of_chains else found
+        if effort.num_steps >= max_steps or not any(doubts(curable, tolerance)):
             return found
         effort = effort._replace(num_steps=min(_LENGTHENING * effort.num_steps, max_steps))
 
@@ -69,7 +72,7 @@ def doubts(log_z: LogPartition, tolerance: float) -> Iterator[str]:
         yield (
             f"AIS rests on an effective sample size of {log_z.ess:.1f} chains, below "
             f"{_FEWEST_EFFECTIVE_CHAINS}, so the likelihood may be too high by more than its error "
-            f"bar. {cure} More chains help too."
+            f"bar. {cure} Raising num_chains helps too."
         )
     gap = log_z.reverse.value - log_z.value if log_z.reverse else 0
     if gap < -tolerance:
@@ -81,7 +84,7 @@ def doubts(log_z: LogPartition, tolerance: float) -> Iterator[str]:
     elif not gap <= tolerance:
         yield (
             f"AIS and reverse AIS disagree by {gap:.2f} nats, so the anneal is too short to trust. "
-            f"Report the cautious figure, or go on: {cure}"
+            f"{cure} Until then, report the cautious figure."
         )
 
 

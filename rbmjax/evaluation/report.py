@@ -48,7 +48,10 @@ class Report:
 
     @property
     def optimistic(self) -> float:
-        """The higher of the estimates, which is AIS's unless reverse AIS overshot."""
+        """The higher of the estimates, which is AIS's unless reverse AIS overshot.
+
+        If the method says "elbo", both are estimates of a bound, and log p(v) may lie above both.
+        """
         return max(self.log_likelihood, -math.inf if self.reverse is None else self.reverse)
 
     @property
@@ -63,7 +66,8 @@ class Report:
         facts = {"log-likelihood": f"{self.log_likelihood:.3f}{error} nats a row"}
         if self.reverse is not None:
             facts["in reverse"] = f"{self.reverse:.3f} +/- {self.reverse_stderr:.3f}"
-            facts["range"] = f"{self.cautious:.3f} (cautious) to {self.optimistic:.3f} (optimistic)"
+            label = "bound's range" if "elbo" in self.method else "range"
+            facts[label] = f"{self.cautious:.3f} (cautious) to {self.optimistic:.3f} (optimistic)"
         facts["method"] = _METHOD_IN_WORDS[self.method]
         facts["log Z"] = f"{self.log_z:.3f}"
         if self.ess is not None:

@@ -1,4 +1,4 @@
-"""What `fit` does where the user does not say. The reasons are in docs/training.md."""
+"""What `fit` does where the user does not say. The reasons are in docs/defaults.md."""
 
 import functools
 import math
@@ -37,6 +37,10 @@ class Plan(NamedTuple):
     batch_size: int
     settings: dict[str, Any]
     may_stop_early: bool
+
+    @property
+    def is_tempered(self) -> bool:
+        return self.settings.get("sampler") == _TEMPERING["sampler"]
 
     @property
     def has_own_decay(self) -> bool:

@@ -26,6 +26,8 @@ _Model = TypeVar("_Model", RBM, DBN)
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_SHARE, _SLACK_NATS = 0.01, 0.05
+# Binary units have a variance of at most 1/4, so weaker weights cannot hold two modes.
+_WEIGHT_NORM_FOR_MODES = 4
 
 
 class DivergenceError(FloatingPointError):
@@ -85,10 +87,13 @@ def fit(
         for i in range(first_layer, len(layers))
     }
 
+    if 0 in plans and plans[0].is_tempered:
+        _warn_if_trained(layers[0])
+
     fits: dict[int, LayerFit] = {}
     index = first_layer
     try:
-        judge = Judge(judge_key, visible, data, weight, valid, survey.is_clustered)
+        judge = Judge(judge_key, visible, data, weight, valid)
         data, weight = jax.device_put((data, weight))
         for index, plan in plans.items():
             stack = layers[: index + 1]
@@ -132,6 +137,17 @@ def _result(model: RBM | DBN, fits: dict[int, LayerFit]) -> tuple[Any, History]:
 def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:
     place = f"after {fits[index].step if index in fits else 0} steps"
     return place if isinstance(model, RBM) else f"{place} of layers[{index}]"
+
+
+def _warn_if_trained(rbm: RBM) -> None:
+    if jnp.linalg.norm(rbm.weights, 2) > _WEIGHT_NORM_FOR_MODES:
+        warnings.warn(
+            "The data are clustered and the model is already trained, so the ladder will lack the "
+            "early snapshots that link its clusters, and their weights may come out wrong. Start "
+            "from a new model with a larger num_steps, or pass the result and its ladder to "
+            "rj.diagnostics.check_chains.",
+            stacklevel=3,
+        )
 
 
 def _warn_if_poor(score: Score, independent: float) -> None:

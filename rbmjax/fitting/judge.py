@@ -11,13 +11,14 @@ from jax import Array
 from rbmjax.dbn.model import DBN
 from rbmjax.evaluation.partition import at_top, log_partition
 from rbmjax.evaluation.scores import Effort, mean_bound, some_rows
+from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.matching import draw_states
 from rbmjax.units.protocol import Units
 
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _EXACT_TERMS = 2**27
 _AIS_CHAINS = 64
-_NATS_FOR_A_MISSED_CLUSTER = 0.5  # which AIS's own error bar cannot see
+_LADDER_STDERR = 0.4  # nats; about what a ladder's running log Z is off by
 _UPDATES_PER_AIS_STEP = 20
 _FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
 
@@ -38,15 +39,8 @@ class Judge:
     """Scores models on fixed rows with a fixed key, so that their differences are steady."""
 
     def __init__(
-        self,
-        key: Array,
-        visible: Units,
-        data: Any,
-        weight: np.ndarray | None,
-        valid: Any,
-        is_clustered: bool,
+        self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
     ) -> None:
-        self._is_clustered = is_clustered
         self._key, *keys, self._lift_key = jax.random.split(key, 6)
         limit = _ROWS_WITHOUT_VALID if valid is None else _ROWS
 
@@ -58,14 +52,16 @@ class Judge:
         self._valid = None if valid is None else states(keys[2:], valid, None)
         self.has_valid = valid is not None
 
-    def score(self, dbn: DBN, num_updates: int) -> Score:
+    def score(self, dbn: DBN, num_updates: int, ladder: Ladder | None) -> Score:
         """Score `dbn`, at a cost in proportion to the length of its training."""
         steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
         effort = Effort(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
         partition_key, train_key, valid_key = jax.random.split(self._key, 3)
         log_z = log_partition(partition_key, dbn, self._train, effort)
-        if self._is_clustered and log_z.ess is not None:
-            log_z = log_z._replace(stderr=max(log_z.stderr, _NATS_FOR_A_MISSED_CLUSTER))
+        if ladder is not None and log_z.ess is not None:
+            # Either estimate is too low if it misses a cluster, which would reward a bad model.
+            value = max(log_z.value, float(ladder.log_z[-1]))
+            log_z = log_z._replace(value=value, stderr=max(log_z.stderr, _LADDER_STDERR))
         train = mean_bound(train_key, dbn, self._train, None, effort)
         if self._valid is None:
             return Score(train.value - log_z.value, None, math.hypot(log_z.stderr, train.stderr))

@@ -54,9 +54,9 @@ class LayerFit:
         self._advance(0)  # compile now, or the progress bar would count that as training
         self._records: list[dict[str, Any]] = []
         self._recorded_step = self._overfit_records = 0
-        self._start = self._best = _Snapshot(0, rbm, self._state.ladder)
+        self._start = self._best = _Snapshot(0, rbm, None)
         self._recent: collections.deque[_Snapshot] = collections.deque(maxlen=_SNAPSHOTS)
-        self._highest = self._score = self._judged(rbm) if judge.has_valid else None
+        self._highest = self._score = self._judged(self._start) if judge.has_valid else None
 
     @property
     def step(self) -> int:
@@ -118,17 +118,17 @@ class LayerFit:
         """After a divergence, choose a sound model: the last finite one may be vast already."""
         self.record()
         if not self._judge.has_valid:
-            floor = self._judged(self._start.rbm).train
-            sound = (s for s in reversed(self._recent) if self._judged(s.rbm).train >= floor)
+            floor = self._judged(self._start).train
+            sound = (s for s in reversed(self._recent) if self._judged(s).train >= floor)
             self._best = next(sound, self._start)
 
     def final_score(self) -> Score:
         """The score of the model as training left it."""
-        return self._score or self._judged(self._latest().rbm)
+        return self._score or self._judged(self._latest())
 
     def _validate(self, latest: _Snapshot, highest: Score) -> dict[str, Any]:
         """Keep the latest model if it validates well, and adapt the decay."""
-        score = self._score = self._judged(latest.rbm)
+        score = self._score = self._judged(latest)
         record = {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
         # Within the estimator's error, trust the longer training over a lucky estimate.
         if not score.is_clearly_below(highest):
@@ -149,8 +149,9 @@ class LayerFit:
     def _advance(self, length: int) -> tuple[TrainState, Metrics]:
         return advance(self._key, self._state, self._feed, self._plan.trainer, length, self._totals)
 
-    def _judged(self, rbm: RBM) -> Score:
-        return self._judge.score(DBN((*self._lower, rbm)), self._plan.num_steps)
+    def _judged(self, snapshot: _Snapshot) -> Score:
+        dbn = DBN((*self._lower, snapshot.rbm))
+        return self._judge.score(dbn, self._plan.num_steps, snapshot.ladder)
 
     def _latest(self) -> _Snapshot:
         return _Snapshot(self.step, self._state.trainer.rbm, self._state.ladder)

@@ -9,7 +9,8 @@ from rbmjax.evaluation.scores import some_rows
 
 _ROWS = 2048
 _COMPONENTS = 3
-_MOST_PATTERNS = 128
+_MOST_PATTERNS, _MOST_PATTERNS_WITHOUT_REPEATS = 128, 64
+_SMALLEST_SHARE, _SMALLEST_COUNT = 0.01, 5  # of a cluster; fewer rows are outliers
 # The best cut explains 0.64 of a Gaussian's variance, and 0.75 of a uniform distribution's.
 _LEAST_EXPLAINED = 0.8
 # Chains step easily across a gap as narrow as one column, or as two that are one-hot.
@@ -30,7 +31,9 @@ def survey_rows(key: Array, data: Any, weight: np.ndarray | None) -> Survey:
     rows = np.asarray(some_rows(key, data, weight, _ROWS), np.float32)
     distance = max(map(_distance_across_a_cut, _leading_components(rows)))
     patterns = np.unique(rows, axis=0)
-    has_few_patterns = len(patterns) <= _MOST_PATTERNS
+    has_repeats = 2 * len(patterns) <= len(rows)
+    limit = _MOST_PATTERNS if has_repeats else _MOST_PATTERNS_WITHOUT_REPEATS
+    has_few_patterns = len(patterns) <= limit
     if has_few_patterns:
         distance = max(distance, _distance_between_neighbours(patterns))
     return Survey(
@@ -54,7 +57,8 @@ def _distance_across_a_cut(places: np.ndarray) -> float:
     balance = below * (count - below) / count**2
     distances = -np.cumsum(places)[:-1] / (count * balance)  # between the groups' means
     is_tight = balance * distances**2 > _LEAST_EXPLAINED * places.var()
-    return float(distances.max(where=is_tight, initial=0))
+    is_large = np.minimum(below, count - below) >= max(_SMALLEST_SHARE * count, _SMALLEST_COUNT)
+    return float(distances.max(where=is_tight & is_large, initial=0))
 
 
 def _distance_between_neighbours(patterns: np.ndarray) -> float:

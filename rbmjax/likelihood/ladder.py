@@ -25,9 +25,9 @@ def ladder_log_partition(
     log Z = log Z_0 + the sum over neighbours of log(Z_upper / Z_lower), where each ratio is
     E_lower[sqrt(f_upper / f_lower)] / E_upper[sqrt(f_lower / f_upper)] and f = exp(-F).
 
-    It holds on clustered data, where AIS can miss a mode. The first half of the run is a warm-up,
-    and `ess` counts the chains' worth of states that came from the hot end during it, up to
-    `num_chains`. The counts are static.
+    It can find clusters that AIS misses, but its error bar holds only if the ladder mixes, which
+    `check_chains` tests. The first half of the run is a warm-up, and `ess` counts the chains' worth
+    of states that came from the hot end during it, up to `num_chains`. The counts are static.
     """
     check_ladder(ladder, rbm)
     check_count("num_chains", num_chains, least=2)

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, as_array
+from rbmjax._data import ArrayInput, as_array, is_traced
 from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.sampling.chains import scattered_start
@@ -130,6 +130,8 @@ def _rungs(rbm: RBM, ladder: Array, compute_dtype: jnp.dtype | None) -> Rungs:
 
 
 def _checked_ladder(ladder: ArrayInput, num_replicas: int | None) -> tuple[float, ...]:
+    if is_traced(ladder):
+        raise TypeError("ladder is traced, but a sampler is static. Build it outside jax.jit.")
     t = np.asarray(as_array("ladder", ladder), np.float64)
     if t.ndim != 1 or len(t) < 2 or not (t[0] >= 0 and (np.diff(t) > 0).all() and t[-1] == 1):
         raise ValueError(

@@ -1,5 +1,6 @@
 """Trajectory tempering, on a ladder of the model's own snapshots from training."""
 
+from types import EllipsisType
 from typing import Self
 
 import jax
@@ -26,7 +27,8 @@ class Ladder(struct.PyTreeNode):
     """Snapshots of a model in training, from independent units up.
 
     Attributes:
-        rbms: One RBM whose arrays have the snapshots on a leading axis.
+        rbms: One RBM whose arrays have the snapshots on a leading axis. The first has weights
+            of zero, so that its log Z is known.
         steps: The step of the sampler at which each was taken; for a blend, its parents' mean.
         log_z: The running estimate of each one's log Z.
     """
@@ -41,14 +43,15 @@ class Ladder(struct.PyTreeNode):
 
     def topped_with(self, rbm: RBM) -> Self:
         """The ladder with `rbm` as its last rung."""
-        return self.replace(rbms=jax.tree.map(lambda stack, x: stack.at[-1].set(x), self.rbms, rbm))
+        rbms = jax.tree.map(lambda stack, x: stack.astype(x.dtype).at[-1].set(x), self.rbms, rbm)
+        return self.replace(rbms=rbms, log_z=self.log_z.astype(rbm.weights.dtype))
 
     def __repr__(self) -> str:
         return f"Ladder(weights={jnp.shape(self.rbms.weights)}, steps={self.steps})"
 
 
 def trajectory_tempering(
-    *, num_replicas: int | None = None, num_sweeps: int = 1, ladder: Ladder | None = None
+    *, num_replicas: int | None = None, num_sweeps: int = 1, ladder: Ladder | EllipsisType = ...
 ) -> Sampler:
     """Parallel tempering on a model's own snapshots (Bereux et al. 2025).
 
@@ -65,7 +68,7 @@ def trajectory_tempering(
         ladder: Rungs to use as they are. None is added or changed.
     """
     check_count("num_sweeps", num_sweeps)
-    if ladder is None:
+    if ladder is ...:  # not None, which is the history.ladder of a run that kept none
         num_replicas = _NUM_REPLICAS if num_replicas is None else num_replicas
         check_count("num_replicas", num_replicas, least=3)
         return _TrajectoryTempering(None, num_replicas, num_sweeps)
@@ -78,9 +81,9 @@ def trajectory_tempering(
 def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
     if not isinstance(ladder, Ladder):
         raise TypeError(
-            f"ladder is a {type(ladder).__name__}, but must be the history.ladder of a run with "
+            f"ladder is of type {type(ladder).__name__}, but must be the history.ladder of a run with "
             "rj.trajectory_tempering(); for a DBN, history.ladder[-1]. A run with another sampler "
-            "has none, so sample its model with rj.parallel_tempering."
+            "has None, so sample its model with rj.gibbs or rj.parallel_tempering."
         )
     if rbm is not None:
         check_rbm(rbm)
@@ -111,7 +114,7 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
         if self.ladder is None:
             return _TrajectoryState(_first_ladder(rbm, replicas.v, self.num_replicas), replicas)
         check_ladder(self.ladder, rbm)
-        return _TrajectoryState(self.ladder, replicas)
+        return _TrajectoryState(self.ladder.topped_with(rbm), replicas)
 
     @compiled()
     def step(

@@ -5,6 +5,7 @@ import optax
 import pytest
 
 import rbmjax as rj
+from rbmjax.fitting.judge import Judge
 from rbmjax.fitting.survey import survey_rows
 from tests import oracle
 from tests.helpers import KEY, random_rbm, rows_from
@@ -23,10 +24,20 @@ def draws():
         (draws() < 0.5, 0),
         (draws() < np.linspace(0.2, 0.8, 1000)[:, None], 0),
         (draws() < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
+        (np.tile(draws() < np.repeat([0.01, 1], [999, 1])[:, None], 5), 0),
+        (draws()[:100] < 0.5, 0),
         (BARS_AND_STRIPES, 2),
         (draws()[:1] < 0.5, 0),
     ],
-    ids=["noise", "a continuum", "two unequal clusters", "a few patterns", "one row"],
+    ids=[
+        "noise",
+        "a continuum",
+        "two unequal clusters",
+        "an outlier",
+        "a small set",
+        "a few patterns",
+        "one row",
+    ],
 )
 def test_the_survey_measures_the_distance_between_clusters(rows, distance):
     assert survey_rows(KEY, rows, None).cluster_distance == pytest.approx(distance, abs=0.2)
@@ -49,6 +60,8 @@ def test_bars_and_stripes_are_all_learned_with_no_options():
     matches = (np.asarray(samples)[:, None] == BARS_AND_STRIPES).all(axis=2)
     assert matches.any(axis=1).mean() > 0.9
     assert matches.any(axis=0).all()
+    with pytest.warns(UserWarning, match="already trained"):
+        rj.fit(KEY, rbm, BARS_AND_STRIPES, num_steps=1)
 
 
 def test_digits_with_no_options_beat_every_peer():
@@ -80,3 +93,13 @@ def test_a_run_of_default_length_stops_once_it_overfits():
     _, whole = rj.fit(KEY, start, train, valid=valid, trainer=trainer, num_steps=3000)
     assert whole.metrics["step"][-1] == 3000
     assert whole.settings["best_step"] == stopped.settings["best_step"]
+
+
+def test_a_ladder_keeps_the_judge_from_rewarding_a_missed_cluster():
+    rbm, rows = random_rbm(30, 30, scale=0.1), draws()[:50, :30] < 0.5
+    judge, dbn = Judge(KEY, rbm.visible, rows, None, rows), rj.DBN((rbm,))
+    alone = judge.score(dbn, 1, None)
+    log_z = -rj.free_energy(rbm, rows).mean() - alone.valid
+    for extra, loss in [(3, 3), (-3, 0)]:
+        ladder = rj.Ladder(None, None, np.array([log_z + extra]))
+        assert judge.score(dbn, 1, ladder).valid == pytest.approx(alone.valid - loss, abs=1e-3)

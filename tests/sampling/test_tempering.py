@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from flax import struct
 
 import rbmjax as rj
 from rbmjax.sampling import exchange
@@ -166,3 +167,20 @@ def test_no_chains_are_refused():
         rj.parallel_tempering().init(KEY, random_rbm(), np.zeros((0, 4)))
     with pytest.raises(ValueError, match="num_chains is 0"):
         rj.tune_ladder(KEY, random_rbm(), num_chains=0)
+
+
+def test_a_sampler_that_is_a_flax_node_may_hold_static_values():
+    class Wrapped(struct.PyTreeNode):
+        inner: rj.Sampler
+
+        def init(self, key, rbm, v):
+            return self.inner.init(key, rbm, v)
+
+        def step(self, key, rbm, state, *, clamp=None):
+            return self.inner.step(key, rbm, state, clamp=clamp)
+
+    wrapped, plain = (
+        rj.sample(KEY, random_rbm(), num_samples=5, num_steps=2, sampler=sampler)
+        for sampler in (Wrapped(rj.gibbs()), rj.gibbs())
+    )
+    assert_close(wrapped, plain)

@@ -96,6 +96,8 @@ def test_bad_options_are_refused(trained):
         rj.trajectory_tempering(ladder=ladder, num_replicas=8)
     with pytest.raises(TypeError, match=r"history\.ladder\[-1\]"):
         rj.trajectory_tempering(ladder=(ladder, ladder))
+    with pytest.raises(TypeError, match="another sampler has None"):
+        rj.trajectory_tempering(ladder=None)
     with pytest.raises(ValueError, match="this model's own training"):
         rj.sample(KEY, random_rbm(), num_samples=1, sampler=rj.trajectory_tempering(ladder=ladder))
 
