@@ -81,9 +81,9 @@ def trajectory_tempering(
 def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
     if not isinstance(ladder, Ladder):
         raise TypeError(
-            f"ladder is of type {type(ladder).__name__}, but must be the history.ladder of a run with "
-            "rj.trajectory_tempering(); for a DBN, history.ladder[-1]. A run with another sampler "
-            "has None, so sample its model with rj.gibbs or rj.parallel_tempering."
+            f"ladder is of type {type(ladder).__name__}, but must be the history.ladder of a run "
+            "with rj.trajectory_tempering(); for a DBN, history.ladder[-1]. A run with another "
+            "sampler has None, so sample its model with rj.gibbs or rj.parallel_tempering."
         )
     if rbm is not None:
         check_rbm(rbm)

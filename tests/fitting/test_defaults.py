@@ -14,8 +14,8 @@ LINES = np.uint8(list(itertools.product([0, 1], repeat=4)))
 BARS_AND_STRIPES = np.unique([*np.repeat(LINES, 4, axis=1), *np.tile(LINES, 4)], axis=0)
 
 
-def draws():
-    return np.random.default_rng(0).random((1000, 40))
+def draws(width=40):
+    return np.random.default_rng(0).random((1000, width))
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def draws():
         (draws() < 0.5, 0),
         (draws() < np.linspace(0.2, 0.8, 1000)[:, None], 0),
         (draws() < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
-        (np.tile(draws() < np.repeat([0.01, 1], [999, 1])[:, None], 5), 0),
+        (draws(784) < np.repeat([0.01, 1], [999, 1])[:, None], 0),
         (draws()[:100] < 0.5, 0),
         (BARS_AND_STRIPES, 2),
         (draws()[:1] < 0.5, 0),
