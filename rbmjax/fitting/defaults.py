@@ -134,13 +134,14 @@ def _first_decay(survey: Survey, depth: int) -> float:
 def _fastest_precision(rbm: RBM) -> str:
     """The type for the sampler's products. It is never chosen by timing, so runs repeat."""
     is_large = rbm.weights.size >= _FEWEST_WEIGHTS_FOR_BFLOAT16
-    if rbm.weights.dtype == jnp.float32 and is_large and _has_bfloat16():
+    if rbm.weights.dtype == jnp.float32 and is_large and _has_fast_bfloat16():
         return "bfloat16"
     return str(rbm.weights.dtype)
 
 
-def _has_bfloat16() -> bool:
+def _has_fast_bfloat16() -> bool:
     if jax.default_backend() != "cpu":
         return True
     processor = Path("/proc/cpuinfo")
-    return processor.exists() and b"avx512_bf16" in processor.read_bytes()
+    facts = processor.read_bytes() if processor.exists() else b""
+    return b"avx512_bf16" in facts and b"AuthenticAMD" in facts  # a Xeon's is slower than float32

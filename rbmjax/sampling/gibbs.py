@@ -20,7 +20,7 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
     """A sampler whose step is `num_sweeps` sweeps: draw h from p(h | v), then v from p(v | h).
 
     `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which
-    is faster on processors that have the type. Sums and draws stay in float32, so binary chains
+    is faster on some processors with the type. Sums and draws stay in float32, so binary chains
     sample exactly from the model with rounded weights.
     """
     check_count("num_sweeps", num_sweeps)

@@ -95,7 +95,7 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 
 @pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
-    monkeypatch.setattr(defaults, "_has_bfloat16", lambda: available)
+    monkeypatch.setattr(defaults, "_has_fast_bfloat16", lambda: available)
     plan = defaults.make_plan(random_rbm(300, 200), 0, Survey(1000, False, 0), None, None, None)
     assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
     assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
