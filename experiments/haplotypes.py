@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/haplotypes"), help="a folder")
     options = parser.parse_args()
     with np.load(options.file) as arrays:
-        train, valid, test = split_by_person(arrays["haplotypes"])
+        train, valid, test = split_by_person(arrays["haplotypes"].astype(np.float32))
     init_key, fit_key, *keys = jax.random.split(jax.random.key(0), 5)
 
     rbm_path, ladder_path = options.out / "rbm.safetensors", options.out / "ladder.safetensors"
@@ -81,7 +81,7 @@ def main() -> None:
         rj.save(ladder_path, history.ladder)
     rbm, tempering = rj.load(rbm_path), rj.trajectory_tempering(ladder=rj.load(ladder_path))
 
-    pca = PCA(2, svd_solver="covariance_eigh").fit(train.astype(np.float32))
+    pca = PCA(2, svd_solver="covariance_eigh").fit(train)
     clusters = KMeans(CLUSTERS, n_init=10, random_state=0).fit(pca.transform(train))
     start = train[clusters.labels_ == clusters.cluster_centers_[:, 0].argmax()][:CHAINS]
     tempered, seconds = timed_draws(keys[0], rbm, tempering, start, DRAWS)
