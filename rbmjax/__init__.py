@@ -1,6 +1,6 @@
 """Restricted Boltzmann machines and deep belief networks as pure JAX functions."""
 
-from rbmjax import datasets, dbn, diagnostics, testing
+from rbmjax import datasets, dbn, diagnostics, penalties, testing
 from rbmjax.dbn.model import DBN, init_dbn
 from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
@@ -21,11 +21,13 @@ from rbmjax.rbm import (
     init_rbm,
     sample_hidden,
     sample_visible,
+    sharpen,
     transpose,
     visible_mean,
 )
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.gibbs import gibbs, gibbs_step
+from rbmjax.sampling.missing import impute
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
 from rbmjax.sampling.trajectory import Ladder, trajectory_tempering
@@ -34,20 +36,33 @@ from rbmjax.training.history import History
 from rbmjax.training.loop import train
 from rbmjax.training.protocol import Trainer
 from rbmjax.units.bernoulli import Bernoulli
-from rbmjax.units.protocol import Moments, Sites, Units
+from rbmjax.units.categorical import Categorical
+from rbmjax.units.concat import Concat
+from rbmjax.units.drelu import DReLU
+from rbmjax.units.gaussian import Gaussian
+from rbmjax.units.protocol import Moments, RealUnits, Sites, Units
+from rbmjax.units.spin import Spin
+from rbmjax.units.table import Table
 
 __all__ = [
     "DBN",
     "RBM",
     "Bernoulli",
+    "Categorical",
+    "Concat",
+    "DReLU",
     "DivergenceError",
     "Estimate",
+    "Gaussian",
     "History",
     "Ladder",
     "Moments",
+    "RealUnits",
     "Report",
     "Sampler",
     "Sites",
+    "Spin",
+    "Table",
     "Trainer",
     "Units",
     "ais",
@@ -65,6 +80,7 @@ __all__ = [
     "gibbs_step",
     "greedy_stack",
     "hidden_mean",
+    "impute",
     "init_dbn",
     "init_rbm",
     "ladder_log_partition",
@@ -73,6 +89,7 @@ __all__ = [
     "log_prob",
     "parallel_tempering",
     "pcd",
+    "penalties",
     "pseudo_log_likelihood",
     "register_units",
     "reverse_ais",
@@ -80,6 +97,7 @@ __all__ = [
     "sample_hidden",
     "sample_visible",
     "save",
+    "sharpen",
     "testing",
     "train",
     "trajectory_tempering",

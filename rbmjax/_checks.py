@@ -43,3 +43,18 @@ def check_shape(name: str, x: Array | None, expected: tuple[int, ...], meaning: 
     """Require an exact shape of an optional argument."""
     if x is not None and x.shape != expected:
         raise ValueError(f"{name} has shape {x.shape}, but expected {expected}: {meaning}.")
+
+
+def check_parameters(units: object, **axes: tuple[str, ...]) -> dict[str, int]:
+    """Require that the units' arrays have these axes, and return each axis's length."""
+    lengths: dict[str, int] = {}
+    for name, expected in axes.items():
+        shape = getattr(units, name).shape
+        lengths = dict(zip(expected, shape, strict=False)) | lengths
+        if shape != tuple(lengths.get(axis) for axis in expected):
+            raise ValueError(
+                f"{name} has shape {shape}, but expected ({', '.join(expected)}), alike in all "
+                f"arrays of {type(units).__name__} units. Reshape it or, for a batch of models, "
+                "use jax.vmap."
+            )
+    return lengths

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -11,14 +11,14 @@ from flax.struct import PyTreeNode
 
 from rbmjax._checks import check_count
 from rbmjax._data import as_array
+from rbmjax.units.support import check_whole_sites
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 # Throughout the library, an argument with one of these names is an array.
-_ARRAYS = frozenset(
-    {"v", "h", "data", "batch", "start", "clamp", "sample_weight", "observed", "trace"}
-)
+_VISIBLE_ROWS, _VISIBLE_MASKS = {"v", "data", "batch", "start"}, {"clamp", "observed"}
+_ARRAYS = _VISIBLE_ROWS | _VISIBLE_MASKS | {"h", "sample_weight", "trace"}
 
 
 def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
@@ -34,9 +34,13 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
         @functools.wraps(function)
         def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             bound = signature.bind(*args, **kwargs)
+            visible = _visible_units(bound.arguments)
             for name, value in bound.arguments.items():
                 if name in _ARRAYS and value is not None:
-                    bound.arguments[name] = as_array(name, value)
+                    array = as_array(name, value, visible if name in _VISIBLE_ROWS else None)
+                    if name in _VISIBLE_MASKS and hasattr(visible, "cgf"):
+                        check_whole_sites(name, array, visible)
+                    bound.arguments[name] = array
                 elif name in static and isinstance(value, list):
                     bound.arguments[name] = tuple(value)
                 elif name in static and isinstance(value, jax.Array | np.ndarray):
@@ -47,6 +51,13 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
         return call
 
     return decorate
+
+
+def _visible_units(arguments: dict[str, Any]) -> Any:
+    """Those of the model among the arguments. A wrong model is left for the function to refuse."""
+    model = arguments.get("rbm", arguments.get("dbn"))
+    layers = getattr(model, "layers", None)
+    return getattr(layers[0] if layers and isinstance(layers, Sequence) else model, "visible", None)
 
 
 def _is_node_of_arrays(x: object) -> bool:

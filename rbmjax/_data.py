@@ -13,24 +13,31 @@ ArrayInput: TypeAlias = Any
 _CELLS_PER_CHUNK = 2**20
 
 
-def as_array(name: str, x: Any) -> Any:
-    """A list, DataFrame or array as an array of numbers, in its own compact type if it has one."""
+def as_array(name: str, x: Any, units: Any = None) -> Any:
+    """A list, DataFrame or array as an array of numbers, in its own compact type if it has one.
+
+    If `units` are a `Table`, they read a DataFrame by its columns' names.
+    """
     if isinstance(x, jax.Array):
         return x
+    if hasattr(x, "columns") and hasattr(units, "columns"):
+        return units.encode(x)
     if hasattr(x, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Make it dense with {name}.toarray().")
     if np.ma.is_masked(x):
-        raise ValueError(f"{name} has masked cells. Fill them, or drop their rows.")
+        raise ValueError(
+            f"{name} has masked cells. Mark them as missing: .astype(float).filled(np.nan)."
+        )
     try:
         array = np.asarray(x)
-        # A DataFrame with columns of several types arrives as objects.
-        array = array.astype(np.float64) if array.dtype == object else array
+        if array.dtype == object:  # as from a DataFrame with columns of several types, or with NA
+            array = np.asarray(x.astype(np.float64) if hasattr(x, "columns") else x, np.float64)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(x)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} is not a table of numbers ({error}). Give every row the same length, "
-            "encode text as numbers, and fill or drop missing cells."
+            "encode text as numbers (rj.Table does), and write missing cells as NaN."
         ) from error
     if array.dtype.kind in "USMmc":
         raise ValueError(f"{name} holds {array.dtype} values. Encode them as real numbers.")
@@ -47,7 +54,14 @@ def row_chunks(rows: Any) -> Iterator[slice]:
     return (slice(start, start + length) for start in range(0, len(rows), length))
 
 
-def refuse_cells(name: str, x: Any, is_bad: Callable[[Any], Any], what: str, cure: str) -> None:
+def has_missing(rows: Any) -> bool:
+    is_float = jnp.issubdtype(rows.dtype, jnp.floating)
+    return is_float and any(np.isnan(rows[chunk]).any() for chunk in row_chunks(rows))
+
+
+def refuse_cells(
+    name: str, x: Any, is_bad: Callable[..., Any], what: str, cure: str, column_names: Any = None
+) -> None:
     """Raise if any cell is bad, with their count and the first one's place."""
     rows = np.asarray(x).reshape(-1, x.shape[-1])
     count, first = 0, ""
@@ -56,7 +70,8 @@ def refuse_cells(name: str, x: Any, is_bad: Callable[[Any], Any], what: str, cur
         bad = np.asarray(is_bad(cells))
         if not first and bad.any():
             row, column = np.unravel_index(bad.argmax(), bad.shape)
-            first = f"{cells[row, column]!s} at row {chunk.start + row}, column {column}"
+            label = int(column) if column_names is None else column_names[column]
+            first = f"{cells[row, column]!s} at row {chunk.start + row}, column {label!r}"
         count += int(np.count_nonzero(bad))
     if count:
         cell_count = "1 cell that is" if count == 1 else f"{count} cells that are"

@@ -16,9 +16,9 @@ def fast_matmul(x: Array, matrix: Array) -> Array:
     return jnp.matmul(x.astype(matrix.dtype), matrix, preferred_element_type=sum_dtype)
 
 
-def both_layouts(matrix: Array, dtype: DTypeLike | None) -> tuple[Array, Array]:
+def both_layouts(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     """`matrix` and its transpose in `dtype`, each laid out for `fast_matmul`."""
-    if dtype is None or dtype == matrix.dtype:
+    if dtype == matrix.dtype:
         return matrix, matrix.T
     rounded = matrix.astype(dtype)
     # On a CPU only an untransposed product is fast in bfloat16, and XLA folds a plain transpose

@@ -42,3 +42,7 @@ def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     # The midpoints of 2^23 bins, so that neither 0 nor 1 is ever drawn.
     odd = (threefry_bits(words, shape) >> 8 | 1).astype(jnp.int32)
     return odd.astype(jnp.float32) * 2.0**-24
+
+
+def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1)

@@ -19,12 +19,19 @@ from rbmjax.dbn.model import DBN, as_dbn
 from rbmjax.rbm import RBM
 from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.categorical import Categorical
+from rbmjax.units.concat import Concat
+from rbmjax.units.drelu import DReLU
+from rbmjax.units.gaussian import Gaussian
+from rbmjax.units.spin import Spin
+from rbmjax.units.table import Column, Table
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 1
 
 # A file can name only these types, so loading one never imports or runs anything of its choosing.
-_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Ladder, Bernoulli)}
+_UNITS = (Bernoulli, Spin, Gaussian, Categorical, DReLU, Concat, Table, Column)
+_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Ladder, *_UNITS)}
 
 _Class = TypeVar("_Class", bound=type)
 

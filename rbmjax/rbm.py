@@ -12,9 +12,12 @@ from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, checked_weights, is_traced
 from rbmjax._linalg import precise_matmul
 from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.concat import join
 from rbmjax.units.matching import match, parameter_dtype
+from rbmjax.units.parts import describe, map_parts
 from rbmjax.units.protocol import Units
-from rbmjax.units.support import checked_table
+from rbmjax.units.scaling import Scaling, is_real
+from rbmjax.units.support import checked_training_table
 
 _INITIAL_WEIGHT_SCALE = 0.01
 
@@ -44,11 +47,11 @@ def init_rbm(
 
     An int stands for that many float32 Bernoulli units. Given `data`, of shape `(rows, visible)`,
     the visible units start at its moments, with NaNs skipped: the model then starts about as good
-    as independent units.
+    as independent units. Weights are small for the scale of real-valued units, whatever that is.
     """
     below, above = in_one_dtype((as_units("visible", visible), as_units("hidden", hidden)))
     if data is not None:
-        data = checked_table("data", data, below, means=True, missing=True)
+        data = checked_training_table(data, below)
         if not is_traced(sample_weight):
             sample_weight = checked_weights(sample_weight, len(data))
         check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
@@ -56,7 +59,13 @@ def init_rbm(
     elif sample_weight is not None:
         raise ValueError("sample_weight weighs the rows of data, so pass data too.")
     noise = jax.random.normal(key, (below.size, above.size), parameter_dtype(below))
-    return RBM(below, above, _INITIAL_WEIGHT_SCALE * noise)
+    rbm = RBM(below, above, _INITIAL_WEIGHT_SCALE * noise)
+    check_rbm(rbm)
+    if not has_real_units(rbm):
+        return rbm
+    ours, theirs = Scaling.of(below), Scaling.of(above)
+    standard = RBM(ours.inverse.apply(below), theirs.inverse.apply(above), rbm.weights)
+    return rescale(standard, ours, theirs)
 
 
 @compiled()
@@ -82,6 +91,36 @@ def transpose(rbm: RBM) -> RBM:
     """The same distribution, with the layers' roles swapped."""
     check_rbm(rbm)
     return RBM(rbm.hidden, rbm.visible, rbm.weights.T)
+
+
+@compiled("n")
+def sharpen(rbm: RBM, n: int) -> RBM:
+    """The RBM whose p(v) is proportional to this one's to the power `n`, for typical samples.
+
+    It has `n` copies of the hidden layer and n U_v, so its free energy is n F(v). `n` is static.
+    """
+    check_rbm(rbm)
+    check_count("n", n)
+
+    def sharpened(part: Any) -> Units:
+        if not hasattr(part, "sharpened"):
+            raise TypeError(
+                f"Give {type(part).__name__} a method sharpened(n), with energy n U(x)."
+            )
+        return part.sharpened(n)
+
+    return RBM(map_parts(sharpened, rbm.visible), join([rbm.hidden] * n), jnp.tile(rbm.weights, n))
+
+
+@jax.jit
+def rescale(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
+    """The same distribution, once both layers have gone through these changes of variable."""
+    weights = rbm.weights / visible.spread[:, None] / hidden.spread
+    return RBM(
+        visible.apply(rbm.visible).shifted(-precise_matmul(hidden.origin, weights.T)),
+        hidden.apply(rbm.hidden).shifted(-precise_matmul(visible.origin, weights)),
+        weights,
+    )
 
 
 @compiled()
@@ -124,6 +163,15 @@ def visible_field(rbm: RBM, h: Array) -> Array:
     return precise_matmul(h, rbm.weights.T)
 
 
+def has_real_units(rbm: RBM) -> bool:
+    return is_real(rbm.visible) or is_real(rbm.hidden)
+
+
+def unitless_weights(rbm: RBM) -> Array:
+    """The weights between units of scale 1."""
+    return Scaling.of(rbm.visible).spread[:, None] * rbm.weights * Scaling.of(rbm.hidden).spread
+
+
 def as_units(name: str, layer: Any) -> Units:
     if hasattr(layer, "cgf"):
         return layer
@@ -142,7 +190,7 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     if not isinstance(rbm, RBM):
         raise TypeError(
             f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, use the "
-            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]."
+            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]; to impute, pass its first."
         )
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):
@@ -159,3 +207,9 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
         (rbm.visible.size, rbm.hidden.size),
         "(visible, hidden)",
     )
+    if rbm.visible.sites is None and rbm.hidden.sites is None:
+        raise ValueError(
+            f"{name} has {describe(rbm.visible)} units facing {describe(rbm.hidden)} ones. With "
+            "unbounded units on both sides, Z can be infinite. Give one of the two layers only "
+            "Bernoulli, Spin or Categorical units."
+        )

@@ -11,8 +11,9 @@ from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn
-from rbmjax.rbm import energy, free_energy, hidden_field, visible_field
-from rbmjax.units.protocol import Units
+from rbmjax.rbm import energy, free_energy, hidden_field, hidden_mean, visible_field
+from rbmjax.sampling.missing import fill
+from rbmjax.units.parts import log_conditional, log_marginal
 from rbmjax.units.support import checked_states
 
 
@@ -68,10 +69,16 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     return lax.map(lambda key: _log_weight(key, dbn, v), jax.random.split(key, num_samples))
 
 
-def log_conditional(units: Units, x: Array, field: Array) -> Array:
-    """log p(x | field) = -U(x) + field.x - G(field)."""
-    x = x.astype(field.dtype)
-    return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
+@compiled("num_samples")
+def observed_bound(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
+    """A bound on log Z + log p(the cells of `v` that are not NaN), by importance sampling."""
+    fill_key, draw_key, weight_key = jax.random.split(key, 3)
+    rbm, observed = dbn.layers[0], ~jnp.isnan(v)
+    field = visible_field(rbm, hidden_mean(rbm, fill(fill_key, rbm, v, observed)))
+    draws = rbm.visible.sample(draw_key, jnp.broadcast_to(field, (num_samples, *v.shape)))
+    draws = jnp.where(observed, v, draws)
+    log_q = log_marginal(rbm.visible, draws, field, ~observed)
+    return jax.nn.logsumexp(_log_weight(weight_key, dbn, draws) - log_q, axis=0, b=1 / num_samples)
 
 
 @jax.jit

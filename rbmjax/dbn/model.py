@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence, Sized
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -11,9 +12,13 @@ from jax import Array
 
 from rbmjax._checks import check_count
 from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, as_units, check_rbm, in_one_dtype, init_rbm
+from rbmjax.rbm import RBM, as_units, check_rbm, in_one_dtype, init_rbm, transpose
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.concat import join
 from rbmjax.units.matching import neutral
+from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import Scaling
 
 
 class DBN(struct.PyTreeNode):
@@ -47,31 +52,37 @@ def init_dbn(key: Array, sizes: Sequence[int | Units], *, data: ArrayInput = Non
     )
 
 
-def add_layer(key: Array, dbn: DBN, size: int, *, tied: bool = True) -> DBN:
+def add_layer(key: Array, dbn: DBN, size: int | Units, *, tied: bool = True) -> DBN:
     """The DBN with a new top layer of `size` units. Train it with `first_layer=len(dbn.layers)`.
 
     Tied, the new top RBM is the old one transposed, so the bound starts where it was, and every
     gain in the new top's likelihood is a gain in the bound. That needs `size` to be at least the
-    old top's visible width. Untied, it has small random weights, and nothing is promised.
+    old top's visible width; the units beyond those are Bernoulli. Untied, it has small random
+    weights, `size` may be any units, and nothing is promised.
     """
     check_dbn(dbn)
-    check_count("size", size)
     top = dbn.layers[-1]
     if not tied:
-        return DBN((*dbn.layers, init_rbm(key, neutral(top.hidden), size)))
-    extra = size - top.visible.size
+        return DBN((*dbn.layers, init_rbm(key, neutral(top.hidden), as_units("size", size))))
+    if not isinstance(size, Integral):
+        raise TypeError("size must be an int in a tied layer. For units, pass tied=False.")
+    extra = int(size) - top.visible.size
     if extra < 0:
         raise ValueError(
             f"size is {size}, but a tied layer copies the {top.visible.size} visible units of the "
             f"top RBM. Ask for at least {top.visible.size}, or pass tied=False."
         )
-    hidden = jax.tree.map(lambda parameter: jnp.pad(parameter, (0, extra)), top.visible)
-    # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
-    # only its mean effect, which the shift undoes; the rest is below rounding error.
+    if not extra:
+        return DBN((*dbn.layers, transpose(top)))
     dtype = jnp.result_type(top.weights)
+    coins = Bernoulli.init(extra, dtype=dtype)
+    # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
+    # only its mean effect, which the shifts undo; the rest is below rounding error.
+    origin, spread = Scaling.of(top.hidden)
     noise = jnp.finfo(dtype).eps ** 0.5 * jax.random.normal(key, (top.hidden.size, extra), dtype)
-    extra_mean = hidden.mean(jnp.zeros(size, dtype))[top.visible.size :]
-    visible = top.hidden.shifted(-jnp.sum(noise * extra_mean, axis=1))
+    noise /= spread[:, None]
+    visible = top.hidden.shifted(-jnp.sum(noise / 2, axis=1))
+    hidden = join([top.visible, coins.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])
     return DBN((*dbn.layers, RBM(visible, hidden, jnp.hstack([top.weights.T, noise]))))
 
 
@@ -99,10 +110,10 @@ def check_dbn(dbn: DBN) -> None:
     for index, layer in enumerate(dbn.layers):
         check_rbm(layer, f"layers[{index}]")
     for index, (lower, upper) in enumerate(itertools.pairwise(dbn.layers)):
-        if _describe(lower.hidden) != _describe(upper.visible):
+        if describe(lower.hidden) != describe(upper.visible):
             raise ValueError(
-                f"layers[{index}] has {_describe(lower.hidden)} hidden units, but "
-                f"layers[{index + 1}] has {_describe(upper.visible)} visible units. "
+                f"layers[{index}] has {describe(lower.hidden)} hidden units, but "
+                f"layers[{index + 1}] has {describe(upper.visible)} visible units. "
                 "Make them equal."
             )
 
@@ -127,7 +138,3 @@ def per_layer(dbn: DBN, name: str, option: Any) -> tuple[Any, ...]:
             "one value for all, or one for each layer, trained or not."
         )
     return tuple(option)
-
-
-def _describe(units: Units) -> str:
-    return f"{units.size} {type(units).__name__}"

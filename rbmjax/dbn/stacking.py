@@ -13,9 +13,10 @@ from jax.tree_util import Partial
 from rbmjax._checks import check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax._linalg import fast_matmul
 from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
 from rbmjax.rbm import RBM, in_one_dtype
+from rbmjax.sampling.gibbs import sweep_matmul
+from rbmjax.sampling.missing import fill
 from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History, by_layer
 from rbmjax.training.loop import Monitor, begin, run
@@ -40,6 +41,7 @@ def greedy_stack(
     first_layer: int = 0,
     propagate: Propagate = "sample",
     sample_weight: ArrayInput = None,
+    observed: ArrayInput = None,
     monitor: Monitor | None = None,
     every: int | None = None,
 ) -> tuple[DBN, History]:
@@ -47,7 +49,7 @@ def greedy_stack(
 
     It is one `lax.scan` over the layers. Neighbours with the same shape, trainer and step count
     share a branch of its body, so a deeper stack of them is no larger a program, and unequal
-    widths are never padded. Every option but `sample_weight` is static; see `train` for the rest.
+    widths are never padded. Options that are not arrays are static; see `train` for the rest.
 
     Args:
         dbn: The parameters to train. None are drawn anew, so a tied start survives.
@@ -56,6 +58,7 @@ def greedy_stack(
         first_layer: Layers below this one stay as they are, and their metrics are empty.
         propagate: `"sample"` draws each batch afresh from q, which is what raises the bound;
             `"mean"` passes means up instead.
+        observed: False at missing cells, which the first layer draws for those above it too.
     """
     check_dbn(dbn)
     check_first_layer(dbn, first_layer)
@@ -64,7 +67,11 @@ def greedy_stack(
         raise ValueError(f"propagate is {propagate!r}, but must be 'sample' or 'mean'.")
     trainers = per_layer(dbn, "trainer", trainer)
     lengths = per_layer(dbn, "num_steps", num_steps)
-    spans = _group(dbn.layers, [(i < first_layer, trainers[i], n) for i, n in enumerate(lengths)])
+    recipes = [
+        (i < first_layer, i == 0 and observed is not None, trainers[i], lengths[i])
+        for i in range(len(dbn.layers))
+    ]
+    spans = _group(dbn.layers, recipes)
     trained = [group for group, span in enumerate(spans) if span.start >= first_layer]
 
     @jax.jit(static_argnums=0)  # so that it is traced once, for its shapes and for its branch
@@ -73,7 +80,9 @@ def greedy_stack(
         # Only in a group of several can a layer have another of its own group below it.
         own = (stacks[group], position) if len(span) > 1 else None
         below = Partial(functools.partial(_lift, propagate), stacks[:group], own)
-        feed = make_feed(data, batch_size, sample_weight, lift=below if span.stop > 1 else None)
+        feed = make_feed(
+            data, batch_size, sample_weight, observed, below if span.stop > 1 else None
+        )
         layer_key = jax.random.fold_in(key, span.start + position)
         rule, length = trainers[span.start], lengths[span.start]
         state = begin(layer_key, _pick(stacks[group], position), feed, rule)
@@ -112,17 +121,25 @@ def lift_through(layers: Sequence[RBM]) -> Partial | None:
 
 
 def _lift(
-    propagate: Propagate, stacks: list[RBM], own: tuple[RBM, Array] | None, key: Array, x: Array
+    propagate: Propagate,
+    stacks: list[RBM],
+    own: tuple[RBM, Array] | None,
+    key: Array,
+    x: Array,
+    observed: Array | None,
 ) -> Array:
     """Carry rows up through whole `stacks`, then through the first layers of the layer's own."""
 
     def up(stack: RBM, key: Array, position: Any, x: Array) -> Array:
         rbm = _pick(stack, position)
-        field = fast_matmul(x, rbm.weights)
+        field = sweep_matmul(rbm)(x, rbm.weights)
         if propagate == "mean":
             return rbm.hidden.mean(field)
         return rbm.hidden.sample(jax.random.fold_in(key, position), field)
 
+    if observed is not None:
+        key, fill_key = jax.random.split(key)
+        x = fill(fill_key, _pick(stacks[0], 0), x, observed)
     climbs = [*((stack, len(stack.weights)) for stack in stacks), *([own] if own else [])]
     for (stack, height), stack_key in zip(climbs, jax.random.split(key, len(climbs)), strict=True):
         step = functools.partial(up, stack, stack_key)

@@ -14,11 +14,12 @@ from rbmjax._data import ArrayInput, check_finite_model
 from rbmjax._linalg import precise_matmul
 from rbmjax._reports import as_lines, voiced
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
-from rbmjax.rbm import RBM, check_rbm, free_energy
+from rbmjax.rbm import RBM, check_rbm, free_energy, unitless_weights
 from rbmjax.sampling.chains import scattered_start
 from rbmjax.sampling.gibbs import sampler_or_gibbs
+from rbmjax.sampling.path import hot_end
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.units.matching import neutral
+from rbmjax.units.scaling import Scaling
 from rbmjax.units.support import checked_table
 
 _DIRECTIONS = 8
@@ -98,11 +99,12 @@ def _trace(
     key: Array, rbm: RBM, data: Array | None, sampler: Sampler, num_chains: int, num_steps: int
 ) -> tuple[Array, dict[str, Array]]:
     start_key, init_key, step_key = jax.random.split(key, 3)
-    directions = jnp.linalg.svd(rbm.weights, full_matrices=False)[0][:, :_DIRECTIONS]
+    directions = jnp.linalg.svd(unitless_weights(rbm), full_matrices=False)[0][:, :_DIRECTIONS]
+    standardize = Scaling.of(rbm.visible).standardize
 
     def step(state: Any, key: Array) -> tuple[Any, tuple[Array, dict[str, Array]]]:
         state, info = sampler.step(key, rbm, state)
-        traced = free_energy(rbm, state.v), precise_matmul(state.v, directions)
+        traced = free_energy(rbm, state.v), precise_matmul(standardize(state.v), directions)
         return state, (jnp.column_stack(traced), info)
 
     state = sampler.init(init_key, rbm, _starts(start_key, rbm, data, directions, num_chains))
@@ -114,9 +116,11 @@ def _starts(key: Array, rbm: RBM, data: Array | None, directions: Array, count: 
     """Starts below random hidden states, far out along the directions, and at rows of data."""
     keys = jax.random.split(key, 4)
     mixture = jax.random.normal(keys[0], (count, directions.shape[1]), directions.dtype)
-    field = precise_matmul(mixture, directions.T @ rbm.weights @ rbm.weights.T)
+    weights, (hot, _) = unitless_weights(rbm), hot_end(rbm)
+    field = precise_matmul(mixture, directions.T @ weights @ weights.T)
     spread = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True))
-    far_out = neutral(rbm.visible).sample(keys[1], _SCATTERING_FIELD * field / (spread + 1e-12))
+    field = _SCATTERING_FIELD * field / (spread + 1e-12)
+    far_out = hot.sample(keys[1], field / Scaling.of(hot).spread)
     kinds = [scattered_start(keys[2], rbm, count), far_out]
     if data is not None:
         kinds.append(jax.random.choice(keys[3], data, (count,)).astype(far_out.dtype))

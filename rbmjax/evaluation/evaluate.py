@@ -65,7 +65,7 @@ def evaluate(
     weight = checked_weights(sample_weight, len(data))
     train_key, partition_key, row_key = jax.random.split(key, 3)
     if train is not None:
-        train = checked_table("train", train, visible, means=True)
+        train = checked_table("train", train, visible, means=True, missing=True)
         train = some_rows(train_key, train, None, _ROWS_FOR_AIS)
 
     effort = Effort(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jax import Array
 
+from rbmjax._data import has_missing
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import lift_through
 from rbmjax.evaluation.scores import Effort, some_rows
 from rbmjax.likelihood.ais import ais, reverse_ais
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
 from rbmjax.rbm import free_energy
+from rbmjax.sampling.missing import fill
 
 _CHAINS_PER_ROW = 2
 _LENGTHENING = 3
@@ -103,6 +105,9 @@ def _from_reverse_ais(key: Array, dbn: DBN, train: Any, rows: Any, effort: Effor
 
 
 def at_top(key: Array, dbn: DBN, rows: Any) -> Any:
-    """Rows, if there are any, drawn up through q to the top RBM."""
+    """Rows, if there are any, filled in and drawn up through q to the top RBM."""
+    if rows is not None and has_missing(rows):
+        key, fill_key = jax.random.split(key)
+        rows = fill(fill_key, dbn.layers[0], rows, ~np.isnan(rows))
     lift = lift_through(dbn.layers[:-1])
-    return rows if rows is None or lift is None else lift(key, rows)
+    return rows if rows is None or lift is None else lift(key, rows, None)

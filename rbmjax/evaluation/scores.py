@@ -8,9 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._data import row_chunks
-from rbmjax.dbn.bounds import log_weights
+from rbmjax._data import has_missing, row_chunks
+from rbmjax.dbn.bounds import log_weights, observed_bound
 from rbmjax.dbn.model import DBN
+
+_DRAWS_OF_MISSING_CELLS = 4
 
 
 class Effort(NamedTuple):
@@ -31,11 +33,17 @@ class RowMean(NamedTuple):
 def mean_bound(
     key: Array, dbn: DBN, data: Any, weight: np.ndarray | None, effort: Effort
 ) -> RowMean:
-    """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn."""
-    num_halves = 1 if len(dbn.layers) == 1 else 2
+    """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn.
+
+    Rows with missing cells get a bound on the likelihood of their other cells.
+    """
+    has_holes = has_missing(data)
+    num_halves = 1 if len(dbn.layers) == 1 and not has_holes else 2
 
     def halves(rows: slice) -> list[Array]:
         keys = jax.random.split(jax.random.fold_in(key, rows.start), num_halves)
+        if has_holes:
+            return [observed_bound(key, dbn, data[rows], _DRAWS_OF_MISSING_CELLS) for key in keys]
         return [log_weights(key, dbn, data[rows], effort.num_draws // 2).mean(0) for key in keys]
 
     return mean_over_rows(halves, data, weight)

@@ -13,7 +13,7 @@ from rbmjax._checks import check_count
 from rbmjax.fitting.decay import with_decay
 from rbmjax.fitting.survey import Survey
 from rbmjax.rbm import RBM
-from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.gibbs import gibbs, sweep_dtype
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.contrastive import pcd
 from rbmjax.training.protocol import Trainer, check_trainer
@@ -77,7 +77,7 @@ def make_plan(
     else:
         check_trainer(trainer)
         compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
-        settings["precision"] = str(rbm.weights.dtype if compute_dtype is None else compute_dtype)
+        settings["precision"] = str(sweep_dtype(rbm, compute_dtype))
     return Plan(trainer, num_steps, batch_size, settings, may_stop_early)
 
 
@@ -135,7 +135,7 @@ def _fastest_precision(rbm: RBM) -> str:
     """The type for the sampler's products. It is never chosen by timing, so runs repeat."""
     is_large = rbm.weights.size >= _FEWEST_WEIGHTS_FOR_BFLOAT16
     if rbm.weights.dtype == jnp.float32 and is_large and _has_fast_bfloat16():
-        return "bfloat16"
+        return str(sweep_dtype(rbm, jnp.dtype(jnp.bfloat16)))
     return str(rbm.weights.dtype)
 
 

@@ -8,19 +8,22 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rbmjax._data import ArrayInput, check_finite_model, checked_weights
+from rbmjax._data import ArrayInput, check_finite_model, checked_weights, has_missing
 from rbmjax.dbn.model import DBN, as_dbn, check_first_layer, per_layer
 from rbmjax.fitting.defaults import make_plan
 from rbmjax.fitting.judge import Judge, Score
 from rbmjax.fitting.layer import LayerFit
 from rbmjax.fitting.survey import survey_rows
-from rbmjax.rbm import RBM
+from rbmjax.rbm import RBM, rescale, unitless_weights
 from rbmjax.training.history import History, by_layer
 from rbmjax.training.protocol import Trainer
 from rbmjax.units.matching import match
-from rbmjax.units.support import checked_table
+from rbmjax.units.parts import each_part
+from rbmjax.units.scaling import Scaling, is_real
+from rbmjax.units.support import checked_table, checked_training_table
 
 _Model = TypeVar("_Model", RBM, DBN)
 
@@ -57,7 +60,7 @@ def fit(
     independent units.
 
     Args:
-        data: `(rows, visible)`, as an array, list or DataFrame.
+        data: `(rows, visible)`, as an array, list or DataFrame. NaN marks a missing cell.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, which
             on clustered data uses trajectory tempering and leaves a `history.ladder`.
         num_steps: Updates: one count for all layers, or one for each.
@@ -76,17 +79,20 @@ def fit(
     check_first_layer(dbn, first_layer)
     layers = list(jax.tree.map(jnp.asarray, dbn).layers)
     visible = layers[0].visible
-    data = checked_table("data", data, visible, means=True)
-    valid = None if valid is None else checked_table("valid", valid, visible, means=True)
+    data = checked_training_table(data, visible)
+    if valid is not None:
+        valid = checked_table("valid", valid, visible, means=True, missing=True)
     weight = checked_weights(sample_weight, len(data))
     judge_key, *layer_keys, survey_key = jax.random.split(key, len(layers) + 2)
-    survey = survey_rows(survey_key, data, weight)
+    survey = survey_rows(survey_key, visible, data, weight)
     trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
     plans = {
         i: make_plan(layers[i], i, survey, trainers[i], lengths[i], batch_size)
         for i in range(first_layer, len(layers))
     }
 
+    if 0 in plans and is_real(visible):
+        layers[0] = _in_the_units_of(data, weight, layers[0])
     if 0 in plans and plans[0].is_tempered:
         _warn_if_trained(layers[0])
 
@@ -94,10 +100,11 @@ def fit(
     index = first_layer
     try:
         judge = Judge(judge_key, visible, data, weight, valid)
-        data, weight = jax.device_put((data, weight))
+        observed = ~np.isnan(data) if has_missing(data) else None
+        data, weight, observed = jax.device_put((data, weight, observed))
         for index, plan in plans.items():
             stack = layers[: index + 1]
-            fits[index] = LayerFit(layer_keys[index], stack, data, weight, plan, judge)
+            fits[index] = LayerFit(layer_keys[index], stack, data, weight, observed, plan, judge)
             with _progress_bar(progress, index, len(layers), plan.num_steps) as bar:
                 is_finite = fits[index].train(bar)
             if not is_finite:
@@ -139,8 +146,16 @@ def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:
     return place if isinstance(model, RBM) else f"{place} of layers[{index}]"
 
 
+def _in_the_units_of(data: Any, weight: Any, rbm: RBM) -> RBM:
+    """Real units that were made without data stand for standardized columns."""
+    real_parts = [part for (part,) in each_part(rbm.visible) if is_real(part)]
+    if any(parameter.any() for parameter in jax.tree.leaves(real_parts)):
+        return rbm
+    return rescale(rbm, Scaling.of(match(rbm.visible, data, weight)), Scaling.of(rbm.hidden))
+
+
 def _warn_if_trained(rbm: RBM) -> None:
-    if jnp.linalg.norm(rbm.weights, 2) > _WEIGHT_NORM_FOR_MODES:
+    if jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES:
         warnings.warn(
             "The data are clustered and the model is already trained, so the ladder will lack the "
             "early snapshots that link its clusters, and their weights may come out wrong. Start "

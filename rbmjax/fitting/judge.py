@@ -13,7 +13,9 @@ from rbmjax.evaluation.partition import at_top, log_partition
 from rbmjax.evaluation.scores import Effort, mean_bound, some_rows
 from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.matching import draw_states
+from rbmjax.units.parts import log_marginal
 from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import is_real, real_columns
 
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _EXACT_TERMS = 2**27
@@ -51,6 +53,10 @@ class Judge:
         self._train = states(keys[:2], data, weight)
         self._valid = None if valid is None else states(keys[2:], valid, None)
         self.has_valid = valid is not None
+        if self._valid is not None and is_real(visible):
+            # A value that a narrow column never had in training would outweigh all the others.
+            inside = jnp.clip(self._valid, jnp.nanmin(self._train, 0), jnp.nanmax(self._train, 0))
+            self._valid = jnp.where(real_columns(visible), inside, self._valid)
 
     def score(self, dbn: DBN, num_updates: int, ladder: Ladder | None) -> Score:
         """Score `dbn`, at a cost in proportion to the length of its training."""
@@ -76,4 +82,5 @@ class Judge:
 
     def score_units(self, units: Units) -> float:
         """The training log-likelihood of independent units."""
-        return float(-units.energy(self._train).mean() - units.cgf(jnp.zeros_like(self._train[0])))
+        rows = self._train
+        return float(log_marginal(units, rows, jnp.zeros_like(rows), ~jnp.isnan(rows)).mean())

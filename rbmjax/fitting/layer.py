@@ -42,12 +42,13 @@ class LayerFit:
         layers: Sequence[RBM],
         data: Array,
         weight: Any,
+        observed: Array | None,
         plan: Plan,
         judge: Judge,
     ) -> None:
         *self._lower, rbm = layers
         self._key, self._plan, self._judge = key, plan, judge
-        self._feed = make_feed(data, plan.batch_size, weight, lift=lift_through(self._lower))
+        self._feed = make_feed(data, plan.batch_size, weight, observed, lift_through(self._lower))
         self._state = begin(key, rbm, self._feed, plan.trainer)
         self._no_totals = zero_totals(key, self._state, self._feed, plan.trainer)
         self._totals = self._no_totals

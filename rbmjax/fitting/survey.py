@@ -6,6 +6,8 @@ import numpy as np
 from jax import Array
 
 from rbmjax.evaluation.scores import some_rows
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import coin_lengths, is_real
 
 _ROWS = 2048
 _COMPONENTS = 3
@@ -27,13 +29,15 @@ class Survey(NamedTuple):
         return self.cluster_distance > _LEAST_DISTANCE
 
 
-def survey_rows(key: Array, data: Any, weight: np.ndarray | None) -> Survey:
+def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) -> Survey:
     rows = np.asarray(some_rows(key, data, weight, _ROWS), np.float32)
+    rows = rows / np.asarray(coin_lengths(units, rows))
+    rows = np.where(np.isnan(rows), np.ma.masked_invalid(rows).mean(axis=0).filled(0), rows)
     distance = max(map(_distance_across_a_cut, _leading_components(rows)))
     patterns = np.unique(rows, axis=0)
     has_repeats = 2 * len(patterns) <= len(rows)
     limit = _MOST_PATTERNS if has_repeats else _MOST_PATTERNS_WITHOUT_REPEATS
-    has_few_patterns = len(patterns) <= limit
+    has_few_patterns = len(patterns) <= limit and not is_real(units)
     if has_few_patterns:
         distance = max(distance, _distance_between_neighbours(patterns))
     return Survey(

@@ -11,8 +11,8 @@ from rbmjax._linalg import precise_matmul
 from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm import RBM, check_rbm, free_energy, in_one_dtype
 from rbmjax.sampling.chains import sample
-from rbmjax.sampling.path import Path
-from rbmjax.units.matching import match, neutral
+from rbmjax.sampling.path import Path, covering
+from rbmjax.units.matching import match
 from rbmjax.units.support import checked_states
 
 _PILOT_CHAINS = 256
@@ -90,7 +90,8 @@ def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Pat
         data = sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
     check_table("data", data.shape, rbm.visible.size)
     ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.weights.dtype) ** 2
-    return Path(match(rbm.visible, data), neutral(rbm.hidden), rbm), ts
+    visible = match(rbm.visible, data)
+    return Path(visible, covering(rbm.hidden, visible, rbm.weights.T), rbm), ts
 
 
 def _anneal(key: Array, path: Path, v: Array, ts: Array) -> Array:

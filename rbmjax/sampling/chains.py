@@ -10,9 +10,9 @@ from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm, sample_visible
-from rbmjax.sampling.gibbs import sampler_or_gibbs
+from rbmjax.sampling.gibbs import check_clamp, sampler_or_gibbs
+from rbmjax.sampling.path import hot_end
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.units.matching import neutral
 
 
 @compiled("num_samples", "num_steps", "sampler")
@@ -30,7 +30,8 @@ def sample(
 
     Each chain takes `num_steps` steps of `sampler`, by default one Gibbs sweep a step. It starts
     at `start`, which is one row for all or one for each, or else below random hidden units. Cells
-    where `clamp` is True keep their value in `start`. The counts and the sampler are static.
+    where `clamp` is True keep their value in `start`, and the others may be NaN there. The counts
+    and the sampler are static.
     """
     check_rbm(rbm)
     check_count("num_samples", num_samples)
@@ -46,6 +47,10 @@ def sample(
         raise ValueError(
             f"start has shape {start.shape}, but expected {shape}, or {shape[1:]} for all chains."
         )
+    elif clamp is not None:
+        scattered = scattered_start(start_key, rbm, num_samples)
+        check_clamp(clamp, scattered)
+        start = jnp.where(jnp.isnan(start) & (clamp == 0), scattered, start.astype(scattered.dtype))
 
     def step(state: Any, key: Array) -> tuple[Any, None]:
         return sampler.step(key, rbm, state, clamp=clamp)[0], None
@@ -58,4 +63,4 @@ def sample(
 def scattered_start(key: Array, rbm: RBM, num_chains: int) -> Array:
     hidden_key, visible_key = jax.random.split(key)
     no_field = jnp.zeros((num_chains, rbm.hidden.size), rbm.weights.dtype)
-    return sample_visible(visible_key, rbm, neutral(rbm.hidden).sample(hidden_key, no_field))
+    return sample_visible(visible_key, rbm, hot_end(rbm)[1].sample(hidden_key, no_field))

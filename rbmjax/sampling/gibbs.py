@@ -1,6 +1,7 @@
 """Block Gibbs sampling."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,8 @@ from jax.typing import DTypeLike
 from rbmjax._checks import check_count, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax._linalg import both_layouts, fast_matmul
-from rbmjax.rbm import RBM, check_rbm
+from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
+from rbmjax.rbm import RBM, check_rbm, has_real_units
 from rbmjax.sampling.protocol import Sampler
 
 
@@ -21,7 +22,8 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
 
     `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which
     is faster on some processors with the type. Sums and draws stay in float32, so binary chains
-    sample exactly from the model with rounded weights.
+    sample exactly from the model with rounded weights. A model with real-valued units, whose
+    states would be rounded too, always runs in full precision.
     """
     check_count("num_sweeps", num_sweeps)
     return _Gibbs(num_sweeps, checked_compute_dtype(compute_dtype))
@@ -52,6 +54,15 @@ def checked_compute_dtype(compute_dtype: DTypeLike | None) -> jnp.dtype | None:
     return dtype
 
 
+def sweep_dtype(rbm: RBM, compute_dtype: jnp.dtype | None) -> jnp.dtype:
+    return rbm.weights.dtype if compute_dtype is None or has_real_units(rbm) else compute_dtype
+
+
+def sweep_matmul(rbm: RBM) -> Callable[[Array, Array], Array]:
+    """An accelerator's quick product would round away the spread of a column with an offset."""
+    return precise_matmul if has_real_units(rbm) else fast_matmul
+
+
 class _GibbsState(struct.PyTreeNode):
     v: Array
 
@@ -73,15 +84,15 @@ class _Gibbs:
     ) -> tuple[_GibbsState, dict[str, Array]]:
         if clamp is not None:
             check_clamp(clamp, state.v)
-        upward, downward = both_layouts(rbm.weights, self.compute_dtype)
-        dtype = state.v.dtype
+        upward, downward = both_layouts(rbm.weights, sweep_dtype(rbm, self.compute_dtype))
+        dtype, matmul = state.v.dtype, sweep_matmul(rbm)
 
         def clamped(v: Array) -> Array:
             return v if clamp is None else jnp.where(clamp, state.v.astype(v.dtype), v)
 
         def sweep(v: Array, keys: Array) -> tuple[Array, None]:
-            h = rbm.hidden.sample(keys[0], fast_matmul(v, upward).astype(dtype))
-            v = rbm.visible.sample(keys[1], fast_matmul(h, downward).astype(dtype))
+            h = rbm.hidden.sample(keys[0], matmul(v, upward).astype(dtype))
+            v = rbm.visible.sample(keys[1], matmul(h, downward).astype(dtype))
             return clamped(v.astype(upward.dtype)), None
 
         keys = jax.random.split(key, (self.num_sweeps, 2))

@@ -15,10 +15,9 @@ from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.sampling.chains import scattered_start
 from rbmjax.sampling.exchange import Replicas, Rungs, exchange, shifted
-from rbmjax.sampling.gibbs import checked_compute_dtype
-from rbmjax.sampling.path import Path
+from rbmjax.sampling.gibbs import checked_compute_dtype, sweep_dtype, sweep_matmul
+from rbmjax.sampling.path import Path, hot_end
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.units.matching import neutral
 
 _NUM_REPLICAS = 10
 _TUNING_ROUNDS = 6
@@ -116,16 +115,15 @@ class _ParallelTempering:
 
 
 def _rungs(rbm: RBM, ladder: Array, compute_dtype: jnp.dtype | None) -> Rungs:
-    # The hot end is uniform: one matched to the model or to its chains can lose a mode.
-    path = Path(neutral(rbm.visible), neutral(rbm.hidden), rbm)
-    upward, downward = both_layouts(rbm.weights, compute_dtype)
+    path = Path(*hot_end(rbm), rbm)
+    upward, downward = both_layouts(rbm.weights, sweep_dtype(rbm, compute_dtype))
     matmul = precise_matmul if upward.dtype == ladder.dtype else fast_matmul
     t = ladder[:, None, None]
     # The rungs share their weights, so shifting after the product lets one product serve all.
     return Rungs(
         *jax.vmap(path.units_at)(ladder),
         hidden_fields=lambda v, shift: t * shifted(matmul(v, upward).astype(t.dtype), shift),
-        visible_fields=lambda h: t * fast_matmul(h, downward).astype(t.dtype),
+        visible_fields=lambda h: t * sweep_matmul(rbm)(h, downward).astype(t.dtype),
     )
 
 

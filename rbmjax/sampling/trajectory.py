@@ -10,11 +10,13 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
-from rbmjax._linalg import fast_matmul, precise_matmul
+from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM, check_rbm, hidden_mean
 from rbmjax.sampling.exchange import Replicas, Rungs, compare, exchange, shifted
+from rbmjax.sampling.gibbs import sweep_matmul
 from rbmjax.sampling.path import Path, uncoupled_log_partition
 from rbmjax.sampling.protocol import Sampler
+from rbmjax.units.scaling import coin_lengths
 
 _NUM_REPLICAS = 16
 _LEAST_SWAP_RATE = 0.3
@@ -159,7 +161,8 @@ def _leaning_to_model(rbms: RBM, states: Array) -> RBM:
     past a rung that lacks it. So small a step acts on little but the lines between clusters.
     """
     means = states.mean(axis=1)
-    fields = _LEAN * (means[-1] - means) / means.shape[1]
+    lengths = coin_lengths(_model(rbms).visible, states.reshape(-1, means.shape[1]))
+    fields = _LEAN * (means[-1] - means) / means.shape[1] / lengths**2
     return rbms.replace(visible=jax.vmap(lambda units, x: units.shifted(x))(rbms.visible, fields))
 
 
@@ -201,9 +204,14 @@ def _at_places(state: _TrajectoryState, places: Array) -> _TrajectoryState:
 
 
 def snapshot_rungs(rbms: RBM) -> Rungs:
+    matmul = sweep_matmul(_model(rbms))
     return Rungs(
         rbms.visible,
         rbms.hidden,
         hidden_fields=lambda v, shift: precise_matmul(shifted(v, shift), rbms.weights),
-        visible_fields=lambda h: fast_matmul(h, rbms.weights.mT),
+        visible_fields=lambda h: matmul(h, rbms.weights.mT),
     )
+
+
+def _model(rbms: RBM) -> RBM:
+    return jax.tree.map(lambda stack: stack[-1], rbms)

@@ -12,11 +12,15 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count, check_shape
 from rbmjax.rbm import RBM
+from rbmjax.sampling.missing import blank
+from rbmjax.units.matching import fill_independently
 
 _FEISTEL_ROUNDS = 6
 _ROWS_TO_START_FROM = 2048
 # Weights become whole lengths, because a running sum in float32 would lose the small ones.
 _LINE_LENGTH = 2**30
+
+Lift = Callable[[Array, Array, Array | None], Array]
 
 
 class Cursor(NamedTuple):
@@ -31,14 +35,14 @@ class Feed(struct.PyTreeNode):
 
     A batch runs on into the next epoch, so every batch is full. An epoch holds every row once or,
     with weights, as often as its weight over the mean weight, rounded up or down at random.
-    `lift(key, rows)`, a `jax.tree_util.Partial`, carries rows up to the layer in training.
+    `lift(key, rows, observed)`, a `jax.tree_util.Partial`, carries rows up to the training layer.
     """
 
     data: Array
     batch_size: int = struct.field(pytree_node=False)
     marks: Array | None  # where each row ends, on a line whose lengths are the weights
     observed: Array | None
-    lift: Callable[[Array, Array], Array] | None
+    lift: Lift | None
 
     def next_rows(self, salt: Array, cursor: Cursor) -> tuple[Array, Cursor]:
         """The indices of the next batch, and the cursor after it."""
@@ -49,21 +53,25 @@ class Feed(struct.PyTreeNode):
 
     def take(self, key: Array, rows: Array) -> tuple[Array, Array | None, Array | None]:
         """These rows' values, weights and flags."""
-        batch = self.data[rows] if self.lift is None else self.lift(key, self.data[rows])
+        batch, observed = self.data[rows], None if self.observed is None else self.observed[rows]
+        if self.lift is not None:
+            batch, observed = self.lift(key, batch, observed), None
         # Drawn by weight, rows count alike, unless there was no weight to draw by.
         weight = (
             None if self.marks is None else jnp.full(len(rows), self.marks[-1] > 0, jnp.float32)
         )
-        return batch, weight, None if self.observed is None else self.observed[rows]
+        return batch, weight, observed
 
     def starting_rows(self, key: Array, rbm: RBM) -> Array:
         """What a trainer starts from: the data if they serve as they are, or else a fair sample."""
         if self.marks is None and self.observed is None and self.lift is None:
             return self.data
-        salt_key, lift_key = jax.random.split(key)
+        salt_key, lift_key, fill_key = jax.random.split(key, 3)
         places = jnp.divmod(jnp.arange(_ROWS_TO_START_FROM), len(self.data))
         values, _, observed = self.take(lift_key, self._rows_at(make_salt(salt_key), *places))
-        return values if observed is None else blank_missing(rbm, values, observed)
+        if observed is None:
+            return values
+        return fill_independently(fill_key, rbm.visible, blank(values, observed))
 
     def _rows_at(self, salt: Array, epochs: Array, places: Array) -> Array:
         epoch_salt = _scramble(_scramble(epochs.astype(jnp.uint32) ^ salt[0]) + salt[1])
@@ -84,7 +92,7 @@ def make_feed(
     batch_size: int,
     sample_weight: Any = None,
     observed: Array | None = None,
-    lift: Callable[[Array, Array], Array] | None = None,
+    lift: Lift | None = None,
 ) -> Feed:
     check_count("batch_size", batch_size)
     check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
@@ -99,12 +107,6 @@ def make_feed(
 
 def make_salt(key: Array) -> Array:
     return jax.random.bits(key, (2,), jnp.uint32)
-
-
-def blank_missing(rbm: RBM, rows: Array, observed: Array) -> Array:
-    """Overwrite missing cells with the visible units' own mean, before anything reads them."""
-    mean = rbm.visible.mean(jnp.zeros(rbm.visible.size, rbm.weights.dtype))
-    return jnp.where(observed, rows.astype(mean.dtype), mean)
 
 
 def _shuffle(epoch_salt: Array, places: Array, num_rows: int) -> Array:

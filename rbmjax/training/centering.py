@@ -13,6 +13,7 @@ from jax import Array
 
 from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM
+from rbmjax.units.scaling import is_real, map_real
 
 # The offsets are means over all batches at first, and then over about this many.
 _MEMORY = 100
@@ -39,15 +40,35 @@ class Offsets(struct.PyTreeNode):
         )
 
 
+def centering_fields(rbm: RBM, offsets: Offsets | None) -> tuple[Array, Array]:
+    """The shifts from the plain layers to the centered ones.
+
+    A bias's step is the same in either form, so only real units, which have a scale, need theirs.
+    """
+    visible, hidden = jnp.zeros_like(rbm.weights[:, 0]), jnp.zeros_like(rbm.weights[0])
+    if offsets is not None and is_real(rbm.visible):
+        visible = precise_matmul(offsets.hidden, rbm.weights.T)
+    if offsets is not None and is_real(rbm.hidden):
+        hidden = precise_matmul(offsets.visible, rbm.weights)
+    return visible, hidden
+
+
+def shifted(rbm: RBM, visible: Array, hidden: Array) -> RBM:
+    return rbm.replace(visible=rbm.visible.shifted(visible), hidden=rbm.hidden.shifted(hidden))
+
+
 def apply_steps(rbm: RBM, steps: RBM, offsets: Offsets | None) -> RBM:
     """Add an optimiser's steps, with the biases absorbing what the weights' step does to the means.
 
     The correction follows the optimiser: Adam would distort one made to the gradient.
     """
-    rbm = optax.apply_updates(rbm, steps)
     if offsets is None:
-        return rbm
-    return rbm.replace(
-        visible=rbm.visible.shifted(-precise_matmul(offsets.hidden, steps.weights.T)),
-        hidden=rbm.hidden.shifted(-precise_matmul(offsets.visible, steps.weights)),
+        return optax.apply_updates(rbm, steps)
+    # A hidden unit's scale adds nothing to its weights, but would grow to escape their penalty.
+    still = map_real(lambda part: part.replace(log_scale=0 * part.log_scale), steps.hidden)
+    visible, hidden = centering_fields(rbm, offsets)
+    return shifted(
+        optax.apply_updates(shifted(rbm, visible, hidden), steps.replace(hidden=still)),
+        -visible - precise_matmul(offsets.hidden, steps.weights.T),
+        -hidden - precise_matmul(offsets.visible, steps.weights),
     )

@@ -9,7 +9,7 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_count
+from rbmjax._checks import check_count, check_parameters
 from rbmjax._random import uniform
 from rbmjax.units.protocol import Moments, Sites
 
@@ -24,7 +24,8 @@ class Bernoulli(struct.PyTreeNode):
 
     support_advice: ClassVar[str] = (
         "Bernoulli units train on values in [0, 1], so divide grey levels by their maximum (255 "
-        "for 8-bit images). A likelihood needs 0 or 1, so threshold the values or draw from them."
+        "for 8-bit images). A likelihood needs 0 or 1, so threshold the values or draw from them. "
+        "For measurements, use rj.Gaussian units."
     )
 
     @classmethod
@@ -35,12 +36,7 @@ class Bernoulli(struct.PyTreeNode):
 
     @property
     def size(self) -> int:
-        if self.bias.ndim != 1:
-            raise ValueError(
-                f"bias has shape {self.bias.shape}, but expected (size,). Flatten it or, for a "
-                "batch of models, use jax.vmap."
-            )
-        return len(self.bias)
+        return check_parameters(self, bias=("size",))["size"]
 
     @property
     def sites(self) -> tuple[Sites, ...]:
@@ -72,6 +68,9 @@ class Bernoulli(struct.PyTreeNode):
 
     def blended(self, other: Self, t: Array) -> Self:
         return self.replace(bias=(1 - t) * self.bias + t * other.bias)
+
+    def sharpened(self, n: int) -> Self:
+        return self.replace(bias=n * self.bias)
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         return (x >= 0) & (x <= 1) if means else (x == 0) | (x == 1)

@@ -21,6 +21,10 @@ def neutral(units: Units) -> Units:
 @jax.jit
 def match(units: Units, data: Array, sample_weight: Array | None = None) -> Units:
     """Independent units with the moments of `data`, of shape `(rows, size)`. NaNs are skipped."""
+    return units.matched(moments(units, data, sample_weight))
+
+
+def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Moments:
     dtype = parameter_dtype(units)
     weight = jnp.ones(len(data), dtype) if sample_weight is None else sample_weight.astype(dtype)
     weight = weight / weight.mean()
@@ -43,12 +47,15 @@ def match(units: Units, data: Array, sample_weight: Array | None = None) -> Unit
     count, total, _ = power_sums(jnp.zeros((), dtype))
     divisor = jnp.where(count > 0, count, 1)
     mean = total / divisor
-    return units.matched(Moments(mean, power_sums(mean)[2] / divisor, count))
+    _, error, squares = power_sums(mean) / divisor
+    variance = squares - error**2  # less the mean's own rounding error
+    is_resolved = jnp.sqrt(variance) > jnp.finfo(dtype).eps * abs(mean)
+    return Moments(mean, jnp.where(is_resolved, variance, 0), count)
 
 
 @jax.jit
 def draw_states(key: Array, units: Units, rows: Array) -> Array:
-    """Turn means, such as grey levels, into states by drawing. States stay as they are."""
+    """Turn means, such as grey levels, into states by drawing. States and NaNs stay."""
     rows = rows.astype(parameter_dtype(units))
     zeros = jnp.zeros_like(rows[0])
 
@@ -56,4 +63,10 @@ def draw_states(key: Array, units: Units, rows: Array) -> Array:
         return units.matched(Moments(mean, zeros, zeros + jnp.inf)).sample(key, zeros)
 
     draws = jax.vmap(draw)(jax.random.split(key, len(rows)), rows)
-    return jnp.where(units.supports(rows), rows, draws)
+    return jnp.where(units.supports(rows) | jnp.isnan(rows), rows, draws)
+
+
+def fill_independently(key: Array, units: Units, rows: Array) -> Array:
+    """Replace NaNs with draws that keep each column's mean and variance."""
+    draws = match(units, rows).sample(key, jnp.zeros(rows.shape, parameter_dtype(units)))
+    return jnp.where(jnp.isnan(rows), draws, rows)

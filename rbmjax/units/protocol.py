@@ -27,8 +27,11 @@ class Sites(NamedTuple):
 class Units(Protocol):
     """A layer of independent units with energy U: p(x | field) is exp(-U(x) + field.x), normalised.
 
-    It is a pytree of trainable arrays. With all of them zero it must still be a distribution, and
-    a broad one: annealing starts a hidden layer there. `x` and `field` have shape `(..., size)`.
+    It is a pytree of trainable arrays, each with the sites on its first axis. With all of them
+    zero it must still be a distribution, and a broad one: tempering starts a finite layer there.
+    `x` and `field` have shape `(..., size)`.
+
+    For `rj.sharpen`, visible units also need `sharpened(n)`: the units with energy n U(x).
     """
 
     @property
@@ -59,13 +62,24 @@ class Units(Protocol):
         """Units of this kind that have these moments at zero field."""
 
     def shifted(self, field: Array) -> Self:
-        """The units with energy U(x) - field.x, for a field of shape `(size,)`."""
+        """The units with energy U(x) - field.x and any constant, for a `(size,)` field."""
 
     def blended(self, other: Self, t: Array) -> Self:
-        """The units with energy (1 - t) U(x) + t U_other(x), up to a constant."""
+        """The units with energy (1 - t) U(x) + t U_other(x), or another path between them."""
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
-        """True at each cell that belongs to a state or, with `means`, to an average of states.
+        """True at each cell that belongs to a state or, with `means`, to a row to train on.
 
         `x` is a NumPy or a JAX array, and so is the result.
         """
+
+
+class RealUnits(Units, Protocol):
+    """Units on the real line, whose training is then blind to the data's scale and offset."""
+
+    @property
+    def log_scale(self) -> Array:
+        """The log of each unit's width: a `(size,)` field, under which training keeps a floor."""
+
+    def rescaled(self, origin: Array, spread: Array) -> Self:
+        """The units of origin + spread * x, for arrays of shape `(size,)`."""

@@ -7,17 +7,39 @@ import numpy as np
 from jax import Array
 
 from rbmjax._checks import check_table, check_width
-from rbmjax._data import as_array, is_traced, refuse_cells
+from rbmjax._data import as_array, is_traced, refuse_cells, row_chunks
+from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.parts import each_part, site_of_each_column
 from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import real_columns
+
+_ROWS_FOR_SPREAD = 4096
+_FEWEST_LEVELS = 100  # floats that a standard deviation must span
+_ROUNDING_NOISE = 1e-12  # relative; a column that varies by less is constant
+_MOST_MAGNITUDE = 1e15  # so that sums of squares, and their inverses, fit in float32
 
 
 def checked_table(
     name: str, data: Any, units: Units, *, means: bool = False, missing: bool = False
 ) -> Any:
     """`data` as a `(rows, size)` array of states; `means` and `missing` (NaN) admit more."""
-    table = as_array(name, data)
+    table = as_array(name, data, units)
+    num_sites = site_of_each_column(units)[-1] + 1
+    if table.shape[1:] == (num_sites,) != (units.size,):
+        raise ValueError(
+            f"{name} has a column for each of the {num_sites} sites, but the units take "
+            f"{units.size} columns. {units.support_advice}"
+        )
     check_table(name, table.shape, units.size)
-    _check_values(name, table, units, means=means, missing=missing)
+    check_values(name, table, units, means=means, missing=missing)
+    return table
+
+
+def checked_training_table(data: Any, units: Units) -> Any:
+    """`data` as a table in which every column has something that the units can learn."""
+    table = checked_table("data", data, units, means=True, missing=True)
+    if not is_traced(table, units):
+        _check_columns(np.asarray(table), units)
     return table
 
 
@@ -27,29 +49,73 @@ def checked_states(name: str, x: Any, units: Units) -> Array:
     A traced value cannot be refused, so there a cell that is no state becomes NaN, and so does
     the likelihood of its row.
     """
-    x = as_array(name, x)
+    x = as_array(name, x, units)
     check_width(name, x, units.size)
     if is_traced(x):
         return jnp.where(units.supports(x), x, jnp.nan)
-    _check_values(name, x, units, means=False, missing=False)
+    check_values(name, x, units, means=False, missing=False)
     return x
 
 
-def _check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool) -> None:
+def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool) -> None:
     if is_traced(x):
         return
+    x = np.asarray(x)
     if jnp.issubdtype(x.dtype, jnp.floating):
+        is_bad = np.isinf if missing else lambda cells: ~np.isfinite(cells)
+        what = "infinite" if missing else "NaN or infinite"
+        cure = "Make them NaN, for missing." if missing else "Fill those cells, or drop their rows."
+        refuse_cells(name, x, is_bad, what, cure, _column_names(units))
+    for part, own, names in each_part(units, x, _column_names(units)):
         refuse_cells(
             name,
-            x,
-            np.isinf if missing else lambda cells: ~np.isfinite(cells),
-            "infinite" if missing else "NaN or infinite",
-            "Fill those cells, or drop their rows.",
+            own,
+            lambda cells, part=part: ~(part.supports(cells, means=means) | (cells != cells)),
+            f"out of range for {type(part).__name__} units"
+            if means
+            else "not a state of the units",
+            part.support_advice,
+            names,
         )
-    refuse_cells(
-        name,
-        x,
-        lambda cells: ~(units.supports(cells, means=means) | (cells != cells)),
-        f"out of range for {type(units).__name__} units" if means else "not a state of the units",
-        units.support_advice,
-    )
+
+
+def check_whole_sites(name: str, mask: Any, units: Units) -> None:
+    """Require a mask that is the same in all the columns of a site."""
+    if mask is None or is_traced(mask) or mask.shape[-1:] != (units.size,):
+        return
+    shares_a_site = np.diff(site_of_each_column(units), prepend=-1) == 0
+    if shares_a_site.any():
+        refuse_cells(
+            name,
+            mask,
+            lambda cells: shares_a_site & (cells != np.roll(cells, 1, axis=1)),
+            "unlike the rest of their site",
+            "Give all the columns of a categorical site the same flag.",
+        )
+
+
+def _check_columns(table: np.ndarray, units: Units) -> None:
+    names, dtype = _column_names(units), parameter_dtype(units)
+    if jnp.issubdtype(table.dtype, jnp.floating):
+        is_empty = np.all([np.isnan(table[rows]).all(axis=0) for rows in row_chunks(table)], axis=0)
+        if is_empty.any():
+            raise ValueError(
+                f"Column {names[is_empty.argmax()]!r} of data is missing in every row, so there is "
+                "nothing to learn about it. Drop it."
+            )
+    for index in np.flatnonzero(real_columns(units)):
+        column = table[:: -(-len(table) // _ROWS_FOR_SPREAD), index].astype(np.float64)
+        column = column[~np.isnan(column)]
+        size, spread = (abs(column.mean()), column.std()) if column.size else (0, 0)
+        is_blurred = _ROUNDING_NOISE * size < spread < _FEWEST_LEVELS * jnp.finfo(dtype).eps * size
+        is_extreme = (size or spread) and not 1 / _MOST_MAGNITUDE < size + spread < _MOST_MAGNITUDE
+        if is_blurred or is_extreme:
+            raise ValueError(
+                f"Column {names[index]!r} of data has values of about {size:.6g} that vary by "
+                f"{spread:.3g}, which {dtype} cannot resolve. Subtract an origin, such as the "
+                "first timestamp, and choose a unit that brings them nearer to 1."
+            )
+
+
+def _column_names(units: Units) -> np.ndarray:
+    return np.array(getattr(units, "names", range(units.size)), object)

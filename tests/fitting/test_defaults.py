@@ -40,13 +40,17 @@ def draws(width=40):
     ],
 )
 def test_the_survey_measures_the_distance_between_clusters(rows, distance):
-    assert survey_rows(KEY, rows, None).cluster_distance == pytest.approx(distance, abs=0.2)
+    assert survey_rows(
+        KEY, rj.Bernoulli.init(rows.shape[1]), rows, None
+    ).cluster_distance == pytest.approx(distance, abs=0.2)
 
 
 def test_a_cluster_with_no_weight_is_not_seen():
     rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
-    assert survey_rows(KEY, rows, None).is_clustered
-    assert not survey_rows(KEY, rows, np.repeat([1.0, 0.0], 500)).is_clustered
+    assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), rows, None).is_clustered
+    assert not survey_rows(
+        KEY, rj.Bernoulli.init(rows.shape[1]), rows, np.repeat([1.0, 0.0], 500)
+    ).is_clustered
 
 
 def test_bars_and_stripes_are_all_learned_with_no_options():

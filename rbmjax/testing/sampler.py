@@ -1,4 +1,4 @@
-"""Checks of your own algorithms against enumeration, for use in your tests."""
+"""Checking a sampler against enumeration."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,8 +14,6 @@ from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.states import count_states, map_states
-
-__all__ = ["check_sampler"]
 
 _MAX_STATES = 2**10
 _SIMULATIONS = 1000

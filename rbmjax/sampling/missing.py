@@ -1,0 +1,92 @@
+"""Missing cells, which are drawn given the others as if they were hidden units."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._checks import check_count, check_width
+from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput, as_array
+from rbmjax.rbm import RBM, check_rbm, sample_hidden, visible_mean
+from rbmjax.sampling.chains import sample
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.units.support import check_values
+
+_FILLING_SWEEPS = 10
+_CHAINS_AT_ONCE = 1024
+
+
+def impute(
+    key: Array,
+    rbm: RBM,
+    v: ArrayInput,
+    *,
+    num_samples: int = 100,
+    num_steps: int = 50,
+    sampler: Sampler | None = None,
+    draws: bool = False,
+) -> Array:
+    """`v`, of shape `(..., visible)`, with each NaN replaced by its mean given the rest of its row.
+
+    That is the average of E[v | h] at the ends of `num_samples` independent chains a row, each of
+    which takes `num_steps` steps of `sampler` with the other cells clamped. With `draws`, the
+    result is those chains' states, of shape `(num_samples, ..., visible)`. For a DBN, pass its
+    first layer. The options are static.
+    """
+    check_rbm(rbm)
+    v = as_array("v", v, rbm.visible)
+    check_width("v", v, rbm.visible.size)
+    check_values("v", v, rbm.visible, means=True, missing=True)
+    return _impute(key, rbm, v, num_samples, num_steps, sampler, draws)
+
+
+@jax.jit
+def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
+    """One quick draw of the cells that are not observed, whatever stands in them."""
+    start = blank(rows.astype(rbm.weights.dtype), observed)
+    return sample(
+        key, rbm, num_samples=len(rows), num_steps=_FILLING_SWEEPS, start=start, clamp=observed
+    )
+
+
+def blank(rows: Array, observed: Array) -> Array:
+    return jnp.where(observed, rows, jnp.nan)
+
+
+@compiled("num_samples", "num_steps", "sampler", "draws")
+def _impute(
+    key: Array,
+    rbm: RBM,
+    v: Array,
+    num_samples: int,
+    num_steps: int,
+    sampler: Sampler | None,
+    draws: bool,
+) -> Array:
+    check_count("num_samples", num_samples)
+    check_count("num_steps", num_steps)
+
+    def for_row(key_and_row: tuple[Array, Array]) -> Array:
+        (chain_key, hidden_key), row = key_and_row
+        observed = ~jnp.isnan(row)
+        ends = sample(
+            chain_key,
+            rbm,
+            num_samples=num_samples,
+            num_steps=num_steps,
+            sampler=sampler,
+            start=row,
+            clamp=observed,
+        )
+        if draws:
+            return ends
+        return jnp.where(
+            observed, row, visible_mean(rbm, sample_hidden(hidden_key, rbm, ends)).mean(0)
+        )
+
+    rows = v.astype(rbm.weights.dtype).reshape(-1, rbm.visible.size)
+    keys = jax.random.split(key, (len(rows), 2))
+    filled = lax.map(for_row, (keys, rows), batch_size=-(-_CHAINS_AT_ONCE // num_samples))
+    return (
+        filled.swapaxes(0, 1).reshape(num_samples, *v.shape) if draws else filled.reshape(v.shape)
+    )

@@ -1,0 +1,51 @@
+"""The model as an optimiser sees it: with real-valued units of mean 0 and spread 1."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from rbmjax.rbm import RBM, rescale
+from rbmjax.units.matching import moments
+from rbmjax.units.scaling import Scaling, map_real
+
+# Times a column's spread. The likelihood has no maximum where many rows share a value.
+_LEAST_SCALE = 0.01
+
+
+class Standard(struct.PyTreeNode):
+    """A change of variable for each layer, and the floor under the visible units' scales."""
+
+    visible: Scaling
+    hidden: Scaling
+    floor: Array
+
+    @classmethod
+    def of(cls, rbm: RBM, data: Array, *, rescales: bool) -> Self:
+        found = moments(rbm.visible, data)
+        origin, spread = Scaling.of(rbm.visible.matched(found))
+        # A sample of the rows can miss a column's rare values, to which the model was matched.
+        spread = jnp.maximum(spread, Scaling.of(rbm.visible).spread)
+        floor = spread * jnp.where(found.variance > 0, _LEAST_SCALE, 1)
+        scalings = [Scaling(origin, spread), Scaling.of(rbm.hidden)]
+        if not rescales:
+            scalings = [Scaling(0 * x, jnp.ones_like(x)) for x, _ in scalings]
+        return cls(scalings[0], scalings[1], floor)
+
+    def inward(self, rbm: RBM) -> RBM:
+        return rescale(rbm, self.visible.inverse, self.hidden.inverse)
+
+    def follow(self, rbm: RBM, before: RBM, after: RBM) -> RBM:
+        """`rbm`, once its standard form has gone from `before` to `after`.
+
+        Only the change is carried out, or the round trip's rounding would add up step by step.
+        """
+        old, new = (rescale(x, self.visible, self.hidden) for x in (before, after))
+        rbm = jax.tree.map(lambda x, old, new: x + (new - old), rbm, old, new)
+
+        def floored(part: Any, floor: Array) -> Any:
+            return part.replace(log_scale=jnp.maximum(part.log_scale, jnp.log(floor)))
+
+        return rbm.replace(visible=map_real(floored, rbm.visible, self.floor))

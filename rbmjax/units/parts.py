@@ -1,0 +1,71 @@
+"""Working on any layer part by part, or site by site."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax.units.concat import Concat
+from rbmjax.units.protocol import Units
+
+
+def each_part(units: Units, *arrays: Any) -> Iterator[tuple[Any, ...]]:
+    """Each part that is no `Concat`, with its own columns of these `(..., size)` arrays."""
+    if isinstance(units, Concat):
+        for piece in units.split(*arrays):
+            yield from each_part(*piece)
+    else:
+        yield units, *arrays
+
+
+def map_parts(function: Callable[..., Units], units: Units, *arrays: Any) -> Units:
+    """The layer with `function(part, *its columns)` in place of each such part."""
+    if isinstance(units, Concat):
+        return units.replace(parts=[map_parts(function, *piece) for piece in units.split(*arrays)])
+    return function(units, *arrays)
+
+
+def count_sites(part: Units) -> int:
+    return len(jax.tree.leaves(part)[0])
+
+
+def site_of_each_column(units: Units) -> np.ndarray:
+    counts = [(count_sites(part), part.size) for (part,) in each_part(units)]
+    widths = np.concatenate([np.full(sites, size // sites) for sites, size in counts])
+    return np.repeat(np.arange(len(widths)), widths)
+
+
+def log_conditional(units: Units, x: Array, field: Array) -> Array:
+    """log p(x | field) = -U(x) + field.x - G(field)."""
+    x = x.astype(field.dtype)
+    return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
+
+
+@jax.jit
+def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Array:
+    """`log_conditional` of the sites where `is_counted` is True. What the others hold is unread."""
+
+    def of_site(site: Units, x: Array, field: Array, is_counted: Array) -> Array:
+        return jnp.where(is_counted[..., 0], log_conditional(site, x, field), 0)
+
+    def of_part(part: Units, *arrays: Array) -> Array:
+        sites = jax.tree.map(lambda parameter: parameter[:, None], part)
+        by_site = [x.reshape(*x.shape[:-1], count_sites(part), -1) for x in arrays]
+        return jax.vmap(of_site, (0, -2, -2, -2))(sites, *by_site).sum(axis=0)
+
+    arrays = jnp.broadcast_arrays(x, field, is_counted)
+    return jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
+
+
+def describe(units: Units) -> str:
+    """Such as "3 Gaussian + 2 x 5 Categorical"."""
+
+    def of_part(part: Units) -> str:
+        sites = count_sites(part)
+        shape = sites if sites == part.size else f"{sites} x {part.size // sites}"
+        return f"{shape} {type(part).__name__}"
+
+    return " + ".join(of_part(part) for (part,) in each_part(units))
