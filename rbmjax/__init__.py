@@ -35,6 +35,7 @@ from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History
 from rbmjax.training.loop import train
 from rbmjax.training.protocol import Trainer
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
@@ -65,6 +66,7 @@ __all__ = [
     "Table",
     "Trainer",
     "Units",
+    "UnitsBase",
     "ais",
     "cd",
     "datasets",

@@ -43,7 +43,7 @@ def register_units(cls: _Class) -> _Class:
     tuples of those.
     """
     if not dataclasses.is_dataclass(cls):
-        raise TypeError(f"{cls.__name__} must be a dataclass: derive it from struct.PyTreeNode.")
+        raise TypeError(f"{cls.__name__} must be a dataclass: derive it from rj.UnitsBase.")
     known = _TYPES.get(cls.__name__, cls)
     if known.__module__ != cls.__module__:
         raise ValueError(f"{known.__module__} has taken the name {cls.__name__}. Choose another.")
@@ -128,7 +128,7 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     kind = type(node)
     if kind.__name__ not in _TYPES or _TYPES[kind.__name__].__module__ != kind.__module__:
         raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")
-    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.name != "_kind"}
     return {
         "type": kind.__name__,
         "fields": {key: _encode(value, f"{name}.{key}", tensors) for key, value in fields.items()},

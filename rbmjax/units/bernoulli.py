@@ -5,16 +5,16 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
 from rbmjax._random import uniform
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments, Sites
 
 
-class Bernoulli(struct.PyTreeNode):
+class Bernoulli(UnitsBase):
     """Binary units: U(x) = -bias.x, so that p(x = 1 | field) = sigmoid(bias + field).
 
     `bias` has shape `(size,)`. The methods are those of `Units`.

@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
 from rbmjax._random import uniform
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments, Sites
 
 _ROUNDING = 1e-3  # by which a site's probabilities may miss a sum of 1
 
 
-class Categorical(struct.PyTreeNode):
+class Categorical(UnitsBase):
     """Potts units: U(x) = -bias.x, so that a site's probabilities are softmax(bias + field).
 
     `bias` has shape `(sites, categories)`, and a state is the sites' one-hots side by side, so

@@ -7,19 +7,20 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites, Units
 
 
-class Concat(struct.PyTreeNode):
+class Concat(UnitsBase):
     """A layer with the columns of its `parts`, in order. The methods are those of `Units`."""
 
     parts: Sequence[Units]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.parts, list):  # a model file gives back a tuple, and the two must agree
             object.__setattr__(self, "parts", tuple(self.parts))
 

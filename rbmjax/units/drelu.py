@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_parameters
 from rbmjax._random import uniform
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.protocol import Moments
 
@@ -19,7 +19,7 @@ _MOST_SKEW = 3.0  # so that a floor under the scale is one under both sides
 _TAIL = 4.0  # standard deviations past which a continued fraction takes over from erfc
 
 
-class DReLU(struct.PyTreeNode):
+class DReLU(UnitsBase):
     """Real units that can be sparse, lopsided or bimodal (Tubiana, Cocco and Monasson 2019).
 
     U(x) = g d^2 / 2 - t d, where d = x - kink, with its own g and t on each side of the kink:

@@ -4,18 +4,18 @@ import math
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
 from rbmjax._random import normal
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments
 
 _SCALE_OF_A_CONSTANT = 1e-4  # times its size, so that float32 still resolves it well
 
 
-class Gaussian(struct.PyTreeNode):
+class Gaussian(UnitsBase):
     """Normal units: U(x) = (x - loc)^2 / 2s^2, so that a field moves the mean by s^2 field.
 
     `loc` and `log_scale`, which is log s, have shape `(size,)` and are in the data's own units.

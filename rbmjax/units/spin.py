@@ -4,15 +4,15 @@ from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites
 
 
-class Spin(struct.PyTreeNode):
+class Spin(UnitsBase):
     """Ising spins: U(x) = -bias.x, so that E[x | field] = tanh(bias + field).
 
     `bias` has shape `(size,)`. The methods are those of `Units`.
