@@ -1,7 +1,7 @@
 """Learn a protein family from its alignment, predict contacts, and generate new sequences.
 
 The alignment is FASTA, gzipped or not. Tables of distances and of scores have a pair of sites a
-line, counted from 1, and the value in the last column. A second run reuses the weights and the model.
+line, counted from 1, and the value in the last column. A second run reuses the model.
 """
 
 import argparse
@@ -21,7 +21,7 @@ ALPHABET = "ACDEFGHIKLMNPQRSTVWY-"
 AMBIGUOUS = "BJOUXZ"
 SAME_CLUSTER = 0.8  # the share of sites in common
 LEAST_SEPARATION, CONTACT_ANGSTROMS = 5, 8
-HIDDEN, STEPS, RATE, PENALTY = 200, 6000, 5e-3, 0.1
+HIDDEN, STEPS, RATE, PENALTY = 200, 5000, 1e-2, 0.2
 
 
 def read_alignment(path: Path) -> np.ndarray:

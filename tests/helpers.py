@@ -25,6 +25,17 @@ def random_rbm(visible=4, hidden=3, *, seed=0, scale=1.0, dtype=np.float32):
     return rj.RBM(rj.Bernoulli(a), rj.Bernoulli(b), w)
 
 
+def uneven(units, *, seed=0):
+    """The units with random parameters."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda x: np.float32(0.4 * rng.normal(size=x.shape)), units)
+
+
+def paired(visible, hidden, *, seed=0):
+    """An RBM between any units, with random parameters."""
+    return uneven(rj.RBM(visible, hidden, np.zeros((visible.size, hidden.size))), seed=seed)
+
+
 def two_modes():
     """Nearly all mass is at all zeros or all ones, and Gibbs chains hardly ever cross."""
     return rj.RBM(

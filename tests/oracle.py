@@ -107,3 +107,34 @@ def dbn_posterior_kl(dbn):
     log_posterior = _by_row(dbn_log_joint(dbn)) - dbn_log_prob(dbn)[:, None]
     log_q = _by_row(dbn_log_q(dbn))
     return np.sum(np.exp(log_q) * (log_q - log_posterior), axis=1)
+
+
+def layer(units):
+    """The states of any layer, each with the log of exp(-U) times its cell of a grid, if real."""
+    kind = type(units).__name__
+    if kind in ("Concat", "Table"):
+        return _product([layer(part) for part in units.parts])
+    p = {name: np.float64(x) for name, x in vars(units).items() if hasattr(x, "shape")}
+    sites = [dict(zip(p, values, strict=True)) for values in zip(*p.values(), strict=True)]
+    return _product([_site(kind, **site) for site in sites])
+
+
+def _site(kind, *, bias=None, loc=None, log_scale=None, kink=None, skew=0, slope=0, gap=0):
+    if bias is not None:
+        x = {"Bernoulli": [[0], [1]], "Spin": [[-1], [1]]}.get(kind, np.eye(np.size(bias)))
+        return np.array(x), np.array(x) @ np.atleast_1d(bias)
+    d, cell = np.linspace(-40 * np.exp(log_scale), 40 * np.exp(log_scale), 8001, retstep=True)
+    g, t = np.exp(-2 * (log_scale + np.sign(d) * skew)), slope + np.sign(d) * gap
+    return (d + (kink if loc is None else loc))[:, None], t * d - g * d**2 / 2 + np.log(cell)
+
+
+def _product(layers):
+    picks = np.indices([len(x) for x, _ in layers]).reshape(len(layers), -1)
+    pairs = list(zip(layers, picks, strict=True))
+    return np.hstack([x[i] for (x, _), i in pairs]), sum(log_w[i] for (_, log_w), i in pairs)
+
+
+def joint(rbm):
+    """The states of both layers of any RBM, and the log of exp(-E) times the cells, by [v, h]."""
+    (v, log_v), (h, log_h) = layer(rbm.visible), layer(rbm.hidden)
+    return v, h, log_v[:, None] + log_h + v @ np.float64(rbm.weights) @ h.T

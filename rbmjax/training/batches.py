@@ -13,7 +13,9 @@ from jax import Array, lax
 from rbmjax._checks import check_count, check_shape
 from rbmjax.rbm import RBM
 from rbmjax.sampling.missing import blank
-from rbmjax.units.matching import fill_independently
+from rbmjax.units.matching import match, parameter_dtype
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import real_columns
 
 _FEISTEL_ROUNDS = 6
 _ROWS_TO_START_FROM = 2048
@@ -71,7 +73,7 @@ class Feed(struct.PyTreeNode):
         values, _, observed = self.take(lift_key, self._rows_at(make_salt(salt_key), *places))
         if observed is None:
             return values
-        return fill_independently(fill_key, rbm.visible, blank(values, observed))
+        return _fill_independently(fill_key, rbm.visible, blank(values, observed))
 
     def _rows_at(self, salt: Array, epochs: Array, places: Array) -> Array:
         epoch_salt = _scramble(_scramble(epochs.astype(jnp.uint32) ^ salt[0]) + salt[1])
@@ -107,6 +109,14 @@ def make_feed(
 
 def make_salt(key: Array) -> Array:
     return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _fill_independently(key: Array, units: Units, rows: Array) -> Array:
+    """Replace NaNs with draws that keep each column's mean and variance, even if that is 0."""
+    draws = match(units, rows).sample(key, jnp.zeros(rows.shape, parameter_dtype(units)))
+    least, most = jnp.nanmin(rows, axis=0), jnp.nanmax(rows, axis=0)
+    draws = jnp.where(real_columns(units) & (least == most), least, draws)
+    return jnp.where(jnp.isnan(rows), draws, rows)
 
 
 def _shuffle(epoch_salt: Array, places: Array, num_rows: int) -> Array:

@@ -64,9 +64,3 @@ def draw_states(key: Array, units: Units, rows: Array) -> Array:
 
     draws = jax.vmap(draw)(jax.random.split(key, len(rows)), rows)
     return jnp.where(units.supports(rows) | jnp.isnan(rows), rows, draws)
-
-
-def fill_independently(key: Array, units: Units, rows: Array) -> Array:
-    """Replace NaNs with draws that keep each column's mean and variance."""
-    draws = match(units, rows).sample(key, jnp.zeros(rows.shape, parameter_dtype(units)))
-    return jnp.where(jnp.isnan(rows), draws, rows)

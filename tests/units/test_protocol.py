@@ -14,7 +14,7 @@ from tests.helpers import KEY, assert_close, assert_identical
 
 
 @rj.register_units
-class Levels(struct.PyTreeNode):
+class Levels(rj.UnitsBase):
     """Units that take one of a few evenly spaced values."""
 
     slope: jax.Array
