@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 from pictures import draw_overview
 
@@ -32,7 +31,7 @@ def train_top(key: jax.Array, dbn: rj.DBN, rows: Any, recipe: Recipe, precision:
         optax.adam(optax.cosine_decay_schedule(recipe.learning_rate, recipe.num_steps)),
         sampler=rj.gibbs(num_sweeps=10, compute_dtype=precision),
         num_chains=64,
-        penalty=lambda rbm: recipe.weight_decay / 2 * jnp.sum(rbm.weights**2),
+        penalty=lambda rbm: recipe.weight_decay * rj.penalties.l2(rbm),
     )
     top = len(dbn.layers) - 1
     started = time.perf_counter()
