@@ -16,7 +16,7 @@ from sklearn.impute import KNNImputer, SimpleImputer
 import rbmjax as rj
 
 HIDDEN_SHARE = 0.3
-NEIGHBOURS = (3, 5, 10, 20, 40, 80, 160)
+NEIGHBOURS = (3, 5, 10, 20, 40, 80, 160, 320, 640)
 
 Imputer = Callable[[np.ndarray], np.ndarray]
 

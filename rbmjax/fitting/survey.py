@@ -31,8 +31,7 @@ class Survey(NamedTuple):
 
 def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) -> Survey:
     rows = np.asarray(some_rows(key, data, weight, _ROWS), np.float32)
-    rows = rows / np.asarray(coin_lengths(units, rows))
-    rows = np.where(np.isnan(rows), np.ma.masked_invalid(rows).mean(axis=0).filled(0), rows)
+    rows = _without_holes(rows / np.asarray(coin_lengths(units, rows)))
     distance = max(map(_distance_across_a_cut, _leading_components(rows)))
     patterns = np.unique(rows, axis=0)
     has_repeats = 2 * len(patterns) <= len(rows)
@@ -45,6 +44,14 @@ def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) 
         has_few_patterns=has_few_patterns,
         cluster_distance=round(distance, 1),  # so that like data share a compiled trainer
     )
+
+
+def _without_holes(rows: np.ndarray) -> np.ndarray:
+    """Put holes at their column's mean, and stretch the rest so that clusters stay as far apart."""
+    if not np.isnan(rows).any():
+        return rows
+    cells = np.ma.masked_invalid(rows)
+    return ((cells - cells.mean(axis=0)) * len(rows) / cells.count(axis=0)).filled(0)
 
 
 def _leading_components(rows: np.ndarray) -> np.ndarray:

@@ -42,8 +42,9 @@ def impute(
 
 @jax.jit
 def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
-    """One quick draw of the cells that are not observed, whatever stands in them."""
-    start = blank(rows.astype(rbm.weights.dtype), observed)
+    """One quick draw of the cells that are not observed, from a start at their columns' means."""
+    rows = blank(rows.astype(rbm.weights.dtype), observed)
+    start = jnp.where(observed, rows, jnp.nanmean(rows, axis=0))
     return sample(
         key, rbm, num_samples=len(rows), num_steps=_FILLING_SWEEPS, start=start, clamp=observed
     )

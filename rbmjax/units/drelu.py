@@ -67,8 +67,8 @@ class DReLU(UnitsBase):
         (below, above), scales, pulls = self._halves(field)
         for_side, for_depth = uniform(key, pulls.shape, pulls.dtype)
         is_below = for_side < jax.nn.sigmoid(below - above)
-        depth = _half_quantile(jnp.where(is_below, *pulls), 1 - for_depth)
-        return self.kink + jnp.where(is_below, *scales) * depth
+        depth = _half_quantile(jnp.where(is_below, pulls[0], pulls[1]), 1 - for_depth)
+        return self.kink + jnp.where(is_below, scales[0], scales[1]) * depth
 
     def matched(self, moments: Moments) -> Self:
         return self._like(Gaussian(self.kink, self.log_scale).matched(moments))

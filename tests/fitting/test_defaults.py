@@ -45,6 +45,13 @@ def test_the_survey_measures_the_distance_between_clusters(rows, distance):
     ).cluster_distance == pytest.approx(distance, abs=0.2)
 
 
+def test_holes_do_not_bring_clusters_nearer():
+    rows = draws(400) < np.repeat([0.1, 0.9], 500)[:, None]
+    holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.3, np.nan, rows)
+    survey = survey_rows(KEY, rj.Bernoulli.init(400), holed, None)
+    assert survey.cluster_distance == pytest.approx(0.8 * 20, abs=0.3)
+
+
 def test_a_cluster_with_no_weight_is_not_seen():
     rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
     assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), rows, None).is_clustered
