@@ -10,7 +10,7 @@ import numpy as np
 from flax.struct import PyTreeNode
 
 from rbmjax._checks import check_count
-from rbmjax._data import as_array
+from rbmjax._data import as_array, is_labelled
 from rbmjax.units.support import check_whole_sites
 
 _P = ParamSpec("_P")
@@ -37,10 +37,7 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
             visible = _visible_units(bound.arguments)
             for name, value in bound.arguments.items():
                 if name in _ARRAYS and value is not None:
-                    array = as_array(name, value, visible if name in _VISIBLE_ROWS else None)
-                    if name in _VISIBLE_MASKS and hasattr(visible, "cgf"):
-                        check_whole_sites(name, array, visible)
-                    bound.arguments[name] = array
+                    bound.arguments[name] = _array_for(name, value, visible)
                 elif name in static and isinstance(value, list):
                     bound.arguments[name] = tuple(value)
                 elif name in static and isinstance(value, jax.Array | np.ndarray):
@@ -53,9 +50,17 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     return decorate
 
 
+def _array_for(name: str, value: Any, visible: Any) -> Any:
+    if name not in _VISIBLE_MASKS or not hasattr(visible, "cgf"):
+        return as_array(name, value, visible if name in _VISIBLE_ROWS else None)
+    mask = as_array(name, value[visible.names] if is_labelled(value, visible) else value)
+    check_whole_sites(name, mask, visible)
+    return mask
+
+
 def _visible_units(arguments: dict[str, Any]) -> Any:
     """Those of the model among the arguments. A wrong model is left for the function to refuse."""
-    model = arguments.get("rbm", arguments.get("dbn"))
+    model = arguments.get("rbm", arguments.get("dbn", getattr(arguments.get("state"), "rbm", None)))
     layers = getattr(model, "layers", None)
     return getattr(layers[0] if layers and isinstance(layers, Sequence) else model, "visible", None)
 

@@ -16,12 +16,12 @@ _CELLS_PER_CHUNK = 2**20
 def as_array(name: str, x: Any, units: Any = None) -> Any:
     """A list, DataFrame or array as an array of numbers, in its own compact type if it has one.
 
-    If `units` are a `Table`, they read a DataFrame by its columns' names.
+    If `units` are a `Table`, they read a DataFrame, or a row of one, by its columns' names.
     """
     if isinstance(x, jax.Array):
         return x
-    if hasattr(x, "columns") and hasattr(units, "columns"):
-        return units.encode(x)
+    if is_labelled(x, units):
+        return units.encode(x) if x.ndim == 2 else units.encode(x.to_frame().T)[0]
     if hasattr(x, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Make it dense with {name}.toarray().")
     if np.ma.is_masked(x):
@@ -41,7 +41,15 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
         ) from error
     if array.dtype.kind in "USMmc":
         raise ValueError(f"{name} holds {array.dtype} values. Encode them as real numbers.")
+    if array.dtype.kind in "iu" and array.itemsize == 8 and array.size:
+        # JAX would wrap these round to 32 bits.
+        return array.astype(np.float64) if max(array.max(), -int(array.min())) >= 2**31 else array
     return array
+
+
+def is_labelled(x: Any, units: Any) -> bool:
+    """Whether `x` is from pandas, and `units` know their columns by name."""
+    return hasattr(x, "iloc") and hasattr(units, "columns")
 
 
 def is_traced(*trees: Any) -> bool:

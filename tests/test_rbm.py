@@ -134,7 +134,7 @@ def test_init_follows_the_type_of_the_units():
         ),
         (lambda: rj.free_energy(random_rbm(dtype=jnp.bfloat16), V), "bfloat16, but all must be"),
         (lambda: rj.free_energy(RBM.replace(hidden=rj.Bernoulli([0.0] * 3)), V), "type list"),
-        (lambda: rj.free_energy(RBM.replace(hidden=rj.Bernoulli(H[:1])), V), "Flatten it"),
+        (lambda: rj.free_energy(RBM.replace(hidden=rj.Bernoulli(H[:1])), V), "Reshape it"),
         (lambda: rj.free_energy(RBM.replace(hidden=jnp.zeros(3)), V), "rj.Bernoulli"),
         (lambda: rj.free_energy(rj.DBN((RBM,)), V), "is a DBN, but must be an RBM"),
         (lambda: rj.init_rbm(KEY, 4, 0), "hidden is 0, but must be at least 1"),

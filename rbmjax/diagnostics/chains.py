@@ -81,7 +81,7 @@ def check_chains(
     check_count("num_chains", num_chains, least=3)
     check_count("num_steps", num_steps, least=8)
     if data is not None:
-        data = checked_table("data", data, rbm.visible, means=True)
+        data = checked_table("data", data, rbm.visible, means=True, missing=True)
     trace, info = _trace(key, rbm, data, sampler_or_gibbs(sampler), num_chains, num_steps)
     worst = float(r_hat(trace).max())
     trips = float(info["round_trips"].sum()) if "round_trips" in info else None
@@ -123,7 +123,8 @@ def _starts(key: Array, rbm: RBM, data: Array | None, directions: Array, count: 
     far_out = hot.sample(keys[1], field / Scaling.of(hot).spread)
     kinds = [scattered_start(keys[2], rbm, count), far_out]
     if data is not None:
-        kinds.append(jax.random.choice(keys[3], data, (count,)).astype(far_out.dtype))
+        rows = jax.random.choice(keys[3], data, (count,)).astype(far_out.dtype)
+        kinds.append(jnp.where(jnp.isnan(rows), kinds[0], rows))
     return jnp.stack(kinds, axis=1).reshape(-1, rbm.visible.size)[:count]
 
 

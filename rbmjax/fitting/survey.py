@@ -31,8 +31,12 @@ class Survey(NamedTuple):
 
 def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) -> Survey:
     rows = np.asarray(some_rows(key, data, weight, _ROWS), np.float32)
-    rows = _without_holes(rows / np.asarray(coin_lengths(units, rows)))
-    distance = max(map(_distance_across_a_cut, _leading_components(rows)))
+    rows = rows - np.fmax.reduce(rows)  # so that a constant column is 0, with no rounding
+    cells = np.ma.masked_invalid(rows / np.asarray(coin_lengths(units, rows)))
+    rows = (cells - cells.mean(axis=0)).filled(0).astype(np.float32)
+    # Holes stand at their column's mean, which draws clusters together.
+    observed_share = max(cells.count(), 1) / cells.size
+    distance = max(map(_distance_across_a_cut, _leading_components(rows))) / observed_share
     patterns = np.unique(rows, axis=0)
     has_repeats = 2 * len(patterns) <= len(rows)
     limit = _MOST_PATTERNS if has_repeats else _MOST_PATTERNS_WITHOUT_REPEATS
@@ -42,16 +46,8 @@ def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) 
     return Survey(
         num_rows=len(data) if weight is None else int((weight > 0).sum()),
         has_few_patterns=has_few_patterns,
-        cluster_distance=round(distance, 1),  # so that like data share a compiled trainer
+        cluster_distance=round(float(distance), 1),  # so that like data share a compiled trainer
     )
-
-
-def _without_holes(rows: np.ndarray) -> np.ndarray:
-    """Put holes at their column's mean, and stretch the rest so that clusters stay as far apart."""
-    if not np.isnan(rows).any():
-        return rows
-    cells = np.ma.masked_invalid(rows)
-    return ((cells - cells.mean(axis=0)) * len(rows) / cells.count(axis=0)).filled(0)
 
 
 def _leading_components(rows: np.ndarray) -> np.ndarray:

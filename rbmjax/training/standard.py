@@ -25,10 +25,10 @@ class Standard(struct.PyTreeNode):
     @classmethod
     def of(cls, rbm: RBM, data: Array, *, rescales: bool) -> Self:
         found = moments(rbm.visible, data)
-        origin, spread = Scaling.of(rbm.visible.matched(found))
+        origin, seen = Scaling.of(rbm.visible.matched(found))
         # A sample of the rows can miss a column's rare values, to which the model was matched.
-        spread = jnp.maximum(spread, Scaling.of(rbm.visible).spread)
-        floor = spread * jnp.where(found.variance > 0, _LEAST_SCALE, 1)
+        spread = jnp.maximum(seen, Scaling.of(rbm.visible).spread)
+        floor = seen * jnp.where(found.variance > 0, _LEAST_SCALE, 1)
         scalings = [Scaling(origin, spread), Scaling.of(rbm.hidden)]
         if not rescales:
             scalings = [Scaling(0 * x, jnp.ones_like(x)) for x, _ in scalings]

@@ -1,5 +1,6 @@
 """Refusing data that a layer's units cannot take."""
 
+import warnings
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import real_columns
 
 _ROWS_FOR_SPREAD = 4096
-_FEWEST_LEVELS = 100  # floats that a standard deviation must span
+_FEWEST_STEPS, _AMPLE_STEPS = 100, 800  # from one float to the next, in a standard deviation
 _ROUNDING_NOISE = 1e-12  # relative; a column that varies by less is constant
 _MOST_MAGNITUDE = 1e15  # so that sums of squares, and their inverses, fit in float32
 
@@ -107,13 +108,21 @@ def _check_columns(table: np.ndarray, units: Units) -> None:
         column = table[:: -(-len(table) // _ROWS_FOR_SPREAD), index].astype(np.float64)
         column = column[~np.isnan(column)]
         size, spread = (abs(column.mean()), column.std()) if column.size else (0, 0)
-        is_blurred = _ROUNDING_NOISE * size < spread < _FEWEST_LEVELS * jnp.finfo(dtype).eps * size
+        is_constant = spread <= _ROUNDING_NOISE * size
+        steps = np.inf if is_constant else spread / (float(jnp.finfo(dtype).eps) * (size + spread))
         is_extreme = (size or spread) and not 1 / _MOST_MAGNITUDE < size + spread < _MOST_MAGNITUDE
-        if is_blurred or is_extreme:
-            raise ValueError(
-                f"Column {names[index]!r} of data has values of about {size:.6g} that vary by "
-                f"{spread:.3g}, which {dtype} cannot resolve. Subtract an origin, such as the "
-                "first timestamp, and choose a unit that brings them nearer to 1."
+        problem = (
+            f"Column {names[index]!r} of data has values of about {size:.6g} that vary by "
+            f"{spread:.3g}, which {dtype}"
+        )
+        cure = (
+            "Subtract an origin, such as the first timestamp, and choose a unit to suit the rest."
+        )
+        if steps < _FEWEST_STEPS or is_extreme:
+            raise ValueError(f"{problem} cannot resolve. {cure}")
+        if steps < _AMPLE_STEPS:
+            warnings.warn(
+                f"{problem} barely resolves, so the fit will suffer. {cure}", stacklevel=4
             )
 
 

@@ -36,6 +36,8 @@ class Column:
     def encode(self, series: Any) -> np.ndarray:
         if not self.labels:
             try:
+                if series.dtype.kind in "mM":  # pandas would give ticks, in a unit of its choice
+                    raise TypeError(f"it holds {series.dtype}")
                 return series.to_numpy(np.float64, na_value=np.nan)[:, None]
             except (TypeError, ValueError) as error:
                 raise ValueError(

@@ -52,6 +52,14 @@ def test_holes_do_not_bring_clusters_nearer():
     assert survey.cluster_distance == pytest.approx(0.8 * 20, abs=0.3)
 
 
+def test_holes_make_no_clusters():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.random((1000, 20)) < 0.1, np.full(1000, 1_700_012_345.0)])
+    rows[:800, 0] = rows[::9, -1] = np.nan
+    units = rj.Concat((rj.Bernoulli.init(20), rj.Gaussian.init(1)))
+    assert not survey_rows(KEY, units, rows, None).is_clustered
+
+
 def test_a_cluster_with_no_weight_is_not_seen():
     rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
     assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), rows, None).is_clustered

@@ -37,6 +37,14 @@ def test_a_frame_comes_back_from_a_saved_model(tmp_path):
     assert_identical(rj.hidden_mean(loaded, shuffled), rj.hidden_mean(rbm, TABLE.encode(whole)))
 
 
+def test_a_row_and_its_mask_are_matched_by_name():
+    rbm, row = rj.init_rbm(KEY, TABLE, 2), FRAME.iloc[2, ::-1]
+    (v,) = rj.sample(KEY, rbm, num_samples=1, num_steps=1, start=row, clamp=row.notna())
+    filled = TABLE.decode([v]).iloc[0]
+    assert filled.notna().all()
+    assert filled.drop("île").to_dict() == row.dropna().to_dict()
+
+
 def test_means_become_the_likeliest_labels():
     row = TABLE.decode([[1.5, 0.4, 0.2, 0.5, 0.3, 0.1, 0.8, 0.1, 0.6, 0.9]], index=["a"]).loc["a"]
     assert row.tolist() == [1.5, False, "Biscoe", "M", "m", 1]
@@ -56,6 +64,7 @@ def test_nullable_columns_give_the_same_states():
         ),
         (FRAME.drop(columns="mass"), r"lacks the columns \['mass'\]"),
         (FRAME.assign(mass="heavy"), "'mass' must hold numbers"),
+        (FRAME.assign(mass=pd.Timestamp(0)), "'mass' must hold numbers"),
         (FRAME.assign(mass=np.inf), "inf at row 0, column 'mass'"),
         (FRAME.assign(sex=None), "Column 'sex' of data is missing in every row"),
         (FRAME.assign(mass=1.7e9 + np.arange(4)), "Column 'mass' .* cannot resolve"),

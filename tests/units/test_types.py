@@ -95,6 +95,13 @@ def test_a_gaussian_matches_columns_with_an_offset_or_no_spread():
     np.testing.assert_allclose(scale, [noise.std(), 3e-5, 1e-4], rtol=1e-3)
 
 
+def test_large_integers_are_not_wrapped_round():
+    rbm = rj.init_rbm(KEY, rj.Gaussian.init(1), 1, data=np.int64([[7e9], [9e9]]))
+    assert rbm.visible.loc[0] == pytest.approx(8e9)
+    with pytest.warns(UserWarning, match="barely resolves"):
+        rj.init_rbm(KEY, rj.Gaussian.init(1), 1, data=np.float64([[30_000], [30_002]]))
+
+
 MIXED = rj.Concat((rj.Gaussian.init(1), rj.Spin.init(1), rj.Categorical.init(1, 3)))
 ROWS = np.array([[0.5, 1, 0, 0, 1], [2.5, -1, 0, 1, 0], [1.5, 1, 1, 0, 0]])
 
