@@ -7,9 +7,11 @@ import argparse
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+import optax
 from haplotypes import split_by_person
 from sklearn.impute import KNNImputer, SimpleImputer
 
@@ -27,10 +29,19 @@ def brier(imputer: Imputer, holed: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return errors.sum(axis=1) / np.isnan(holed).sum(axis=1).mean()
 
 
+def for_clusters(num_steps: int = 2000) -> dict[str, Any]:
+    """A row's other cells tell its cluster, so CD's poor cluster weights do no harm."""
+    trainer = rj.cd(
+        optax.adam(optax.cosine_decay_schedule(2e-3, num_steps)),
+        sampler=rj.gibbs(num_sweeps=3),
+        penalty=lambda rbm: 3e-3 * rj.penalties.l2(rbm),
+    )
+    return {"trainer": trainer, "num_steps": num_steps}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--haplotypes", type=Path, help="as for haplotypes.py; by default, digits")
-    parser.add_argument("--hidden", type=int, default=64, help="the RBM's hidden units")
     parser.add_argument("--split", choices=["valid", "test"], default="test", help="rows to score")
     options = parser.parse_args()
     if options.haplotypes:
@@ -47,13 +58,14 @@ def main() -> None:
     neighbours = {k: KNNImputer(n_neighbors=k).fit(train).transform for k in NEIGHBOURS}
     k = min(neighbours, key=lambda k: brier(neighbours[k], valid, truths[1]).mean())
     started = time.perf_counter()
-    rbm = rj.init_rbm(init_key, train.shape[1], options.hidden, data=train)
-    rbm, history = rj.fit(fit_key, rbm, train, valid=valid)
-    print(f"fitted in {time.perf_counter() - started:.0f} s with {history.settings}")
+    rbm = rj.init_rbm(init_key, train.shape[1], 200 if options.haplotypes else 64, data=train)
+    recipe = for_clusters() if options.haplotypes else {"valid": valid}
+    rbm, _ = rj.fit(fit_key, rbm, train, **recipe)
+    print(f"fitted in {time.perf_counter() - started:.0f} s")
     imputers: dict[str, Imputer] = {
         "column means": SimpleImputer().fit(train).transform,
         f"KNNImputer, k = {k}": neighbours[k],
-        f"RBM {options.hidden}": lambda rows: np.asarray(rj.impute(impute_key, rbm, rows)),
+        f"RBM {rbm.hidden.size}": lambda rows: np.asarray(rj.impute(impute_key, rbm, rows)),
     }
 
     scores = {name: brier(x, holed[scored], truths[scored]) for name, x in imputers.items()}

@@ -93,14 +93,14 @@ def best_pairs(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def compare(scores: dict[str, np.ndarray], distances: np.ndarray, path: Path) -> None:
-    is_contact = distances < CONTACT_ANGSTROMS
+    is_contact, end = distances < CONTACT_ANGSTROMS, len(distances) + 0.5
     figure = Figure(figsize=(5 * len(scores), 5), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(scores), squeeze=False)[0], scores, strict=True):
         i, j = best_pairs(scores[name])
         title = f"{name}: {is_contact[i, j].sum()} of the top {len(i)} pairs are contacts"
         print(title)
-        axes.imshow(is_contact, cmap="Greys", vmax=4)
-        axes.scatter(j, i, s=8, c=np.where(is_contact[i, j], "tab:blue", "tab:red"))
+        axes.imshow(is_contact, cmap="Greys", vmax=4, extent=(0.5, end, end, 0.5))
+        axes.scatter(j + 1, i + 1, s=8, c=np.where(is_contact[i, j], "tab:blue", "tab:red"))
         axes.set(title=title, xlabel="site", ylabel="site")
     figure.savefig(path, dpi=90)
 
