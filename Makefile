@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/has-plot  ## DATA=mnist for binarized MNIST
 	$(BIN)/python experiments/demo.py --data $(DATA)
 
+# The install leaves bytecode to the first import, and the tests start several processes.
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/has-lint .venv/has-plot
 	$(BIN)/ruff check .

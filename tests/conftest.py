@@ -1,9 +1,13 @@
+import gc
 import os
 
 import jax
 
 # Most tests spend longer compiling than running.
+gc.set_threshold(200_000)
 jax.config.update("jax_include_full_tracebacks_in_locations", False)
 if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
-    quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {quick}"
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+        " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+        " --xla_cpu_parallel_codegen_split_count=1"
+    )
