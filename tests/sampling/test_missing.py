@@ -42,7 +42,7 @@ def test_what_stands_in_a_missing_cell_changes_no_stack_and_no_gradient():
     dbn = random_dbn((3, 3, 3))
     first, second = (
         rj.greedy_stack(KEY, dbn, x, observed=observed, **options)[0]
-        for x in (rows, np.where(observed, rows, np.float32(np.nan)))
+        for x in (rows, np.where(observed, rows, np.float32(np.inf)))
     )
     assert_identical(first, second)
     assert not np.array_equal(first.layers[1].weights, dbn.layers[1].weights)

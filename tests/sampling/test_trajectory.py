@@ -109,6 +109,8 @@ def test_a_gap_in_the_ladder_is_mended_with_blends():
     state, info = jax.lax.scan(lambda state, key: sampler.step(key, end, state), state, keys)
     assert info["swap_rates"][:50].min() < 0.01
     assert info["swap_rates"][-50:].mean(axis=0).min() > 0.25
+    sizes = np.abs(state.ladder.rbms.weights).sum(axis=(1, 2)) / np.abs(end.weights).sum()
+    assert ((sizes > 0.1) & (sizes < 0.9)).any()
 
 
 def test_rungs_lean_until_they_hold_the_models_clusters(trained):

@@ -71,7 +71,7 @@ def test_check_units_finds_mistakes(kind, message):
 
 def test_drelu_is_exact_deep_in_the_tails():
     # A negative gap pulls both sides towards the kink, as far into a normal's tail as it is large.
-    cuts = np.float32([0.5, 3.9, 4.1, 12, 1e4])
+    cuts = np.float32([0.5, 3.9, 4.1, 30, 1e4])
     units, zeros = rj.DReLU.init(5).replace(gap=-cuts), np.zeros((20_000, 5), np.float32)
     draws = np.abs(jax.jit(lambda units: units.sample(KEY, zeros))(units)).astype(float)
     for cut, own in zip(cuts.tolist(), draws.T, strict=True):
