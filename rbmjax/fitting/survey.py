@@ -50,10 +50,10 @@ def survey_rows(key: Array, units: Units, data: Any, weight: np.ndarray | None) 
     )
 
 
-def _leading_components(rows: np.ndarray) -> np.ndarray:
+def _leading_components(centered: np.ndarray) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
-    places, lengths, _ = randomized_svd(rows - rows.mean(axis=0), _COMPONENTS, random_state=0)
+    places, lengths, _ = randomized_svd(centered, _COMPONENTS, random_state=0)
     return (places * lengths).T
 
 

@@ -33,7 +33,7 @@ def ladder_log_partition(
     check_count("num_chains", num_chains, least=2)
     check_count("num_steps", num_steps, least=2)
     ladder = ladder.topped_with(rbm)
-    rungs, num_rungs = snapshot_rungs(ladder.rbms), len(ladder.steps)
+    rungs, num_rungs = snapshot_rungs(ladder), len(ladder.steps)
     start_key, warm_key, step_key = jax.random.split(key, 3)
 
     def step(carry: _Carry, key: Array) -> tuple[_Carry, Array]:

@@ -124,7 +124,7 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
     ) -> tuple[_TrajectoryState, dict[str, Array]]:
         ladder = state.ladder.topped_with(rbm)
         replicas, comparison, info = exchange(
-            key, snapshot_rungs(ladder.rbms), state.replicas, self.num_sweeps, clamp
+            key, snapshot_rungs(ladder), state.replicas, self.num_sweeps, clamp
         )
         if clamp is None:
             log_z = uncoupled_log_partition(ladder.rung(0))
@@ -136,7 +136,7 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
         if self.ladder is not None:
             return _TrajectoryState(ladder, replicas), info
         ladder = ladder.replace(
-            rbms=_leaning_to_model(ladder.rbms, replicas.states),
+            rbms=_leaning_to_model(ladder, replicas.states),
             steps=ladder.steps.at[-1].set(replicas.num_steps),
         )
         has_moved_on = info["swap_rates"][-1] < _LEAST_SWAP_RATE
@@ -154,14 +154,14 @@ def _first_ladder(rbm: RBM, v: Array, num_rungs: int) -> Ladder:
     return Ladder(rbms, jnp.zeros(num_rungs, jnp.int32), jnp.zeros_like(t))
 
 
-def _leaning_to_model(rbms: RBM, states: Array) -> RBM:
+def _leaning_to_model(ladder: Ladder, states: Array) -> RBM:
     """Nudge each rung's visible means towards the model's.
 
     A snapshot freezes a passing error in the clusters' weights, and no state of a cluster gets
     past a rung that lacks it. So small a step acts on little but the lines between clusters.
     """
-    means = states.mean(axis=1)
-    lengths = coin_lengths(_model(rbms).visible, states.reshape(-1, means.shape[1]))
+    rbms, means = ladder.rbms, states.mean(axis=1)
+    lengths = coin_lengths(ladder.rung(-1).visible, states.reshape(-1, means.shape[1]))
     fields = _LEAN * (means[-1] - means) / means.shape[1] / lengths**2
     return rbms.replace(visible=jax.vmap(lambda units, x: units.shifted(x))(rbms.visible, fields))
 
@@ -171,7 +171,7 @@ def _rearranged(state: _TrajectoryState, keeps_snapshot: Array) -> _TrajectorySt
 
     The aim is a small sum of the divergences between neighbours. Halving a gap halves its share.
     """
-    rungs, states = snapshot_rungs(state.ladder.rbms), state.replicas.states
+    rungs, states = snapshot_rungs(state.ladder), state.replicas.states
     gaps, skips = (compare(rungs, states, distance)[0].divergences for distance in (1, 2))
     losses = skips - gaps[:-1] - gaps[1:]
     places = jnp.arange(len(states), dtype=gaps.dtype)
@@ -203,15 +203,11 @@ def _at_places(state: _TrajectoryState, places: Array) -> _TrajectoryState:
     )
 
 
-def snapshot_rungs(rbms: RBM) -> Rungs:
-    matmul = sweep_matmul(_model(rbms))
+def snapshot_rungs(ladder: Ladder) -> Rungs:
+    rbms, matmul = ladder.rbms, sweep_matmul(ladder.rung(-1))
     return Rungs(
         rbms.visible,
         rbms.hidden,
         hidden_fields=lambda v, shift: precise_matmul(shifted(v, shift), rbms.weights),
         visible_fields=lambda h: matmul(h, rbms.weights.mT),
     )
-
-
-def _model(rbms: RBM) -> RBM:
-    return jax.tree.map(lambda stack: stack[-1], rbms)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from rbmjax._checks import check_parameters
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites
@@ -29,7 +30,7 @@ class Spin(UnitsBase):
 
     @property
     def size(self) -> int:
-        return self._coins.size
+        return check_parameters(self, bias=("size",))["size"]
 
     @property
     def sites(self) -> tuple[Sites, ...]:

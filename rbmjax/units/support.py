@@ -61,13 +61,13 @@ def checked_states(name: str, x: Any, units: Units) -> Array:
 def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool) -> None:
     if is_traced(x):
         return
-    x = np.asarray(x)
+    x, names = np.asarray(x), _column_names(units)
     if jnp.issubdtype(x.dtype, jnp.floating):
         is_bad = np.isinf if missing else lambda cells: ~np.isfinite(cells)
         what = "infinite" if missing else "NaN or infinite"
         cure = "Make them NaN, for missing." if missing else "Fill those cells, or drop their rows."
-        refuse_cells(name, x, is_bad, what, cure, _column_names(units))
-    for part, own, names in each_part(units, x, _column_names(units)):
+        refuse_cells(name, x, is_bad, what, cure, names)
+    for part, own, own_names in each_part(units, x, names):
         refuse_cells(
             name,
             own,
@@ -76,13 +76,13 @@ def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool)
             if means
             else "not a state of the units",
             part.support_advice,
-            names,
+            own_names,
         )
 
 
 def check_whole_sites(name: str, mask: Any, units: Units) -> None:
     """Require a mask that is the same in all the columns of a site."""
-    if mask is None or is_traced(mask) or mask.shape[-1:] != (units.size,):
+    if is_traced(mask) or mask.shape[-1:] != (units.size,):
         return
     shares_a_site = np.diff(site_of_each_column(units), prepend=-1) == 0
     if shares_a_site.any():
