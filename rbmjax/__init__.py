@@ -1,7 +1,13 @@
 """Restricted Boltzmann machines and deep belief networks as pure JAX functions."""
 
-from rbmjax import datasets, dbn, diagnostics, penalties, testing
-from rbmjax.dbn.model import DBN, init_dbn
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from rbmjax import datasets, dbm, dbn, diagnostics, penalties, testing
+from rbmjax.dbm.model import DBM, init_dbm
+from rbmjax.dbn.building import init_dbn
+from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
 from rbmjax.evaluation.report import Report
@@ -35,6 +41,7 @@ from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History
 from rbmjax.training.loop import train
 from rbmjax.training.protocol import Trainer
+from rbmjax.training.supervised import discriminative, hybrid
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
@@ -45,7 +52,11 @@ from rbmjax.units.protocol import Moments, RealUnits, Sites, Units
 from rbmjax.units.spin import Spin
 from rbmjax.units.table import Table
 
+if TYPE_CHECKING:
+    from rbmjax import nn as nn
+
 __all__ = [
+    "DBM",
     "DBN",
     "RBM",
     "Bernoulli",
@@ -70,8 +81,10 @@ __all__ = [
     "ais",
     "cd",
     "datasets",
+    "dbm",
     "dbn",
     "diagnostics",
+    "discriminative",
     "energy",
     "evaluate",
     "exact_log_partition",
@@ -82,7 +95,9 @@ __all__ = [
     "gibbs_step",
     "greedy_stack",
     "hidden_mean",
+    "hybrid",
     "impute",
+    "init_dbm",
     "init_dbn",
     "init_rbm",
     "ladder_log_partition",
@@ -107,3 +122,10 @@ __all__ = [
     "tune_ladder",
     "visible_mean",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The modules with slow imports load on first use."""
+    if name in ("nn",):
+        return importlib.import_module(f"rbmjax.{name}")
+    raise AttributeError(f"module 'rbmjax' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Checks of shapes and counts, which work at trace time."""
 
+from collections.abc import Sized
 from numbers import Integral
 
 from jax import Array
@@ -43,6 +44,14 @@ def check_shape(name: str, x: Array | None, expected: tuple[int, ...], meaning: 
     """Require an exact shape of an optional argument."""
     if x is not None and x.shape != expected:
         raise ValueError(f"{name} has shape {x.shape}, but expected {expected}: {meaning}.")
+
+
+def check_layer_count(states: Sized, count: int) -> None:
+    if len(states) != count:
+        raise ValueError(
+            f"states has {len(states)} entries, but expected {count}: v, then each hidden "
+            "layer's state up to the top."
+        )
 
 
 def check_parameters(units: object, **axes: tuple[str, ...]) -> dict[str, int]:

@@ -1,8 +1,9 @@
 """The `jit` that the public pure functions come with."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -11,6 +12,7 @@ from flax.struct import PyTreeNode
 
 from rbmjax._checks import check_count
 from rbmjax._data import as_array, is_labelled
+from rbmjax._labels import checked_labels
 from rbmjax.units.support import check_whole_sites
 
 _P = ParamSpec("_P")
@@ -38,6 +40,9 @@ def compiled(*static: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
             for name, value in bound.arguments.items():
                 if name in _ARRAYS and value is not None:
                     bound.arguments[name] = _array_for(name, value, visible)
+                elif name == "labels" and hasattr(bound.arguments.get("dbn"), "num_labels"):
+                    count = bound.arguments["dbn"].num_labels
+                    bound.arguments[name] = checked_labels(name, value, count)
                 elif name in static and isinstance(value, list):
                     bound.arguments[name] = tuple(value)
                 elif name in static and isinstance(value, jax.Array | np.ndarray):
@@ -60,9 +65,10 @@ def _array_for(name: str, value: Any, visible: Any) -> Any:
 
 def _visible_units(arguments: dict[str, Any]) -> Any:
     """Those of the model among the arguments. A wrong model is left for the function to refuse."""
-    model = arguments.get("rbm", arguments.get("dbn", getattr(arguments.get("state"), "rbm", None)))
-    layers = getattr(model, "layers", None)
-    return getattr(layers[0] if layers and isinstance(layers, Sequence) else model, "visible", None)
+    models = (arguments[name] for name in ("rbm", "dbn", "dbm") if name in arguments)
+    with contextlib.suppress(AttributeError, AssertionError, LookupError, TypeError, ValueError):
+        return (next(models, None) or arguments["state"].rbm).visible
+    return None
 
 
 def _is_node_of_arrays(x: object) -> bool:

@@ -15,7 +15,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rbmjax.dbn.model import DBN, as_dbn
+from rbmjax._families import as_deep
+from rbmjax.dbm.model import DBM
+from rbmjax.dbn.model import DBN
 from rbmjax.rbm import RBM
 from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.bernoulli import Bernoulli
@@ -31,7 +33,7 @@ _FORMAT_VERSION = 1
 
 # A file can name only these types, so loading one never imports or runs anything of its choosing.
 _UNITS = (Bernoulli, Spin, Gaussian, Categorical, DReLU, Concat, Table, Column)
-_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, Ladder, *_UNITS)}
+_TYPES: dict[str, type] = {cls.__name__: cls for cls in (RBM, DBN, DBM, Ladder, *_UNITS)}
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -51,7 +53,7 @@ def register_units(cls: _Class) -> _Class:
     return cls
 
 
-def save(path: str | os.PathLike[str], model: RBM | DBN | Ladder) -> None:
+def save(path: str | os.PathLike[str], model: RBM | DBN | DBM | Ladder) -> None:
     """Write a model or a ladder. A reader finds the old file or the new one, never a part."""
     _check_parts(model)
     tensors: dict[str, np.ndarray] = {}
@@ -60,13 +62,13 @@ def save(path: str | os.PathLike[str], model: RBM | DBN | Ladder) -> None:
         "format": _FORMAT,
         "format_version": str(_FORMAT_VERSION),
         "structure": structure,
-        "crc32": _checksum(structure, tensors),
+        "crc32": checksum(structure, tensors),
     }
     _write_atomically(Path(path), safetensors.numpy.save(tensors, metadata=header))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `RBM`, `DBN` or `Ladder` that `save` wrote. Nothing in the file is run."""
+    """Read the model or the ladder that `save` wrote. Nothing in the file is run."""
     # Python's own errors for a missing file or a folder are clearer than the library's.
     Path(path).open("rb").close()
     try:
@@ -80,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             "the model anew with rj.save."
         ) from error
     structure = header.get("structure", "")
-    if header.get("crc32") != _checksum(structure, tensors):
+    if header.get("crc32") != checksum(structure, tensors):
         raise ValueError(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
     try:
         model = _decode(json.loads(structure), tensors)
@@ -99,7 +101,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _check_parts(model: Any) -> None:
     if isinstance(model, tuple) and any(isinstance(part, Ladder) for part in model):
         raise TypeError("model is a DBN's tuple of ladders. Save the top one: history.ladder[-1].")
-    as_dbn(model.rung(0) if isinstance(model, Ladder) else model)
+    as_deep(model.rung(0) if isinstance(model, Ladder) else model)
 
 
 def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:
@@ -151,7 +153,7 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
     return _TYPES[node["type"]](**fields)
 
 
-def _checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
+def checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
     crc = zlib.crc32(structure.encode())
     for name in sorted(tensors):
         crc = zlib.crc32(f"{name} {tensors[name].dtype}".encode() + tensors[name].tobytes(), crc)

@@ -190,7 +190,8 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     if not isinstance(rbm, RBM):
         raise TypeError(
             f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, use the "
-            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]; to impute, pass its first."
+            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]; to impute, pass its first. "
+            "For a DBM, use those in rj.dbm."
         )
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):

@@ -48,6 +48,23 @@ def random_dbn(sizes, *, seed=0, **options):
     return rj.DBN(tuple(random_rbm(*pair, seed=seed + i, **options) for i, pair in pairs))
 
 
+def untied(dbn, *, seed=50):
+    """The DBN with a q of its own."""
+    return dbn.replace(recognition=uneven(dbn.layers[:-1], seed=seed))
+
+
+def labelled(dbn, num_labels=3, *, seed=60):
+    *lower, top = rj.dbn.add_labels(dbn, num_labels).layers
+    top = jax.tree.map(lambda x: 2.5 * x, uneven(top, seed=seed))
+    return dbn.replace(layers=(*lower, top), num_labels=num_labels)
+
+
+def random_dbm(sizes, *, scale=2.0):
+    units = tuple(rj.Bernoulli.init(size) if isinstance(size, int) else size for size in sizes)
+    weights = tuple(np.zeros((a.size, b.size)) for a, b in itertools.pairwise(units))
+    return jax.tree.map(lambda x: scale * x, uneven(rj.DBM(units, weights)))
+
+
 def rows_from(rbm, count, *, seed=0):
     """Exact samples."""
     p = np.exp(oracle.log_marginal(rbm))

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit, log_softmax, logsumexp
 
 
 def parameters(rbm):
@@ -77,16 +77,29 @@ def _along(table, first_axis, num_axes):
     return table.reshape((1,) * first_axis + table.shape + (1,) * (num_axes - first_axis - 2))
 
 
-def dbn_log_joint(dbn):
-    """log p[v, h1, ..., hL]"""
-    *lower, top = dbn.layers
-    tables = [*map(log_visible_given_hidden, lower), log_joint(top)]
+def labelled_log_joint(top):
+    """log p[x, y, h] in an RBM of binary x and h, and a label y."""
+    _, h, log_f = joint(top)
+    return (log_f - logsumexp(log_f)).reshape(-1, top.visible.parts[1].bias.size, len(h))
+
+
+def _top_log_joint(dbn, label=None):
+    if not dbn.num_labels:
+        return log_joint(dbn.layers[-1])
+    table = labelled_log_joint(dbn.layers[-1])
+    return logsumexp(table, axis=1) if label is None else table[:, label]
+
+
+def dbn_log_joint(dbn, label=None):
+    """log p[v, h1, ..., hL], beside this label or summed over all."""
+    tables = [*map(log_visible_given_hidden, dbn.layers[:-1]), _top_log_joint(dbn, label)]
     return sum(_along(table, axis, len(tables) + 1) for axis, table in enumerate(tables))
 
 
 def dbn_log_q(dbn):
     """log q[v, h1, ..., hL], whose last factor is the top's exact conditional."""
-    tables = [log_hidden_given_visible(rbm) for rbm in dbn.layers]
+    lower = dbn.layers[:-1] if dbn.recognition is None else dbn.recognition
+    tables = [*map(log_hidden_given_visible, lower), log_softmax(_top_log_joint(dbn), axis=1)]
     return sum(_along(table, axis, len(tables) + 1) for axis, table in enumerate(tables))
 
 
@@ -94,8 +107,8 @@ def _by_row(table):
     return table.reshape(len(table), -1)
 
 
-def dbn_log_prob(dbn):
-    return logsumexp(_by_row(dbn_log_joint(dbn)), axis=1)
+def dbn_log_prob(dbn, label=None):
+    return logsumexp(_by_row(dbn_log_joint(dbn, label)), axis=1)
 
 
 def dbn_elbo(dbn):
@@ -138,3 +151,24 @@ def joint(rbm):
     """The states of both layers of any RBM, and the log of exp(-E) times the cells, by [v, h]."""
     (v, log_v), (h, log_h) = layer(rbm.visible), layer(rbm.hidden)
     return v, h, log_v[:, None] + log_h + v @ np.float64(rbm.weights) @ h.T
+
+
+def dbm_log_f(dbm):
+    """Each layer's states, and the log of exp(-E) times the cells, by [v, h1, ..., hL]."""
+    xs, own = zip(*map(layer, dbm.units), strict=True)
+    log_f = sum(np.meshgrid(*own, indexing="ij", sparse=True))
+    for axis, weights in enumerate(dbm.weights):
+        log_f = log_f + _along(xs[axis] @ np.float64(weights) @ xs[axis + 1].T, axis, len(xs))
+    return xs, log_f
+
+
+def dbm_log_prob(dbm):
+    return log_softmax(logsumexp(_by_row(dbm_log_f(dbm)[1]), axis=1))
+
+
+def dbm_bound(dbm, means):
+    """E_q[log p(v, h) - log q(h)] for each v, where q has binary units with these means."""
+    xs, log_f = dbm_log_f(dbm)
+    hidden, m = states(sum(x.shape[1] for x in xs[1:])), np.hstack(means).astype(np.float64)
+    log_q = np.log(m) @ hidden.T + np.log1p(-m) @ (1 - hidden).T
+    return np.sum(np.exp(log_q) * (_by_row(log_f) - logsumexp(log_f) - log_q), axis=1)

@@ -7,30 +7,32 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rbmjax._checks import check_count
+from rbmjax._checks import check_count, check_layer_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax.dbn.model import DBN, check_dbn
-from rbmjax.rbm import energy, free_energy, hidden_field, hidden_mean, visible_field
+from rbmjax._labels import Labels
+from rbmjax._linalg import precise_matmul
+from rbmjax.dbn.model import DBN, check_dbn, downward, top_log_f, upward
+from rbmjax.labelled import Labelled
+from rbmjax.rbm import energy, hidden_field, hidden_mean, visible_field
 from rbmjax.sampling.missing import fill
 from rbmjax.units.parts import log_conditional, log_marginal
 from rbmjax.units.support import checked_states
 
 
-def log_joint(dbn: DBN, states: Sequence[ArrayInput], *, log_z: ArrayLike) -> Array:
+def log_joint(
+    dbn: DBN, states: Sequence[ArrayInput], *, log_z: ArrayLike, labels: ArrayInput = None
+) -> Array:
     """log p(v, h1, ..., hL) = log p(v | h1) + ... - E_top(h(L-1), hL) - log Z.
 
     `states` is `(v, h1, ..., hL)`, each of shape `(..., width)`, and `log_z` is the top RBM's.
+    `labels`, of shape `(...)`, join the states; without them, or at -1, the label is summed out.
     """
     check_dbn(dbn)
-    units = [dbn.layers[0].visible, *(rbm.hidden for rbm in dbn.layers)]
-    if len(states) != len(units):
-        raise ValueError(
-            f"states has {len(states)} entries, but expected {len(units)}: v, then each hidden "
-            "layer's state up to the top."
-        )
+    units = [dbn.visible, *(rbm.hidden for rbm in dbn.layers)]
+    check_layer_count(states, len(units))
     states = [checked_states(f"states[{i}]", x, units[i]) for i, x in enumerate(states)]
-    return _log_joint(dbn, states) - log_z
+    return _log_joint(dbn, states, labels) - log_z
 
 
 def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: int = 16) -> Array:
@@ -42,7 +44,7 @@ def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: 
     result is an estimate of a bound, not a bound. `num_samples` is static.
     """
     check_dbn(dbn)
-    v = checked_states("v", v, dbn.layers[0].visible)
+    v = checked_states("v", v, dbn.visible)
     return log_weights(key, dbn, v, num_samples).mean(axis=0) - log_z
 
 
@@ -55,7 +57,7 @@ def log_prob(
     `log_z` are as for `elbo`. `num_samples` is static.
     """
     check_dbn(dbn)
-    v = checked_states("v", v, dbn.layers[0].visible)
+    v = checked_states("v", v, dbn.visible)
     draws = log_weights(key, dbn, v, num_samples)
     return jax.nn.logsumexp(draws, axis=0, b=1 / len(draws)) - log_z
 
@@ -65,7 +67,7 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     """`_log_weight` for each draw, on a new first axis. With one layer, one draw is exact."""
     check_count("num_samples", num_samples)
     if len(dbn.layers) == 1:
-        return -free_energy(dbn.layers[0], v)[None]
+        return top_log_f(dbn, v)[None]
     return lax.map(lambda key: _log_weight(key, dbn, v), jax.random.split(key, num_samples))
 
 
@@ -73,7 +75,7 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
 def observed_bound(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     """A bound on log Z + log p(the cells of `v` that are not NaN), by importance sampling."""
     fill_key, draw_key, weight_key = jax.random.split(key, 3)
-    rbm, observed = dbn.layers[0], ~jnp.isnan(v)
+    rbm, observed = downward(dbn)[0], ~jnp.isnan(v)
     field = visible_field(rbm, hidden_mean(rbm, fill(fill_key, rbm, v, observed)))
     draws = rbm.visible.sample(draw_key, jnp.broadcast_to(field, (num_samples, *v.shape)))
     draws = jnp.where(observed, v, draws)
@@ -81,10 +83,17 @@ def observed_bound(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     return jax.nn.logsumexp(_log_weight(weight_key, dbn, draws) - log_q, axis=0, b=1 / num_samples)
 
 
-@jax.jit
-def _log_joint(dbn: DBN, states: Sequence[Array]) -> Array:
-    *lower, top = dbn.layers
+@compiled()
+def _log_joint(dbn: DBN, states: Sequence[Array], labels: Labels | None) -> Array:
+    *lower, top = downward(dbn)
     total = -energy(top, states[-2], states[-1])
+    if dbn.num_labels:
+        _, bias, weights = Labelled.split(dbn.layers[-1])
+        gains = bias + precise_matmul(states[-1], weights.T)
+        counted = jnp.ones_like(bias)
+        if labels is not None:
+            counted = labels.one_hots(bias.dtype) + (labels.codes == -1)[..., None]
+        total += jax.nn.logsumexp(gains + jnp.log(counted), axis=-1)
     for rbm, below, above in zip(lower, states, states[1:], strict=False):
         total += log_conditional(rbm.visible, below, visible_field(rbm, above))
     return total
@@ -92,12 +101,11 @@ def _log_joint(dbn: DBN, states: Sequence[Array]) -> Array:
 
 def _log_weight(key: Array, dbn: DBN, x: Array) -> Array:
     """log p(v, h) + log Z - log q(h | v) for one draw of h, with the top layer summed out."""
-    *lower, top = dbn.layers
-    terms = []
-    for layer_key, rbm in zip(jax.random.split(key, len(lower)), lower, strict=True):
-        field = hidden_field(rbm, x)
-        h = rbm.hidden.sample(layer_key, field)
-        log_p = log_conditional(rbm.visible, x, visible_field(rbm, h))
-        terms.append(log_p - log_conditional(rbm.hidden, h, field))
+    keys, terms = jax.random.split(key, len(dbn.layers) - 1), []
+    for layer_key, p, q in zip(keys, dbn.layers, upward(dbn), strict=False):
+        field = hidden_field(q, x)
+        h = q.hidden.sample(layer_key, field)
+        log_p = log_conditional(p.visible, x, visible_field(p, h))
+        terms.append(log_p - log_conditional(q.hidden, h, field))
         x = h
-    return sum(terms) - free_energy(top, x)
+    return sum(terms) + top_log_f(dbn, x)

@@ -16,9 +16,9 @@ from jax import Array, lax
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
-from rbmjax.dbn.model import DBN, check_dbn
+from rbmjax.dbn.model import DBN, check_dbn, top_log_f, upward
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
-from rbmjax.rbm import RBM, free_energy, hidden_field, visible_field
+from rbmjax.rbm import RBM, hidden_field, visible_field
 from rbmjax.units.states import count_states, map_states
 from rbmjax.units.support import checked_states
 
@@ -57,20 +57,22 @@ def enumeration_cost(dbn: DBN, num_rows: int) -> float:
     if max(counts, default=0) > _MAX_STATES or max(pairs, default=0) > _MAX_PAIRS:
         return math.inf
     tables = sum(count * rbm.visible.size for count, rbm in zip(counts, lower, strict=True))
-    ends = num_rows * counts[0] + counts[-1] * top.hidden.size if lower else 0
+    ends = (
+        num_rows * counts[0] + counts[-1] * top.hidden.size * max(dbn.num_labels, 1) if lower else 0
+    )
     return partition_cost(top) + sum(pairs) + tables + ends
 
 
 def _checked(dbn: DBN, v: Array) -> Array:
     check_dbn(dbn)
     if enumeration_cost(dbn, 1) == math.inf:
-        widths = (dbn.layers[0].visible.size, *(rbm.hidden.size for rbm in dbn.layers))
+        widths = (dbn.visible.size, *(rbm.hidden.size for rbm in dbn.layers))
         raise ValueError(
             f"A DBN of widths {widths} is too large for an exact sum, which allows 2^22 states in "
             "a middle layer, 2^36 in two neighbours and 2^30 in the top RBM's smaller layer. "
             "Use rj.dbn.elbo, or let rj.evaluate choose."
         )
-    return checked_states("v", v, dbn.layers[0].visible)
+    return checked_states("v", v, dbn.visible)
 
 
 @compiled("reduce")
@@ -79,27 +81,26 @@ def _enumerate(dbn: DBN, v: Array, reduce: _Reduction) -> Array:
     log_z = exact_log_partition(top)
 
     def top_value(x: Array) -> Array:
-        return -free_energy(top, x) - log_z
+        return top_log_f(dbn, x) - log_z
 
     value: Callable[[Array], Array] = top_value
-    for rbm in reversed(lower):
-        value = _value_below(rbm, value, reduce)
+    for rbm, q in zip(reversed(lower), reversed(upward(dbn)[:-1]), strict=True):
+        value = _value_below(rbm, q, value, reduce)
     return value(v.reshape(-1, v.shape[-1])).reshape(v.shape[:-1])
 
 
 def _value_below(
-    rbm: RBM, value_above: Callable[[Array], Array], reduce: _Reduction
+    rbm: RBM, q: RBM, value_above: Callable[[Array], Array], reduce: _Reduction
 ) -> Callable[[Array], Array]:
     """Table the values of all hidden states, and return the function that values visible rows."""
     tabulate = functools.partial(map_states, units=rbm.hidden, dtype=rbm.weights.dtype)
     states = tabulate(lambda h: h).reshape(-1, rbm.hidden.size)
     table = tabulate(lambda h: value_above(h) - rbm.visible.cgf(visible_field(rbm, h))).ravel()
-    own_energy = rbm.hidden.energy(states)
+    own_energy = q.hidden.energy(states)
 
     def value_of_row(x: Array) -> Array:
-        field = hidden_field(rbm, x)
-        coupling = precise_matmul(field, states.T)
-        log_q = coupling - own_energy - rbm.hidden.cgf(field)
+        coupling, field = precise_matmul(hidden_field(rbm, x), states.T), hidden_field(q, x)
+        log_q = precise_matmul(field, states.T) - own_energy - q.hidden.cgf(field)
         return reduce(coupling + table, log_q) - rbm.visible.energy(x.astype(field.dtype))
 
     rows_per_block = max(1, _PAIRS_PER_BLOCK // len(states))

@@ -1,24 +1,18 @@
-"""The deep belief network's parameters: making them, growing them and checking them."""
+"""The deep belief network's parameters, and checks that they fit together."""
 
 import itertools
-from collections.abc import Sequence, Sized
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
 from rbmjax._checks import check_count
-from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, as_units, check_rbm, in_one_dtype, init_rbm, transpose
-from rbmjax.units.bernoulli import Bernoulli
-from rbmjax.units.concat import join
-from rbmjax.units.matching import neutral
+from rbmjax._labels import Labels, check_one_a_row
+from rbmjax.labelled import Labelled, count_labels
+from rbmjax.rbm import RBM, check_rbm, free_energy
 from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
-from rbmjax.units.scaling import Scaling
 
 
 class DBN(struct.PyTreeNode):
@@ -28,76 +22,52 @@ class DBN(struct.PyTreeNode):
 
     `layers[-1]` is the undirected top. Each lower RBM lends its downward conditional to p, and
     its upward one to q, which stands in for the posterior. `DBN((rbm,))` is that RBM.
+
+    Attributes:
+        recognition: Once q is untied from p, an RBM for each layer below the top, whose upward
+            conditional q uses instead.
+        num_labels: The number of classes, or 0. The top RBM's visible layer is then a `Concat`
+            that ends in one categorical site, the label.
     """
 
     layers: tuple[RBM, ...]
+    recognition: tuple[RBM, ...] | None = None
+    num_labels: int = struct.field(pytree_node=False, default=0)
+
+    @property
+    def visible(self) -> Units:
+        """The units of the data's columns, without the label."""
+        return downward(self)[0].visible
 
 
-def init_dbn(key: Array, sizes: Sequence[int | Units], *, data: ArrayInput = None) -> DBN:
-    """A DBN with small random weights and these layers, such as `(784, 500, 2000)`.
-
-    Sizes and `data` mean what they do in `init_rbm`.
-    """
-    if not isinstance(sizes, Sized) or len(sizes) < 2:
-        raise ValueError(
-            f"sizes is {sizes!r}, but must be a tuple of the visible width and at least one hidden "
-            "width, such as (784, 500, 2000)."
-        )
-    units = in_one_dtype([as_units(f"sizes[{index}]", size) for index, size in enumerate(sizes)])
-    return DBN(
-        tuple(
-            init_rbm(jax.random.fold_in(key, index), *pair, data=None if index else data)
-            for index, pair in enumerate(itertools.pairwise(units))
-        )
-    )
+def downward(dbn: DBN) -> tuple[RBM, ...]:
+    """The layers, with any labels cut from the top."""
+    *lower, top = dbn.layers
+    return (*lower, Labelled.split(top).rbm if dbn.num_labels else top)
 
 
-def add_layer(key: Array, dbn: DBN, size: int | Units, *, tied: bool = True) -> DBN:
-    """The DBN with a new top layer of `size` units. Train it with `first_layer=len(dbn.layers)`.
+def upward(dbn: DBN) -> tuple[RBM, ...]:
+    """`downward`, but with q's RBMs below the top."""
+    *lower, top = downward(dbn)
+    return (*(dbn.recognition or lower), top)
 
-    Tied, the new top RBM is the old one transposed, so the bound starts where it was, and every
-    gain in the new top's likelihood is a gain in the bound. That needs `size` to be at least the
-    old top's visible width; the units beyond those are Bernoulli. Untied, it has small random
-    weights, `size` may be any units, and nothing is promised.
-    """
-    check_dbn(dbn)
+
+def top_log_f(dbn: DBN, x: Array) -> Array:
+    """-F(x) in the top RBM, with any label summed out."""
     top = dbn.layers[-1]
-    if not tied:
-        return DBN((*dbn.layers, init_rbm(key, neutral(top.hidden), as_units("size", size))))
-    if not isinstance(size, Integral):
-        raise TypeError("size must be an int in a tied layer. For units, pass tied=False.")
-    extra = int(size) - top.visible.size
-    if extra < 0:
-        raise ValueError(
-            f"size is {size}, but a tied layer copies the {top.visible.size} visible units of the "
-            f"top RBM. Ask for at least {top.visible.size}, or pass tied=False."
-        )
-    if not extra:
-        return DBN((*dbn.layers, transpose(top)))
-    dtype = jnp.result_type(top.weights)
-    coins = Bernoulli.init(extra, dtype=dtype)
-    # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
-    # only its mean effect, which the shifts undo; the rest is below rounding error.
-    origin, spread = Scaling.of(top.hidden)
-    noise = jnp.finfo(dtype).eps ** 0.5 * jax.random.normal(key, (top.hidden.size, extra), dtype)
-    noise /= spread[:, None]
-    visible = top.hidden.shifted(-jnp.sum(noise / 2, axis=1))
-    hidden = join([top.visible, coins.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])
-    return DBN((*dbn.layers, RBM(visible, hidden, jnp.hstack([top.weights.T, noise]))))
+    return Labelled.split(top).log_f(x) if dbn.num_labels else -free_energy(top, x)
 
 
-def as_dbn(model: RBM | DBN) -> DBN:
-    """Either kind of model, checked, as a DBN."""
-    if isinstance(model, RBM):
-        check_rbm(model, "model")
-        return DBN((model,))
-    if not isinstance(model, DBN):
-        raise TypeError(
-            f"model is a {type(model).__name__}, but must be an RBM or a DBN. Make one with "
-            "rj.init_rbm or rj.init_dbn; training returns the pair (model, history)."
-        )
-    check_dbn(model)
-    return model
+def with_layers(dbn: DBN, first_layer: int, layers: Sequence[RBM]) -> DBN:
+    """The DBN with these RBMs from `first_layer` up, each serving both p and q again."""
+    stop = first_layer + len(layers)
+
+    def spliced(old: Sequence[RBM]) -> tuple[RBM, ...]:
+        return (*old[:first_layer], *layers, *old[stop:])[: len(old)]
+
+    stays_untied = dbn.recognition is not None and first_layer > 0
+    recognition = spliced(dbn.recognition or ()) if stays_untied else None
+    return dbn.replace(layers=spliced(dbn.layers), recognition=recognition)
 
 
 def check_dbn(dbn: DBN) -> None:
@@ -109,13 +79,46 @@ def check_dbn(dbn: DBN) -> None:
         raise ValueError("dbn.layers must be a tuple of at least one RBM, as in rj.DBN((rbm,)).")
     for index, layer in enumerate(dbn.layers):
         check_rbm(layer, f"layers[{index}]")
-    for index, (lower, upper) in enumerate(itertools.pairwise(dbn.layers)):
+    if dbn.num_labels and count_labels(dbn.layers[-1]) != dbn.num_labels:
+        raise ValueError(
+            f"num_labels is {dbn.num_labels}, but the top RBM has "
+            f"{describe(dbn.layers[-1].visible)} visible units, which must be a Concat that ends "
+            f"in 1 x {dbn.num_labels} Categorical. Build it with rj.dbn.add_labels."
+        )
+    if dbn.recognition is not None:
+        _check_recognition(dbn.recognition, dbn.layers[:-1])
+    for index, (lower, upper) in enumerate(itertools.pairwise(downward(dbn))):
         if describe(lower.hidden) != describe(upper.visible):
             raise ValueError(
                 f"layers[{index}] has {describe(lower.hidden)} hidden units, but "
                 f"layers[{index + 1}] has {describe(upper.visible)} visible units. "
                 "Make them equal."
             )
+
+
+def _check_recognition(recognition: Sequence[RBM], lower: Sequence[RBM]) -> None:
+    if not isinstance(recognition, Sequence) or len(recognition) != len(lower):
+        raise ValueError(
+            f"recognition must be a tuple of {len(lower)} RBMs, one for each layer below the top. "
+            "Make it with rj.dbn.untie."
+        )
+    for index, pair in enumerate(zip(recognition, lower, strict=True)):
+        check_rbm(pair[0], f"recognition[{index}]")
+        ours, theirs = (f"{describe(rbm.visible)} to {describe(rbm.hidden)}" for rbm in pair)
+        if ours != theirs:
+            raise ValueError(
+                f"recognition[{index}] joins {ours} units, but layers[{index}] joins {theirs}. "
+                "Make them equal."
+            )
+
+
+def check_training_labels(dbn: DBN, labels: Labels | None, num_rows: int) -> None:
+    if dbn.num_labels and labels is None:
+        raise ValueError(
+            f"The model has {dbn.num_labels} labels, so pass labels: one for each row, and -1 for "
+            "a row without one."
+        )
+    check_one_a_row("labels", labels, num_rows)
 
 
 def check_first_layer(dbn: DBN, first_layer: int) -> None:

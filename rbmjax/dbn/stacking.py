@@ -13,13 +13,21 @@ from jax.tree_util import Partial
 from rbmjax._checks import check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, per_layer
+from rbmjax.dbn.model import (
+    DBN,
+    check_dbn,
+    check_first_layer,
+    check_training_labels,
+    per_layer,
+    upward,
+    with_layers,
+)
 from rbmjax.rbm import RBM, in_one_dtype
 from rbmjax.sampling.gibbs import sweep_matmul
 from rbmjax.sampling.missing import fill
 from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History, by_layer
-from rbmjax.training.loop import Monitor, begin, run
+from rbmjax.training.loop import Monitor, run
 from rbmjax.training.protocol import Trainer
 
 Propagate = Literal["sample", "mean"]
@@ -38,6 +46,7 @@ def greedy_stack(
     trainer: Trainer | Sequence[Trainer],
     num_steps: int | Sequence[int],
     batch_size: int,
+    labels: ArrayInput = None,
     first_layer: int = 0,
     propagate: Propagate = "sample",
     sample_weight: ArrayInput = None,
@@ -55,23 +64,28 @@ def greedy_stack(
         dbn: The parameters to train. None are drawn anew, so a tied start survives.
         trainer: One for all layers, or one for each.
         num_steps: One for all layers, or one for each.
-        first_layer: Layers below this one stay as they are, and their metrics are empty.
+        labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
+        first_layer: Layers below this one stay as they are, and their metrics are empty. In the
+            others, q is tied to p again.
         propagate: `"sample"` draws each batch afresh from q, which is what raises the bound;
             `"mean"` passes means up instead.
         observed: False at missing cells, which the first layer draws for those above it too.
     """
     check_dbn(dbn)
     check_first_layer(dbn, first_layer)
-    check_table("data", data.shape, dbn.layers[0].visible.size)
+    check_table("data", data.shape, dbn.visible.size)
+    check_training_labels(dbn, labels, len(data))
     if propagate not in ("sample", "mean"):
         raise ValueError(f"propagate is {propagate!r}, but must be 'sample' or 'mean'.")
     trainers = per_layer(dbn, "trainer", trainer)
     lengths = per_layer(dbn, "num_steps", num_steps)
+    layers = (*upward(dbn)[:first_layer], *dbn.layers[first_layer:])
+    own_labels = [None] * (len(layers) - 1) + [labels]
     recipes = [
-        (i < first_layer, i == 0 and observed is not None, trainers[i], lengths[i])
-        for i in range(len(dbn.layers))
+        (i < first_layer, i == 0 and observed is not None, not own_labels[i], *recipe)
+        for i, recipe in enumerate(zip(trainers, lengths, strict=True))
     ]
-    spans = _group(dbn.layers, recipes)
+    spans = _group(layers, recipes)
     trained = [group for group, span in enumerate(spans) if span.start >= first_layer]
 
     @jax.jit(static_argnums=0)  # so that it is traced once, for its shapes and for its branch
@@ -80,14 +94,13 @@ def greedy_stack(
         # Only in a group of several can a layer have another of its own group below it.
         own = (stacks[group], position) if len(span) > 1 else None
         below = Partial(functools.partial(_lift, propagate), stacks[:group], own)
-        feed = make_feed(
-            data, batch_size, sample_weight, observed, below if span.stop > 1 else None
-        )
+        lift = below if span.stop > 1 else None
+        feed = make_feed(data, batch_size, sample_weight, observed, lift, own_labels[span.start])
         layer_key = jax.random.fold_in(key, span.start + position)
         rule, length = trainers[span.start], lengths[span.start]
-        state = begin(layer_key, _pick(stacks[group], position), feed, rule)
-        state, metrics = run(layer_key, state, feed, rule, length, monitor, every)
-        return state.trainer.rbm, History(metrics, ladder=state.ladder)
+        start = _pick(stacks[group], position)
+        rbm, history = run(layer_key, start, feed, rule, length, None, monitor, every)
+        return rbm, history.replace(state=None)
 
     def blank_records(group: int) -> History:
         if group not in trained:
@@ -108,11 +121,12 @@ def greedy_stack(
         branches = [functools.partial(branch, group) for group in trained]
         return lax.switch(place[0] - trained[0], branches, carry, place[1]), None
 
-    stacks = [in_one_dtype(_stack(dbn.layers[span.start : span.stop])) for span in spans]
+    stacks = [in_one_dtype(_stack(layers[span.start : span.stop])) for span in spans]
     records = [blank_records(group) for group in range(len(spans))]
     places = [(group, position) for group in trained for position in range(len(spans[group]))]
     (stacks, records), _ = lax.scan(scan_body, (stacks, records), jnp.array(places, jnp.int32))
-    return DBN(_unstack(stacks, spans)), by_layer(_unstack(records, spans))
+    dbn = with_layers(dbn, first_layer, _unstack(stacks, spans)[first_layer:])
+    return dbn, by_layer(_unstack(records, spans))
 
 
 def lift_through(layers: Sequence[RBM]) -> Partial | None:

@@ -7,9 +7,8 @@ from jax import Array
 
 from rbmjax._checks import check_count
 from rbmjax._data import ArrayInput, check_finite_model, checked_weights, row_chunks
+from rbmjax._families import Deep, as_deep, depth, enumeration_cost, exact_log_prob
 from rbmjax._reports import voiced
-from rbmjax.dbn.exact import enumeration_cost, exact_log_prob
-from rbmjax.dbn.model import DBN, as_dbn
 from rbmjax.evaluation.partition import doubts, log_partition, two_sided_log_partition
 from rbmjax.evaluation.report import Method, Report
 from rbmjax.evaluation.scores import Effort, mean_bound, mean_over_rows, some_rows
@@ -23,7 +22,7 @@ _ROWS_FOR_AIS = 4096
 
 def evaluate(
     key: Array,
-    model: RBM | DBN,
+    model: RBM | Deep,
     data: ArrayInput,
     *,
     train: ArrayInput = None,
@@ -37,8 +36,9 @@ def evaluate(
 ) -> Report:
     """The mean log-likelihood of `data`, with its method and its error.
 
-    It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a DBN
-    is scored by its lower bound. Rows go through in chunks, so memory does not grow with them.
+    It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a deep
+    model is scored by its lower bound. A label is summed out. Rows go through in chunks, so memory
+    does not grow with them.
 
     Args:
         data: `(rows, visible)` states, as an array, list or DataFrame.
@@ -53,14 +53,14 @@ def evaluate(
         max_steps: The longest that the anneal may grow. Doubts that are left become warnings.
         force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
     """
-    dbn = as_dbn(model)
-    check_finite_model(dbn)
+    model = as_deep(model)
+    check_finite_model(model)
     check_count("num_chains", num_chains, least=2)
     check_count("num_steps", num_steps)
     check_count("max_steps", max_steps)
     if not tolerance > 0:
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
-    visible = dbn.layers[0].visible
+    visible = model.visible
     data = checked_table("data", data, visible)
     weight = checked_weights(sample_weight, len(data))
     train_key, partition_key, row_key = jax.random.split(key, 3)
@@ -71,17 +71,17 @@ def evaluate(
     effort = Effort(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
     if two_sided:
         log_z = two_sided_log_partition(
-            partition_key, dbn, train, data, weight, effort, tolerance, max_steps
+            partition_key, model, train, data, weight, effort, tolerance, max_steps
         )
     else:
-        log_z = log_partition(partition_key, dbn, train, effort)
-    is_deep = len(dbn.layers) > 1
+        log_z = log_partition(partition_key, model, train, effort)
+    is_deep = depth(model) > 1
     method: Method
-    if is_deep and not force_ais and _enumeration_is_cheap(dbn, data):
-        rows = mean_over_rows(lambda chunk: [exact_log_prob(dbn, data[chunk])], data, weight)
+    if is_deep and not force_ais and _enumeration_is_cheap(model, data):
+        rows = mean_over_rows(lambda chunk: [exact_log_prob(model, data[chunk])], data, weight)
         method, log_likelihood = "exact", rows.value
     else:
-        rows = mean_bound(row_key, dbn, data, weight, effort)
+        rows = mean_bound(row_key, model, data, weight, effort)
         log_likelihood = rows.value - log_z.value
         if log_z.ess is None:
             method = "elbo" if is_deep else "exact"
@@ -107,5 +107,7 @@ def evaluate(
     )
 
 
-def _enumeration_is_cheap(dbn: DBN, data: ArrayInput) -> bool:
-    return sum(enumeration_cost(dbn, len(data[rows])) for rows in row_chunks(data)) <= _EXACT_TERMS
+def _enumeration_is_cheap(model: Deep, data: ArrayInput) -> bool:
+    return (
+        sum(enumeration_cost(model, len(data[rows])) for rows in row_chunks(data)) <= _EXACT_TERMS
+    )

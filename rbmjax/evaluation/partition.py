@@ -8,14 +8,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._data import has_missing
-from rbmjax.dbn.model import DBN
-from rbmjax.dbn.stacking import lift_through
+from rbmjax._families import Deep, to_undirected, undirected
 from rbmjax.evaluation.scores import Effort, some_rows
 from rbmjax.likelihood.ais import ais, reverse_ais
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
 from rbmjax.rbm import free_energy
-from rbmjax.sampling.missing import fill
 
 _CHAINS_PER_ROW = 2
 _LENGTHENING = 3
@@ -30,20 +27,20 @@ class LogPartition(NamedTuple):
     reverse: "LogPartition | None" = None  # what reverse AIS implies
 
 
-def log_partition(key: Array, dbn: DBN, train: Any, effort: Effort) -> LogPartition:
-    """The top RBM's log Z. AIS, if needed, starts from what q makes of the `train` rows."""
-    top = dbn.layers[-1]
+def log_partition(key: Array, model: Deep, train: Any, effort: Effort) -> LogPartition:
+    """The model's log Z. AIS, if needed, starts from what q makes of the `train` rows."""
+    top = undirected(model)
     if partition_cost(top) <= effort.exact_terms:
         return LogPartition(float(exact_log_partition(top)), 0.0)
     lift_key, ais_key = jax.random.split(key)
-    train = at_top(lift_key, dbn, train)
+    train = to_undirected(lift_key, model, train)
     found = ais(ais_key, top, num_chains=effort.num_chains, num_steps=effort.num_steps, data=train)
     return LogPartition(float(found.value), float(found.stderr), float(found.ess), effort.num_steps)
 
 
 def two_sided_log_partition(
     key: Array,
-    dbn: DBN,
+    model: Deep,
     train: Any,
     data: Any,
     weight: np.ndarray | None,
@@ -54,11 +51,11 @@ def two_sided_log_partition(
     """`log_partition` beside reverse AIS, lengthened until no doubt is left or `max_steps`."""
     while True:
         key, forward_key, row_key, reverse_key = jax.random.split(key, 4)
-        found = log_partition(forward_key, dbn, train, effort)
+        found = log_partition(forward_key, model, train, effort)
         if found.ess is None:
             return found
         rows = some_rows(row_key, data, weight, max(effort.num_chains // _CHAINS_PER_ROW, 2))
-        found = found._replace(reverse=_from_reverse_ais(reverse_key, dbn, train, rows, effort))
+        found = found._replace(reverse=_from_reverse_ais(reverse_key, model, train, rows, effort))
         # No length of anneal makes up for too few chains.
         is_short_of_chains = effort.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
         curable = found._replace(ess=None) if is_short_of_chains else found
@@ -90,24 +87,17 @@ def doubts(log_z: LogPartition, tolerance: float) -> Iterator[str]:
         )
 
 
-def _from_reverse_ais(key: Array, dbn: DBN, train: Any, rows: Any, effort: Effort) -> LogPartition:
+def _from_reverse_ais(
+    key: Array, model: Deep, train: Any, rows: Any, effort: Effort
+) -> LogPartition:
     """The mean of -F(v) - log p(v), in which the rows' own spread cancels: a control variate."""
     train_key, row_key, ais_key = jax.random.split(key, 3)
-    top, train = dbn.layers[-1], at_top(train_key, dbn, train)
+    top, train = undirected(model), to_undirected(train_key, model, train)
     # Short data go round again, so that as many chains run back as forwards.
     count = max(len(rows), effort.num_chains // _CHAINS_PER_ROW)
-    rows = at_top(row_key, dbn, rows[np.arange(count) % len(rows)])
+    rows = to_undirected(row_key, model, rows[np.arange(count) % len(rows)])
     found = reverse_ais(
         ais_key, top, rows, num_chains=_CHAINS_PER_ROW, num_steps=effort.num_steps, data=train
     )
     implied = np.asarray(-free_energy(top, rows) - found.value, np.float64)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
-
-
-def at_top(key: Array, dbn: DBN, rows: Any) -> Any:
-    """Rows, if there are any, filled in and drawn up through q to the top RBM."""
-    if rows is not None and has_missing(rows):
-        key, fill_key = jax.random.split(key)
-        rows = fill(fill_key, dbn.layers[0], rows, ~np.isnan(rows))
-    lift = lift_through(dbn.layers[:-1])
-    return rows if rows is None or lift is None else lift(key, rows, None)

@@ -8,11 +8,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._data import has_missing, row_chunks
-from rbmjax.dbn.bounds import log_weights, observed_bound
-from rbmjax.dbn.model import DBN
-
-_DRAWS_OF_MISSING_CELLS = 4
+from rbmjax._data import row_chunks
+from rbmjax._families import Deep, bound_estimates
 
 
 class Effort(NamedTuple):
@@ -31,22 +28,15 @@ class RowMean(NamedTuple):
 
 
 def mean_bound(
-    key: Array, dbn: DBN, data: Any, weight: np.ndarray | None, effort: Effort
+    key: Array, model: Deep, data: Any, weight: np.ndarray | None, effort: Effort
 ) -> RowMean:
-    """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn.
+    """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn."""
 
-    Rows with missing cells get a bound on the likelihood of their other cells.
-    """
-    has_holes = has_missing(data)
-    num_halves = 1 if len(dbn.layers) == 1 and not has_holes else 2
+    def estimate(rows: slice) -> list[Array]:
+        chunk_key = jax.random.fold_in(key, rows.start)
+        return bound_estimates(chunk_key, model, data[rows], effort.num_draws)
 
-    def halves(rows: slice) -> list[Array]:
-        keys = jax.random.split(jax.random.fold_in(key, rows.start), num_halves)
-        if has_holes:
-            return [observed_bound(key, dbn, data[rows], _DRAWS_OF_MISSING_CELLS) for key in keys]
-        return [log_weights(key, dbn, data[rows], effort.num_draws // 2).mean(0) for key in keys]
-
-    return mean_over_rows(halves, data, weight)
+    return mean_over_rows(estimate, data, weight)
 
 
 def mean_over_rows(

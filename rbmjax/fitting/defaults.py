@@ -10,29 +10,37 @@ import jax.numpy as jnp
 import optax
 
 from rbmjax._checks import check_count
+from rbmjax._families import Deep
+from rbmjax.dbm.model import DBM, as_rbm
+from rbmjax.dbm.training import Joint
+from rbmjax.dbn.model import DBN
+from rbmjax.dbn.wake_sleep import UpDown
 from rbmjax.fitting.decay import with_decay
 from rbmjax.fitting.survey import Survey
+from rbmjax.penalties import l2
 from rbmjax.rbm import RBM
 from rbmjax.sampling.gibbs import gibbs, sweep_dtype
 from rbmjax.sampling.trajectory import trajectory_tempering
-from rbmjax.training.contrastive import pcd
+from rbmjax.training.contrastive import cd, chosen_trainer, pcd
 from rbmjax.training.protocol import Trainer, check_trainer
+from rbmjax.training.supervised import Discriminative, Hybrid
 
 _BATCH_SIZE = 128
 _EPOCHS, _FEWEST_STEPS = 400, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 2 * 10**9, (20_000, 100_000)
 _RATE_TIMES_ROOT_HIDDEN, _SHORT_RUN = 0.16, 5_000
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
-_UPPER_LAYER_DECAY = 0.1
+_UPPER_LAYER_DECAY, _FINE_TUNING_RATE = 0.1, 0.3
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
-_GIBBS = {"sampler": "gibbs", "num_chains": 128, "num_sweeps": 5}
+_GIBBS: dict[str, Any] = {"sampler": "gibbs", "num_chains": 128, "num_sweeps": 5}
 _TEMPERING = {"sampler": "trajectory_tempering", "num_chains": 32, "num_sweeps": 1}
 
 
 class Plan(NamedTuple):
-    """How one layer is trained, and the same in plain values for the history."""
+    """How one stage is trained, and the same in plain values for the history."""
 
     trainer: Trainer
+    rule: Any  # the trainer or, for a whole model, the deep one that is built on it
     num_steps: int
     batch_size: int
     settings: dict[str, Any]
@@ -43,23 +51,30 @@ class Plan(NamedTuple):
         return self.settings.get("sampler") == _TEMPERING["sampler"]
 
     @property
-    def has_own_decay(self) -> bool:
-        return "weight_decay" in self.settings
+    def adapts_decay(self) -> bool:
+        return "weight_decay" in self.settings and self.rule is self.trainer
+
+    @property
+    def is_supervised(self) -> bool:
+        return isinstance(self.trainer, Discriminative | Hybrid)
 
 
 def make_plan(
-    rbm: RBM,
+    model: RBM | Deep,
     depth: int,
     survey: Survey,
     trainer: Trainer | None,
     num_steps: int | None,
     batch_size: int | None,
 ) -> Plan:
-    """The plan for an RBM with `depth` others below it."""
+    """The plan for a whole deep model, or for an RBM with `depth` others below it."""
     batch_size = _BATCH_SIZE if batch_size is None else batch_size
     check_count("batch_size", batch_size)
+    is_fine_tuning = isinstance(model, DBN)
+    rbm = as_rbm(model) if isinstance(model, DBM) else model
+    rbm = rbm.layers[-1] if isinstance(rbm, DBN) else rbm
     may_stop_early = num_steps is None
-    is_tempered = trainer is None and survey.is_clustered
+    is_tempered = trainer is None and survey.is_clustered and not is_fine_tuning
     if num_steps is None:
         num_steps = _length(rbm, survey.num_rows / batch_size, is_tempered)
     check_count("num_steps", num_steps)
@@ -69,16 +84,21 @@ def make_plan(
         rate /= survey.cluster_distance if is_tempered else max(num_steps / _SHORT_RUN, 1) ** 0.3
         settings |= _TEMPERING if is_tempered else _GIBBS
         settings |= {
-            "learning_rate": rate,
-            "weight_decay": _first_decay(survey, depth),
+            "learning_rate": rate * (_FINE_TUNING_RATE if is_fine_tuning else 1),
+            "weight_decay": _first_decay(survey, is_upper=bool(depth) or is_fine_tuning),
             "precision": str(rbm.weights.dtype) if is_tempered else _fastest_precision(rbm),
         }
+        if is_fine_tuning:
+            settings["num_chains"] = None
         trainer = _default_trainer(**settings)
     else:
         check_trainer(trainer)
         compute_dtype = getattr(getattr(trainer, "sampler", None), "compute_dtype", None)
         settings["precision"] = str(sweep_dtype(rbm, compute_dtype))
-    return Plan(trainer, num_steps, batch_size, settings, may_stop_early)
+    rule: Any = trainer
+    if not isinstance(model, RBM):
+        rule = (UpDown if is_fine_tuning else Joint)(chosen_trainer(trainer))
+    return Plan(trainer, rule, num_steps, batch_size, settings, may_stop_early)
 
 
 def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:
@@ -94,7 +114,7 @@ def _default_trainer(
     *,
     num_steps: int,
     sampler: str,
-    num_chains: int,
+    num_chains: int | None,
     num_sweeps: int,
     learning_rate: float,
     weight_decay: float,
@@ -106,6 +126,8 @@ def _default_trainer(
     else:
         optimizer = _optimizer_for_clusters(learning_rate, num_steps)
         chains = trajectory_tempering(num_sweeps=num_sweeps)
+    if num_chains is None:
+        return cd(optimizer, sampler=chains, penalty=lambda rbm: weight_decay * l2(rbm))
     return pcd(with_decay(optimizer, weight_decay), sampler=chains, num_chains=num_chains)
 
 
@@ -126,9 +148,9 @@ def _optimizer_for_clusters(rate: float, num_steps: int) -> optax.GradientTransf
     return optax.chain(optax.adam(schedule), optax.stateless(hasten_hidden_units))
 
 
-def _first_decay(survey: Survey, depth: int) -> float:
+def _first_decay(survey: Survey, *, is_upper: bool) -> float:
     most = _DECAY_FOR_PATTERNS if survey.has_few_patterns else _MOST_DECAY
-    return min(_PRIOR_PRECISION / survey.num_rows, most) * (_UPPER_LAYER_DECAY if depth else 1)
+    return min(_PRIOR_PRECISION / survey.num_rows, most) * (_UPPER_LAYER_DECAY if is_upper else 1)
 
 
 def _fastest_precision(rbm: RBM) -> str:

@@ -1,31 +1,31 @@
 """`fit`: checked data in, a trained model out."""
 
 import contextlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from rbmjax._data import ArrayInput, check_finite_model, checked_weights, has_missing
-from rbmjax.dbn.model import DBN, as_dbn, check_first_layer, per_layer
-from rbmjax.fitting.defaults import make_plan
-from rbmjax.fitting.judge import Judge, Score
-from rbmjax.fitting.layer import LayerFit
-from rbmjax.fitting.survey import survey_rows
-from rbmjax.rbm import RBM, rescale, unitless_weights
-from rbmjax.training.history import History, by_layer
+from rbmjax._data import ArrayInput, check_finite_model
+from rbmjax._families import as_deep, depth
+from rbmjax.dbm.model import DBM, as_rbm
+from rbmjax.dbn.model import DBN
+from rbmjax.fitting.checkpoint import Keeper
+from rbmjax.fitting.course import Course
+from rbmjax.fitting.rows import Rows
+from rbmjax.fitting.signals import sigterm_as_exit
+from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.store import locked_store
+from rbmjax.rbm import RBM, unitless_weights
+from rbmjax.training.history import History
 from rbmjax.training.protocol import Trainer
 from rbmjax.units.matching import match
-from rbmjax.units.parts import each_part
-from rbmjax.units.scaling import Scaling, is_real
-from rbmjax.units.support import checked_table, checked_training_table
 
-_Model = TypeVar("_Model", RBM, DBN)
+_Model = TypeVar("_Model", RBM, DBN, DBM)
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_SHARE, _SLACK_NATS = 0.01, 0.05
@@ -50,12 +50,17 @@ def fit(
     num_steps: int | Sequence[int | None] | None = None,
     batch_size: int | None = None,
     valid: ArrayInput = None,
+    labels: ArrayInput = None,
+    valid_labels: ArrayInput = None,
     sample_weight: ArrayInput = None,
     first_layer: int = 0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 30,
     progress: bool | None = None,
 ) -> tuple[_Model, History]:
-    """Train an RBM, or a DBN layer by layer. `history.settings` tells what the defaults were.
+    """Train any model. `history.settings` tells what the defaults were.
 
+    A DBN trains layer by layer or, once it is untied, by up-down. A DBM trains all layers at once.
     After Ctrl-C it warns and returns the model so far. It also warns if training ends worse than
     independent units.
 
@@ -67,94 +72,94 @@ def fit(
         batch_size: Rows an update.
         valid: Held-out rows. With them, the result is the model that scored best along the way,
             the default weight decay adapts, and a run of default length stops if it overfits.
+        labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
+        valid_labels: Those of `valid`, which then count in its score.
         sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
         first_layer: A DBN's layers below this one stay as they are.
+        checkpoint: A folder in which to save the run as it goes, at its end, and on Ctrl-C or
+            SIGTERM. The same call then resumes it, and ends where an unbroken run would.
+        checkpoint_seconds: The time between saves.
         progress: Whether to show a bar with the time left; by default in a terminal or a notebook.
 
     Raises:
         DivergenceError: If a parameter becomes NaN or infinite. It carries the last good model.
     """
-    dbn = as_dbn(model)
-    check_finite_model(dbn)
-    check_first_layer(dbn, first_layer)
-    layers = list(jax.tree.map(jnp.asarray, dbn).layers)
-    visible = layers[0].visible
-    data = checked_training_table(data, visible)
-    if valid is not None:
-        valid = checked_table("valid", valid, visible, means=True, missing=True)
-    weight = checked_weights(sample_weight, len(data))
-    judge_key, *layer_keys, survey_key = jax.random.split(key, len(layers) + 2)
-    survey = survey_rows(survey_key, visible, data, weight)
-    trainers, lengths = per_layer(dbn, "trainer", trainer), per_layer(dbn, "num_steps", num_steps)
-    plans = {
-        i: make_plan(layers[i], i, survey, trainers[i], lengths[i], batch_size)
-        for i in range(first_layer, len(layers))
-    }
-
-    if 0 in plans and is_real(visible):
-        layers[0] = _in_the_units_of(data, weight, layers[0])
-    if 0 in plans and plans[0].is_tempered:
-        _warn_if_trained(layers[0])
-
-    fits: dict[int, LayerFit] = {}
-    index = first_layer
-    try:
-        judge = Judge(judge_key, visible, data, weight, valid)
-        observed = ~np.isnan(data) if has_missing(data) else None
-        data, weight, observed = jax.device_put((data, weight, observed))
-        for index, plan in plans.items():
-            stack = layers[: index + 1]
-            fits[index] = LayerFit(layer_keys[index], stack, data, weight, observed, plan, judge)
-            with _progress_bar(progress, index, len(layers), plan.num_steps) as bar:
-                is_finite = fits[index].train(bar)
-            if not is_finite:
-                fits[index].retreat()
+    deep = as_deep(model)
+    check_finite_model(deep)
+    rows = Rows.checked(deep, data, sample_weight, labels, valid, valid_labels)
+    course: Course = Course(key, deep, rows, first_layer, trainer, num_steps, batch_size)
+    with contextlib.ExitStack() as stack:
+        keeper = None
+        if checkpoint is not None:
+            store = stack.enter_context(locked_store(checkpoint))
+            keeper = Keeper(store, key, course, checkpoint_seconds)
+            stack.enter_context(sigterm_as_exit())
+        _warn_if_trained(course)
+        try:
+            _train(course, keeper, progress)
+            if [*course.stages.values()][-1].has_diverged:
                 raise DivergenceError(
-                    f"Training diverged {_where(model, fits, index)}: the next update made "
-                    "parameters NaN or infinite. Lower the learning rate. This error's .model is "
-                    "the last good model.",
-                    *_result(model, fits),
+                    f"Training diverged {_where(course)}: the next update made parameters NaN or "
+                    "infinite. Lower the learning rate. This error's .model is the last good "
+                    "model.",
+                    *_result(model, course),
                 )
-            layers[index] = fits[index].model
-        _warn_if_poor(fits[index].final_score(), judge.score_units(match(visible, data, weight)))
-    except KeyboardInterrupt:
-        if index in fits:
+            _warn_if_poor(course)
+        except KeyboardInterrupt:
             with contextlib.suppress(KeyboardInterrupt):  # a second one skips the judging
-                fits[index].record()
-        warnings.warn(
-            f"fit was interrupted {_where(model, fits, index)}, and returns the model so far.",
-            stacklevel=2,
-        )
-    return _result(model, fits)
+                for stage in course.stages.values():
+                    stage.record()
+            warnings.warn(
+                f"fit was interrupted {_where(course)}, and returns the model so far.", stacklevel=2
+            )
+    return _result(model, course)
 
 
-def _result(model: RBM | DBN, fits: dict[int, LayerFit]) -> tuple[Any, History]:
-    layers, histories = zip(
-        *(
-            (fits[i].model, fits[i].history) if i in fits else (rbm, History({}, settings={}))
-            for i, rbm in enumerate(as_dbn(model).layers)
-        ),
-        strict=True,
-    )
-    if isinstance(model, RBM):
-        return layers[0], histories[0]
-    return model.replace(layers=layers), by_layer(histories)
+def _train(course: Course, keeper: Keeper | None, progress: bool | None) -> None:
+    """Run the stages to their end, or to a divergence."""
+    try:
+        for index, stage in course.each_stage():
+            if keeper:
+                keeper.enter(index, stage)
+            if stage.is_done:
+                continue
+            pieces = stage.train()
+            next(pieces)
+            with _progress_bar(progress, course, index, stage) as bar:
+                for length in pieces:
+                    if (score := stage.progress.score) is not None:
+                        bar.set_postfix(valid=f"{score.valid:.2f}", refresh=False)
+                    bar.update(length)
+                    if keeper:
+                        keeper.save_if_due()
+            if stage.has_diverged:
+                return
+    finally:
+        if keeper and not any(stage.has_diverged for stage in course.stages.values()):
+            keeper.save()
 
 
-def _where(model: RBM | DBN, fits: dict[int, LayerFit], index: int) -> str:
-    place = f"after {fits[index].step if index in fits else 0} steps"
-    return place if isinstance(model, RBM) else f"{place} of layers[{index}]"
+def _result(model: RBM | DBN | DBM, course: Course) -> tuple[Any, History]:
+    if not isinstance(model, RBM):
+        return course.model, course.history
+    stage = course.stages.get(0)
+    return (stage.model, stage.history) if stage else (model, History({}, settings={}))
 
 
-def _in_the_units_of(data: Any, weight: Any, rbm: RBM) -> RBM:
-    """Real units that were made without data stand for standardized columns."""
-    real_parts = [part for (part,) in each_part(rbm.visible) if is_real(part)]
-    if any(parameter.any() for parameter in jax.tree.leaves(real_parts)):
-        return rbm
-    return rescale(rbm, Scaling.of(match(rbm.visible, data, weight)), Scaling.of(rbm.hidden))
+def _where(course: Course) -> str:
+    index = max(course.stages, default=min(course.plans))
+    place = f"after {course.stages[index].step if course.stages else 0} steps"
+    return f"{place} of layers[{index}]" if _is_a_stack(course) else place
 
 
-def _warn_if_trained(rbm: RBM) -> None:
+def _is_a_stack(course: Course) -> bool:
+    return course.is_layered and depth(course.start) > 1
+
+
+def _warn_if_trained(course: Course) -> None:
+    if 0 not in course.plans or not course.plans[0].is_tempered:
+        return
+    rbm = as_rbm(course.start) if isinstance(course.start, DBM) else course.start.layers[0]
     if jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES:
         warnings.warn(
             "The data are clustered and the model is already trained, so the ladder will lack the "
@@ -165,7 +170,14 @@ def _warn_if_trained(rbm: RBM) -> None:
         )
 
 
-def _warn_if_poor(score: Score, independent: float) -> None:
+def _warn_if_poor(course: Course) -> None:
+    stage, rows = [*course.stages.values()][-1], course.rows
+    if stage.plan.is_supervised:
+        return
+    score = stage.final_score()
+    independent = course.judge.score_units(
+        match(course.start.visible, rows.data, rows.sample_weight)
+    )
     slack = 2 * score.stderr + _SLACK_SHARE * abs(independent) + _SLACK_NATS
     if not score.train >= independent - slack:
         warnings.warn(
@@ -176,14 +188,15 @@ def _warn_if_poor(score: Score, independent: float) -> None:
         )
 
 
-def _progress_bar(progress: bool | None, index: int, num_layers: int, num_steps: int) -> Any:
+def _progress_bar(progress: bool | None, course: Course, index: int, stage: Stage) -> Any:
     from tqdm import tqdm
 
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(
-        desc="fit" if num_layers == 1 else f"fit, layer {index + 1} of {num_layers}",
-        total=num_steps,
+        desc=f"fit, layer {index + 1} of {depth(course.start)}" if _is_a_stack(course) else "fit",
+        total=stage.plan.num_steps,
+        initial=stage.step,
         unit="step",
         disable=not progress,
     )

@@ -8,9 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax.dbn.model import DBN
-from rbmjax.evaluation.partition import at_top, log_partition
+from rbmjax._data import has_missing
+from rbmjax._families import Deep, to_undirected
+from rbmjax._labels import Labels
+from rbmjax.dbn.model import DBN, upward
+from rbmjax.dbn.passes import label_log_prob
+from rbmjax.evaluation.partition import log_partition
 from rbmjax.evaluation.scores import Effort, mean_bound, some_rows
+from rbmjax.fitting.defaults import Plan
+from rbmjax.fitting.rows import Rows
+from rbmjax.sampling.missing import fill
 from rbmjax.sampling.trajectory import Ladder
 from rbmjax.units.matching import draw_states
 from rbmjax.units.parts import log_marginal
@@ -40,47 +47,81 @@ class Score(NamedTuple):
 class Judge:
     """Scores models on fixed rows with a fixed key, so that their differences are steady."""
 
-    def __init__(
-        self, key: Array, visible: Units, data: Any, weight: np.ndarray | None, valid: Any
-    ) -> None:
+    def __init__(self, key: Array, visible: Units, rows: Rows) -> None:
         self._key, *keys, self._lift_key = jax.random.split(key, 6)
-        limit = _ROWS_WITHOUT_VALID if valid is None else _ROWS
+        self.has_valid = rows.valid is not None
+        limit = _ROWS if self.has_valid else _ROWS_WITHOUT_VALID
 
-        def states(keys: list[Array], rows: Any, weight: np.ndarray | None) -> Array:
-            rows = jnp.asarray(some_rows(keys[0], rows, weight, limit))
-            return draw_states(keys[1], visible, rows)
+        def chosen(keys: list[Array], data: Any, weight: Any, labels: Labels | None) -> _Chosen:
+            places = some_rows(keys[0], np.arange(len(data)), weight, limit)
+            values = jnp.asarray(data[places])
+            return _Chosen(
+                draw_states(keys[1], visible, values), values, labels and labels.at(places)
+            )
 
-        self._train = states(keys[:2], data, weight)
-        self._valid = None if valid is None else states(keys[2:], valid, None)
-        self.has_valid = valid is not None
-        if self._valid is not None and is_real(visible):
-            # A value that a narrow column never had in training would outweigh all the others.
-            inside = jnp.clip(self._valid, jnp.nanmin(self._train, 0), jnp.nanmax(self._train, 0))
-            self._valid = jnp.where(real_columns(visible), inside, self._valid)
+        self._splits = [chosen(keys[:2], rows.data, rows.sample_weight, rows.labels)]
+        if self.has_valid:
+            train, valid = (
+                self._splits[0].states,
+                chosen(keys[2:], rows.valid, None, rows.valid_labels),
+            )
+            if is_real(visible):
+                # A value that a narrow column never had in training would outweigh all the others.
+                inside = jnp.clip(valid.states, jnp.nanmin(train, 0), jnp.nanmax(train, 0))
+                valid = valid._replace(
+                    states=jnp.where(real_columns(visible), inside, valid.states)
+                )
+            self._splits.append(valid)
 
-    def score(self, dbn: DBN, num_updates: int, ladder: Ladder | None) -> Score:
-        """Score `dbn`, at a cost in proportion to the length of its training."""
+    def score(self, model: Deep, plan: Plan, ladder: Ladder | None) -> Score:
+        """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
+        values, stderr = [0.0] * len(self._splits), 0.0
+        if not plan.is_supervised:
+            values, stderr = self._likelihoods(model, plan.num_steps, ladder)
+        if isinstance(model, DBN) and model.num_labels and self._splits[-1].labels:
+            pairs = zip(values, self._splits, strict=True)
+            values = [value + _label_score(self._key, model, split) for value, split in pairs]
+        return Score(values[0], values[1] if self.has_valid else None, stderr)
+
+    def rows_at_top(self, model: Deep) -> list[Array]:
+        """The training and validation rows, as the top RBM sees them."""
+        pairs = zip(jax.random.split(self._lift_key), self._splits, strict=True)
+        return [to_undirected(key, model, split.states) for key, split in pairs]
+
+    def score_units(self, units: Units) -> float:
+        """The training score of independent units, and of a guess at any labels."""
+        rows, labels = self._splits[0].states, self._splits[-1].labels
+        score = log_marginal(units, rows, jnp.zeros_like(rows), ~jnp.isnan(rows)).mean()
+        return float(score) - (math.log(labels.count) if labels else 0)
+
+    def _likelihoods(
+        self, model: Deep, num_updates: int, ladder: Ladder | None
+    ) -> tuple[list[float], float]:
         steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
         effort = Effort(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
-        partition_key, train_key, valid_key = jax.random.split(self._key, 3)
-        log_z = log_partition(partition_key, dbn, self._train, effort)
+        partition_key, *keys = jax.random.split(self._key, 3)
+        log_z = log_partition(partition_key, model, self._splits[0].states, effort)
         if ladder is not None and log_z.ess is not None:
             # Either estimate is too low if it misses a cluster, which would reward a bad model.
             value = max(log_z.value, float(ladder.log_z[-1]))
             log_z = log_z._replace(value=value, stderr=max(log_z.stderr, _LADDER_STDERR))
-        train = mean_bound(train_key, dbn, self._train, None, effort)
-        if self._valid is None:
-            return Score(train.value - log_z.value, None, math.hypot(log_z.stderr, train.stderr))
-        valid = mean_bound(valid_key, dbn, self._valid, None, effort)
-        stderr = math.hypot(log_z.stderr, valid.stderr)
-        return Score(train.value - log_z.value, valid.value - log_z.value, stderr)
+        pairs = zip(keys, self._splits, strict=False)
+        bounds = [mean_bound(key, model, split.states, None, effort) for key, split in pairs]
+        values = [bound.value - log_z.value for bound in bounds]
+        return values, math.hypot(log_z.stderr, bounds[-1].stderr)
 
-    def rows_at_top(self, dbn: DBN) -> tuple[Array, Array]:
-        """The training and validation rows, as the top RBM sees them."""
-        train_key, valid_key = jax.random.split(self._lift_key)
-        return at_top(train_key, dbn, self._train), at_top(valid_key, dbn, self._valid)
 
-    def score_units(self, units: Units) -> float:
-        """The training log-likelihood of independent units."""
-        rows = self._train
-        return float(log_marginal(units, rows, jnp.zeros_like(rows), ~jnp.isnan(rows)).mean())
+class _Chosen(NamedTuple):
+    states: Array
+    values: Array  # before grey levels were drawn
+    labels: Labels | None
+
+
+def _label_score(key: Array, dbn: DBN, split: _Chosen) -> float:
+    """The mean log-probability of the labels that there are."""
+    assert split.labels is not None
+    rows = split.values
+    if has_missing(rows):
+        rows = fill(key, upward(dbn)[0], rows, ~jnp.isnan(rows))
+    one_hots = split.labels.one_hots(jnp.float32)
+    return float(jnp.sum(one_hots * label_log_prob(dbn, rows)) / jnp.maximum(one_hots.sum(), 1))

@@ -7,6 +7,7 @@ from jax import Array, lax
 from rbmjax._checks import check_count, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, as_array
+from rbmjax.labelled import Labelled, count_labels
 from rbmjax.rbm import RBM, check_rbm, sample_hidden, visible_mean
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
@@ -42,12 +43,22 @@ def impute(
 
 @jax.jit
 def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
-    """One quick draw of the cells that are not observed, from a start at their columns' means."""
+    """One quick draw of the cells that are not observed, which is exact if all are labels."""
     rows = blank(rows.astype(rbm.weights.dtype), observed)
-    start = jnp.where(observed, rows, jnp.nanmean(rows, axis=0))
-    return sample(
-        key, rbm, num_samples=len(rows), num_steps=_FILLING_SWEEPS, start=start, clamp=observed
-    )
+    width = rbm.visible.size - count_labels(rbm)
+
+    def by_chains() -> Array:
+        start = jnp.where(observed, rows, jnp.nanmean(rows, axis=0))
+        return sample(
+            key, rbm, num_samples=len(rows), num_steps=_FILLING_SWEEPS, start=start, clamp=observed
+        )
+
+    def exactly() -> Array:
+        return jnp.where(observed, rows, Labelled.split(rbm).completed(key, rows[:, :width]))
+
+    if width == rbm.visible.size:
+        return by_chains()
+    return lax.cond(observed[:, :width].all(), exactly, by_chains)
 
 
 def blank(rows: Array, observed: Array) -> Array:

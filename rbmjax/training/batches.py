@@ -11,14 +11,14 @@ from flax import struct
 from jax import Array, lax
 
 from rbmjax._checks import check_count, check_shape
-from rbmjax.rbm import RBM
+from rbmjax._labels import Labels, check_one_a_row
 from rbmjax.sampling.missing import blank
 from rbmjax.units.matching import match, parameter_dtype
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import real_columns
 
 _FEISTEL_ROUNDS = 6
-_ROWS_TO_START_FROM = 2048
+ROWS_TO_START_FROM = 2048
 # Weights become whole lengths, because a running sum in float32 would lose the small ones.
 _LINE_LENGTH = 2**30
 
@@ -37,7 +37,8 @@ class Feed(struct.PyTreeNode):
 
     A batch runs on into the next epoch, so every batch is full. An epoch holds every row once or,
     with weights, as often as its weight over the mean weight, rounded up or down at random.
-    `lift(key, rows, observed)`, a `jax.tree_util.Partial`, carries rows up to the training layer.
+    `lift(key, rows, observed)`, a `jax.tree_util.Partial`, carries rows up to the training layer,
+    where their `labels` join them.
     """
 
     data: Array
@@ -45,6 +46,7 @@ class Feed(struct.PyTreeNode):
     marks: Array | None  # where each row ends, on a line whose lengths are the weights
     observed: Array | None
     lift: Lift | None
+    labels: Labels | None
 
     def next_rows(self, salt: Array, cursor: Cursor) -> tuple[Array, Cursor]:
         """The indices of the next batch, and the cursor after it."""
@@ -58,22 +60,24 @@ class Feed(struct.PyTreeNode):
         batch, observed = self.data[rows], None if self.observed is None else self.observed[rows]
         if self.lift is not None:
             batch, observed = self.lift(key, batch, observed), None
+        if self.labels is not None:
+            batch, observed = self.labels.at(rows).beside(batch, observed)
         # Drawn by weight, rows count alike, unless there was no weight to draw by.
         weight = (
             None if self.marks is None else jnp.full(len(rows), self.marks[-1] > 0, jnp.float32)
         )
         return batch, weight, observed
 
-    def starting_rows(self, key: Array, rbm: RBM) -> Array:
+    def starting_rows(self, key: Array, units: Units) -> Array:
         """What a trainer starts from: the data if they serve as they are, or else a fair sample."""
-        if self.marks is None and self.observed is None and self.lift is None:
+        if all(x is None for x in (self.marks, self.observed, self.lift, self.labels)):
             return self.data
         salt_key, lift_key, fill_key = jax.random.split(key, 3)
-        places = jnp.divmod(jnp.arange(_ROWS_TO_START_FROM), len(self.data))
+        places = jnp.divmod(jnp.arange(ROWS_TO_START_FROM), len(self.data))
         values, _, observed = self.take(lift_key, self._rows_at(make_salt(salt_key), *places))
         if observed is None:
             return values
-        return _fill_independently(fill_key, rbm.visible, blank(values, observed))
+        return _fill_independently(fill_key, units, blank(values, observed))
 
     def _rows_at(self, salt: Array, epochs: Array, places: Array) -> Array:
         epoch_salt = _scramble(_scramble(epochs.astype(jnp.uint32) ^ salt[0]) + salt[1])
@@ -95,16 +99,18 @@ def make_feed(
     sample_weight: Any = None,
     observed: Array | None = None,
     lift: Lift | None = None,
+    labels: Labels | None = None,
 ) -> Feed:
     check_count("batch_size", batch_size)
     check_shape("sample_weight", sample_weight, (len(data),), "one weight a row")
     check_shape("observed", observed, data.shape, "one flag a cell")
+    check_one_a_row("labels", labels, len(data))
     marks = None
     if sample_weight is not None:
         weight = jnp.asarray(sample_weight, jnp.float32)
         lengths = jnp.nan_to_num(weight / weight.mean()) * (_LINE_LENGTH // len(data))
         marks = jnp.cumsum(lengths.round().astype(jnp.uint32))
-    return Feed(data, min(batch_size, len(data)), marks, observed, lift)
+    return Feed(data, min(batch_size, len(data)), marks, observed, lift, labels)
 
 
 def make_salt(key: Array) -> Array:

@@ -11,12 +11,26 @@ from rbmjax.sampling.trajectory import Ladder
 from rbmjax.training.batches import Cursor
 
 
+class DeepState(struct.PyTreeNode):
+    """The state of a trainer that takes a whole DBN or DBM where others take an RBM."""
+
+    parts: tuple[Any, ...]  # the states of the RBMs that make up the model, each with its `rbm`
+
+    @property
+    def model(self) -> Any:
+        raise NotImplementedError
+
+
 class TrainState(struct.PyTreeNode):
     """Where a run stands: its step count, its trainer's state, and its place in the data."""
 
     step: Array
     trainer: Any
     cursor: Cursor
+
+    @property
+    def model(self) -> Any:
+        return self.trainer.model if isinstance(self.trainer, DeepState) else self.trainer.rbm
 
     @property
     def ladder(self) -> Ladder | None:
@@ -32,7 +46,8 @@ class History(struct.PyTreeNode):
         metrics: A dict of arrays with one entry a record; for a DBN, one such dict a layer.
             `"step"` counts the updates so far, and a trainer's diagnostics are their means since
             the record before.
-        state: After `train`, where the run ended. Pass it back to go on.
+        state: After `train`, `dbn.up_down` or `dbm.train`, where the run ended. Pass it back to
+            go on.
         settings: After `fit`, a dict of what it chose, such as `"precision"` and `"best_step"`;
             for a DBN, one such dict a layer.
         ladder: The `Ladder` of snapshots if the sampler was `trajectory_tempering`, or else None;

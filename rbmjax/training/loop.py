@@ -12,11 +12,14 @@ from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.training.batches import Cursor, Feed, make_feed, make_salt
-from rbmjax.training.history import History, TrainState
+from rbmjax.training.history import DeepState, History, TrainState
 from rbmjax.training.protocol import Trainer, check_trainer
+from rbmjax.units.categorical import Categorical
+from rbmjax.units.concat import Concat
+from rbmjax.units.matching import parameter_dtype
 
 Metrics = dict[str, Array]
-Monitor = Callable[[RBM], Metrics]
+Monitor = Callable[[Any], Metrics]
 
 _DEFAULT_RECORDS = 100
 
@@ -54,46 +57,52 @@ def train(
     check_rbm(rbm)
     check_table("data", data.shape, rbm.visible.size)
     feed = make_feed(data, batch_size, sample_weight, observed)
-    fresh = begin(key, rbm, feed, trainer)
-    state = fresh if state is None else _resume(state, fresh)
-    state, metrics = run(key, state, feed, trainer, num_steps, monitor, every)
-    return state.trainer.rbm, History(metrics, state, ladder=state.ladder)
-
-
-@compiled("trainer")
-def begin(key: Array, rbm: RBM, feed: Feed, trainer: Trainer) -> TrainState:
-    """The state of a run before its first step."""
-    check_trainer(trainer)
-    rbm = in_one_dtype(rbm)
-    row_key, init_key = jax.random.split(_keys(key)[0])
-    zero = jnp.zeros((), jnp.int32)
-    trainer_state = trainer.init(init_key, rbm, feed.starting_rows(row_key, rbm))
-    return TrainState(zero, trainer_state, Cursor(zero, zero))
+    return run(key, rbm, feed, trainer, num_steps, state, monitor, every)
 
 
 def run(
     key: Array,
-    state: TrainState,
+    model: Any,
     feed: Feed,
-    trainer: Trainer,
+    trainer: Any,
     num_steps: int,
+    state: TrainState | None,
     monitor: Monitor | None,
     every: int | None,
-) -> tuple[TrainState, Metrics]:
+) -> tuple[Any, History]:
     """Scan over records, each of which advances the run by `every` steps."""
     check_count("num_steps", num_steps, least=0)
     every = max(1, -(-num_steps // _DEFAULT_RECORDS)) if every is None else every
     check_count("every", every)
+    fresh = begin(key, model, feed, trainer)
+    state = fresh if state is None else _resume(state, fresh)
     no_totals = zero_totals(key, state, feed, trainer)
 
     def record(state: TrainState, length: Array) -> tuple[TrainState, Metrics]:
         state, totals = advance(key, state, feed, trainer, length, no_totals)
         means = {name: total / length.astype(total.dtype) for name, total in totals.items()}
-        watched = {} if monitor is None else monitor(state.trainer.rbm)
+        watched = {} if monitor is None else monitor(state.model)
         return state, {"step": state.step, **means, **watched}
 
     lengths = jnp.minimum(every, jnp.arange(num_steps, 0, -every, dtype=jnp.int32))
-    return lax.scan(record, state, lengths)
+    state, metrics = lax.scan(record, state, lengths)
+    return state.model, History(metrics, state, ladder=state.ladder)
+
+
+@compiled("trainer")
+def begin(key: Array, model: Any, feed: Feed, trainer: Any) -> TrainState:
+    """The state of a run before its first step."""
+    check_trainer(trainer)
+    model = in_one_dtype(model)
+    row_key, init_key = jax.random.split(_keys(key)[0])
+    zero = jnp.zeros((), jnp.int32)
+    units = model.visible
+    if feed.labels is not None and not isinstance(model, RBM):
+        units = Concat(
+            (units, Categorical.init(1, feed.labels.count, dtype=parameter_dtype(units)))
+        )
+    trainer_state = trainer.init(init_key, model, feed.starting_rows(row_key, units))
+    return TrainState(zero, trainer_state, Cursor(zero, zero))
 
 
 @compiled("trainer")
@@ -137,7 +146,7 @@ def _update(
     trainer_state, info = trainer.step(
         trainer_key, trainer_state, batch, sample_weight=weight, observed=observed
     )
-    dtype = trainer_state.rbm.weights.dtype
+    dtype = _rbms(trainer_state)[0].weights.dtype
     return trainer_state, {
         jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
         for path, value in jax.tree.leaves_with_path(info)
@@ -156,8 +165,13 @@ def _resume(state: TrainState, fresh: TrainState) -> TrainState:
             "state does not fit this run. Pass the history.state of a train with the same shape "
             "of model, the same kind of trainer and optimiser, and as many chains."
         )
-    old, new = state.trainer.rbm, fresh.trainer.rbm
-    return jax.tree.map(lambda x: new if x is old else x, state, is_leaf=lambda x: x is old)
+    new = dict(zip(map(id, _rbms(state.trainer)), _rbms(fresh.trainer), strict=True))
+    return jax.tree.map(lambda x: new.get(id(x), x), state, is_leaf=lambda x: id(x) in new)
+
+
+def _rbms(trainer_state: Any) -> list[RBM]:
+    parts = trainer_state.parts if isinstance(trainer_state, DeepState) else [trainer_state]
+    return [part.rbm for part in parts]
 
 
 def _layout(tree: Any) -> Any:

@@ -6,6 +6,8 @@ from jax import Array
 
 from rbmjax.rbm import RBM
 
+Info = dict[str, Any]
+
 
 class Trainer(Protocol):
     """A rule that improves an RBM one batch at a time.

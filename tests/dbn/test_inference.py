@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 import rbmjax as rj
 from tests import oracle
@@ -12,20 +12,33 @@ from tests.helpers import (
     assert_frequencies,
     assert_identical,
     assert_mean,
+    labelled,
     random_dbn,
     random_rbm,
     stacked,
+    untied,
 )
 
 V = oracle.states(4)
 DBN = random_dbn((4, 3, 5, 2))
 LOG_Z = oracle.log_z(DBN.layers[-1])
-each_depth = pytest.mark.parametrize("sizes", [(4, 3), (4, 3, 5), (4, 3, 5, 2)])
 
 
-@each_depth
-def test_exact_likelihood_bound_and_gap(sizes):
-    dbn = random_dbn(sizes)
+def kinds(**options):
+    """Between them, each depth, with and without labels and a q of its own."""
+    return pytest.mark.parametrize(
+        "dbn",
+        [
+            labelled(random_dbn((4, 3), **options)),
+            random_dbn((4, 3, 5), **options),
+            labelled(untied(random_dbn((4, 3, 5, 2), **options))),
+        ],
+        ids=["one layer, labelled", "two", "three, untied and labelled"],
+    )
+
+
+@kinds()
+def test_exact_likelihood_bound_and_gap(dbn):
     log_p, elbo = rj.dbn.exact_log_prob(dbn, V), rj.dbn.exact_elbo(dbn, V)
     assert_close(log_p, oracle.dbn_log_prob(dbn))
     assert_close(elbo, oracle.dbn_elbo(dbn))
@@ -59,18 +72,16 @@ def test_joint():
     assert_close(rj.dbn.log_joint(DBN, states, log_z=LOG_Z), oracle.dbn_log_joint(DBN))
 
 
-@each_depth
-def test_the_drawn_bound_is_unbiased(sizes):
-    dbn = random_dbn(sizes)
-    log_z = oracle.log_z(dbn.layers[-1])
+@kinds()
+def test_the_drawn_bound_is_unbiased(dbn):
+    log_z = logsumexp(oracle.joint(dbn.layers[-1])[2])
     bound = jax.vmap(lambda key: rj.dbn.elbo(key, dbn, V, log_z=log_z, num_samples=4))
     assert_mean(bound(jax.random.split(KEY, 2000)), oracle.dbn_elbo(dbn))
 
 
-@each_depth
-def test_the_importance_weighted_likelihood_is_unbiased_for_p(sizes):
-    dbn = random_dbn(sizes, scale=0.6)
-    log_z = oracle.log_z(dbn.layers[-1])
+@kinds(scale=0.6)
+def test_the_importance_weighted_likelihood_is_unbiased_for_p(dbn):
+    log_z = logsumexp(oracle.joint(dbn.layers[-1])[2])
     estimate = jax.vmap(lambda key: rj.dbn.log_prob(key, dbn, V, log_z=log_z, num_samples=50))
     assert_mean(np.exp(estimate(jax.random.split(KEY, 500)) - oracle.dbn_log_prob(dbn)), 1)
 
@@ -82,19 +93,19 @@ def test_samples_follow_the_model():
 
 @pytest.mark.parametrize("depth", [0, 2, None])
 def test_encode_and_decode_pass_means(depth):
-    layers, x = [oracle.parameters(rbm) for rbm in DBN.layers[:depth]], V
-    for _, b, w in layers:
+    dbn, x = untied(DBN), V
+    for _, b, w in map(oracle.parameters, (*dbn.recognition, dbn.layers[-1])[:depth]):
         x = expit(b + x @ w)
-    codes = rj.dbn.encode(DBN, V, depth=depth)
+    codes = rj.dbn.encode(dbn, V, depth=depth)
     assert_close(codes, x)
-    for a, _, w in reversed(layers):
+    for a, _, w in map(oracle.parameters, reversed(dbn.layers[:depth])):
         x = expit(a + x @ w.T)
-    assert_close(rj.dbn.decode(DBN, codes, depth=depth), x)
+    assert_close(rj.dbn.decode(dbn, codes, depth=depth), x)
 
 
 @pytest.mark.parametrize(("sizes", "size"), [((4, 3), 4), ((4, 3), 9), ((4, 3, 5), 4)])
 def test_a_tied_layer_leaves_the_bound_unchanged(sizes, size):
-    dbn = random_dbn(sizes)
+    dbn = untied(random_dbn(sizes))
     deeper = rj.dbn.add_layer(KEY, dbn, size)
     assert_identical(deeper.layers[:-1], dbn.layers)
     assert deeper.layers[-1].weights.shape == (sizes[-1], size)
@@ -128,6 +139,11 @@ def test_init_matches_the_first_layer_to_the_data_and_draws_each_layer_anew():
         (lambda: rj.dbn.exact_log_prob(DBN, V / 2), "needs 0 or 1"),
         (lambda: rj.dbn.exact_log_prob(random_dbn((4, 23, 2)), V), "too large.*rj.dbn.elbo"),
         (lambda: rj.dbn.exact_elbo(random_dbn((4, 20, 20, 2)), V), "too large"),
+        (lambda: rj.dbn.encode(DBN.replace(recognition=()), V), "tuple of 2 RBMs"),
+        (
+            lambda: rj.dbn.encode(DBN.replace(recognition=DBN.layers[1:]), V),
+            r"recognition\[0\] joins 3 Bernoulli to 5 Bernoulli units, but",
+        ),
         (lambda: rj.init_dbn(KEY, (4,)), "at least one hidden"),
     ],
 )

@@ -5,8 +5,10 @@ import optax
 import pytest
 
 import rbmjax as rj
+from rbmjax.fitting.defaults import make_plan
 from rbmjax.fitting.judge import Judge
-from rbmjax.fitting.survey import survey_rows
+from rbmjax.fitting.rows import Rows
+from rbmjax.fitting.survey import Survey, survey_rows
 from tests import oracle
 from tests.helpers import KEY, random_rbm, rows_from
 
@@ -116,9 +118,10 @@ def test_a_run_of_default_length_stops_once_it_overfits():
 
 def test_a_ladder_keeps_the_judge_from_rewarding_a_missed_cluster():
     rbm, rows = random_rbm(30, 30, scale=0.1), draws()[:50, :30] < 0.5
-    judge, dbn = Judge(KEY, rbm.visible, rows, None, rows), rj.DBN((rbm,))
-    alone = judge.score(dbn, 1, None)
+    judge, dbn = Judge(KEY, rbm.visible, Rows(rows, None, None, rows, None)), rj.DBN((rbm,))
+    plan = make_plan(rbm, 0, Survey(50, False, 0), None, 1, None)
+    alone = judge.score(dbn, plan, None)
     log_z = -rj.free_energy(rbm, rows).mean() - alone.valid
     for extra, loss in [(3, 3), (-3, 0)]:
         ladder = rj.Ladder(None, None, np.array([log_z + extra]))
-        assert judge.score(dbn, 1, ladder).valid == pytest.approx(alone.valid - loss, abs=1e-3)
+        assert judge.score(dbn, plan, ladder).valid == pytest.approx(alone.valid - loss, abs=1e-3)

@@ -12,7 +12,7 @@ import scipy.sparse
 import tqdm
 
 import rbmjax as rj
-from rbmjax.fitting import defaults, layer
+from rbmjax.fitting import defaults, stage
 from rbmjax.fitting.survey import Survey
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, random_rbm
@@ -48,7 +48,7 @@ def test_the_model_that_validates_best_is_returned():
 
 def test_the_result_does_not_depend_on_the_clock(monkeypatch):
     first = fit(KEY, RBM, DATA)
-    monkeypatch.setattr(layer, "_SECONDS_PER_PIECE", 0)
+    monkeypatch.setattr(stage, "_SECONDS_PER_PIECE", 0)
     assert_identical(fit(KEY, RBM, DATA), first)
 
 
@@ -206,11 +206,11 @@ def with_cells(value, *places):
         ({"num_steps": 0}, "num_steps is 0"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"trainer": optax.adam(0.1)}, r"rj\.pcd\(optimizer\)"),
-        ({"model": (RBM, None)}, "must be an RBM or a DBN"),
+        ({"model": (RBM, None)}, "must be an RBM, a DBN or a DBM"),
         ({"model": jax.tree.map(lambda x: x / 0, RBM)}, "NaN or infinite parameters"),
     ],
 )
 def test_bad_input_is_refused_before_any_training(monkeypatch, options, message):
-    monkeypatch.setattr(layer, "begin", None)
+    monkeypatch.setattr(stage, "begin", None)
     with pytest.raises((TypeError, ValueError), match=message):
         fit(KEY, **{"model": RBM, "data": DATA} | options)

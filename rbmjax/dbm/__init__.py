@@ -1,0 +1,21 @@
+"""Deep Boltzmann machines: energy, sampling, mean field, likelihoods and training."""
+
+from rbmjax.dbm.inference import elbo, mean_field
+from rbmjax.dbm.likelihood import ais, exact_log_partition, exact_log_prob
+from rbmjax.dbm.model import as_rbm, energy
+from rbmjax.dbm.sampling import gibbs_step, sample
+from rbmjax.dbm.training import pretrain, train
+
+__all__ = [
+    "ais",
+    "as_rbm",
+    "elbo",
+    "energy",
+    "exact_log_partition",
+    "exact_log_prob",
+    "gibbs_step",
+    "mean_field",
+    "pretrain",
+    "sample",
+    "train",
+]

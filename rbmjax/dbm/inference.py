@@ -1,0 +1,135 @@
+"""Mean field: the independent layers that come nearest to a DBM's posterior."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from rbmjax._checks import check_count, check_width
+from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
+from rbmjax._linalg import precise_matmul
+from rbmjax.dbm.model import DBM, check_dbm
+from rbmjax.rbm import in_one_dtype
+from rbmjax.units.matching import neutral
+from rbmjax.units.parts import log_marginal
+from rbmjax.units.support import checked_states
+
+MEAN_FIELD_STEPS = 50
+
+
+class Posterior(NamedTuple):
+    """Each layer's field under q, and its mean, from the visible layer up."""
+
+    fields: list[Array]
+    means: list[Array]
+
+
+@compiled("num_steps")
+def mean_field(dbm: DBM, v: ArrayInput, *, num_steps: int = MEAN_FIELD_STEPS) -> tuple[Array, ...]:
+    """The means of h1, ..., hL under q(h | v), each of shape `(..., width)`.
+
+    It starts with one pass up. Each of `num_steps` iterations then sets the odd layers, and next
+    the even ones, to their means given their neighbours', which never lowers the bound.
+    """
+    check_dbm(dbm)
+    check_width("v", v, dbm.visible.size)
+    return tuple(settle(dbm, v, None, num_steps).means[1:])
+
+
+def elbo(
+    key: Array,
+    dbm: DBM,
+    v: ArrayInput,
+    *,
+    log_z: ArrayLike,
+    num_samples: int = 1,
+    num_steps: int = MEAN_FIELD_STEPS,
+) -> Array:
+    """The mean-field bound on log p(v): -E(v, means) + entropy - log Z.
+
+    `(..., visible)` gives `(...)`. Mean field has local optima, so this keeps the best of
+    `num_samples` starts: that of `mean_field`, and then random ones. With log Z from AIS the
+    result is an estimate of a bound, not a bound. The counts are static.
+    """
+    check_dbm(dbm)
+    v = checked_states("v", v, dbm.visible)
+    return best_bound(key, dbm, v, None, num_samples, num_steps) - log_z
+
+
+@compiled("num_samples", "num_steps")
+def best_bound(
+    key: Array, dbm: DBM, v: Array, observed: Array | None, num_samples: int, num_steps: int
+) -> Array:
+    """The bound plus log Z, on the likelihood of the observed cells."""
+    check_count("num_samples", num_samples)
+
+    def from_start(key: Array | None) -> Array:
+        return _bound(dbm, settle(dbm, v, observed, num_steps, key), observed)
+
+    if num_samples == 1:
+        return from_start(None)
+    others = lax.map(from_start, jax.random.split(key, num_samples - 1))
+    return jnp.maximum(from_start(None), others.max(axis=0))
+
+
+def settle(
+    dbm: DBM, v: Array, observed: Array | None, num_steps: int, key: Array | None = None
+) -> Posterior:
+    """Mean field, in which cells that are not observed are more hidden units.
+
+    It starts from a pass up or, given a key, from random states.
+    """
+    check_count("num_steps", num_steps, least=0)
+    dbm = in_one_dtype(dbm)
+    units, weights, top = dbm.units, dbm.weights, len(dbm.weights)
+    v = v.astype(weights[0].dtype)
+
+    def with_field(q: Posterior, layer: int, field: Array) -> Posterior:
+        fields, means = list(q.fields), list(q.means)
+        fields[layer], means[layer] = field, units[layer].mean(field)
+        if layer == 0:
+            means[0] = v if observed is None else jnp.where(observed, v, means[0])
+        return Posterior(fields, means)
+
+    zeros = [jnp.zeros((*v.shape[:-1], layer.size), v.dtype) for layer in units]
+    q = with_field(Posterior(zeros, zeros), 0, zeros[0])
+    from_data = precise_matmul(q.means[0], weights[0])
+
+    def from_below(q: Posterior, layer: int) -> Array:
+        if layer == 1 and observed is None:
+            return from_data
+        return precise_matmul(q.means[layer - 1], weights[layer - 1]) if layer else zeros[0]
+
+    def iterate(_: Array, q: Posterior) -> Posterior:
+        for layer in (*range(1, top + 1, 2), *range(2 if observed is None else 0, top + 1, 2)):
+            above = precise_matmul(q.means[layer + 1], weights[layer].T) if layer < top else 0
+            q = with_field(q, layer, from_below(q, layer) + above)
+        return q
+
+    for layer in range(1, top + 1):
+        field = from_below(q, layer)
+        if layer < top and key is None:
+            field *= 2  # in place of the input from above
+        elif layer < top and key is not None:
+            above = neutral(units[layer + 1]).sample(
+                jax.random.fold_in(key, layer), zeros[layer + 1]
+            )
+            field += precise_matmul(above, weights[layer].T)
+        q = with_field(q, layer, field)
+    return lax.fori_loop(0, num_steps, iterate, q)
+
+
+def _bound(dbm: DBM, q: Posterior, observed: Array | None) -> Array:
+    """A free unit's entropy less its own mean energy is G(field) - field.mean."""
+    pairs = zip(dbm.weights, q.means, q.means[1:], strict=False)
+    total = sum(jnp.sum(precise_matmul(x, weights) * y, axis=-1) for weights, x, y in pairs)
+    for units, field, mean in zip(dbm.units[1:], q.fields[1:], q.means[1:], strict=True):
+        total += units.cgf(field) - jnp.sum(field * mean, axis=-1)
+    visible, field, v = dbm.visible, q.fields[0], q.means[0]
+    if observed is None:
+        return total - visible.energy(v)
+    as_if_free = visible.cgf(field) - jnp.sum(field * v, axis=-1)
+    return total + as_if_free + log_marginal(visible, v, field, observed)

@@ -1,0 +1,97 @@
+"""A DBM's partition function, and its likelihood by enumeration."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._checks import check_table
+from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
+from rbmjax._linalg import precise_matmul
+from rbmjax.dbm.inference import MEAN_FIELD_STEPS, settle
+from rbmjax.dbm.model import DBM, as_rbm, check_dbm
+from rbmjax.likelihood import ais as annealing
+from rbmjax.likelihood import exact
+from rbmjax.likelihood.estimate import Estimate
+from rbmjax.rbm import RBM, transpose
+from rbmjax.units.support import checked_states
+
+
+@compiled()
+def exact_log_partition(dbm: DBM) -> Array:
+    """log Z, summed over the odd layers or the even ones, whichever have at most 2^30 states."""
+    _check_size(dbm, "Estimate log Z with rj.dbm.ais")
+    return exact.exact_log_partition(as_rbm(dbm))
+
+
+def exact_log_prob(dbm: DBM, v: ArrayInput) -> Array:
+    """log p(v), summed over every hidden state. `(..., visible)` gives `(...)`.
+
+    The limit is that of `exact_log_partition`. Each row costs such a sum over the hidden layers.
+    """
+    _check_size(dbm, "Use rj.dbm.elbo")
+    return _exact_log_prob(dbm, checked_states("v", v, dbm.visible))
+
+
+@compiled("num_chains", "num_steps")
+def ais(
+    key: Array, dbm: DBM, *, num_chains: int = 128, num_steps: int = 10_000, data: ArrayInput = None
+) -> Estimate:
+    """Estimate log Z as `rj.ais` does, over the odd layers, with the even ones summed out.
+
+    The chains start from what mean field makes of `data`, of shape `(rows, visible)`.
+    """
+    draw_key, ais_key = jax.random.split(key)
+    rbm = odd_first(dbm)
+    if data is not None:
+        check_table("data", data.shape, dbm.visible.size)
+        data = draw_odd_layers(draw_key, dbm, data, None)
+    return annealing.ais(ais_key, rbm, num_chains=num_chains, num_steps=num_steps, data=data)
+
+
+def odd_first(dbm: DBM) -> RBM:
+    return transpose(as_rbm(dbm))
+
+
+@jax.jit
+def draw_odd_layers(key: Array, dbm: DBM, v: Array, observed: Array | None) -> Array:
+    """States for the visible layer of `odd_first`, from q(h | v)."""
+    fields = settle(dbm, v, observed, MEAN_FIELD_STEPS).fields[1::2]
+    return odd_first(dbm).visible.sample(key, jnp.concatenate(fields, axis=-1))
+
+
+def enumeration_cost(dbm: DBM, num_rows: int) -> float:
+    """The number of terms in `exact_log_prob`; infinite if it would refuse."""
+    hidden = DBM(dbm.units[1:], dbm.weights[1:])
+    of_a_row = exact.partition_cost(as_rbm(hidden)) if hidden.weights else 0
+    return exact.partition_cost(as_rbm(dbm)) + num_rows * of_a_row
+
+
+def _check_size(dbm: DBM, cure: str) -> None:
+    check_dbm(dbm)
+    if exact.partition_cost(as_rbm(dbm)) == math.inf:
+        raise ValueError(
+            f"A DBM of widths {tuple(units.size for units in dbm.units)} is too large for an exact "
+            "sum: its odd layers have more than 2^30 states together, and so have its even ones. "
+            f"{cure}, or let rj.evaluate choose."
+        )
+
+
+@jax.jit
+def _exact_log_prob(dbm: DBM, v: Array) -> Array:
+    first, *others = dbm.units[1:]
+
+    def log_posterior_mass(field: Array) -> Array:
+        """Given v, the hidden layers are a DBM of their own."""
+        if not others:
+            return first.cgf(field)
+        shifted = first.shifted(field)
+        # `shifted` may add a constant to the energy, which its CGF shows.
+        constant = first.cgf(field) - shifted.cgf(jnp.zeros_like(field))
+        return constant + exact_log_partition(DBM((shifted, *others), dbm.weights[1:]))
+
+    fields = precise_matmul(v, dbm.weights[0])
+    masses = lax.map(log_posterior_mass, fields.reshape(-1, first.size)).reshape(v.shape[:-1])
+    return masses - dbm.visible.energy(v.astype(fields.dtype)) - exact_log_partition(dbm)

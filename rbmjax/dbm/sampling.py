@@ -1,0 +1,44 @@
+"""Chains over all of a DBM's layers."""
+
+from collections.abc import Sequence
+
+import jax
+from jax import Array
+
+from rbmjax._compile import compiled
+from rbmjax._data import ArrayInput
+from rbmjax.dbm.model import DBM, as_rbm, by_parity, interleaved
+from rbmjax.rbm import sample_hidden, sample_visible
+from rbmjax.sampling import chains
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.units.concat import Concat
+
+
+@compiled()
+def gibbs_step(key: Array, dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, ...]:
+    """One sweep from `(v, h1, ..., hL)`: draw the odd layers given the even, then the even."""
+    rbm, (odd_key, even_key) = as_rbm(dbm), jax.random.split(key)
+    assert isinstance(rbm.visible, Concat) and isinstance(rbm.hidden, Concat)
+    odd = sample_hidden(odd_key, rbm, by_parity(dbm, states)[0])
+    even = sample_visible(even_key, rbm, odd)
+    return interleaved(
+        [x for _, x in rbm.visible.split(even)], [x for _, x in rbm.hidden.split(odd)]
+    )
+
+
+@compiled("num_samples", "num_steps", "sampler")
+def sample(
+    key: Array,
+    dbm: DBM,
+    *,
+    num_samples: int,
+    num_steps: int = 1000,
+    sampler: Sampler | None = None,
+) -> Array:
+    """The visible layer at the ends of chains, which `rj.sample` runs in `as_rbm(dbm)`.
+
+    The result has shape `(num_samples, visible)`. The counts and the sampler are static.
+    """
+    rbm = as_rbm(dbm)
+    ends = chains.sample(key, rbm, num_samples=num_samples, num_steps=num_steps, sampler=sampler)
+    return ends[:, : dbm.visible.size]

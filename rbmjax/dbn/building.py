@@ -1,0 +1,114 @@
+"""Making a DBN, and growing it."""
+
+import itertools
+from collections.abc import Sequence, Sized
+from numbers import Integral
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbmjax._checks import check_count
+from rbmjax._data import ArrayInput
+from rbmjax.dbn.model import DBN, check_dbn, downward, upward
+from rbmjax.labelled import Labelled
+from rbmjax.rbm import RBM, as_units, in_one_dtype, init_rbm, transpose
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.concat import join
+from rbmjax.units.matching import neutral
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import Scaling
+
+
+def init_dbn(
+    key: Array,
+    sizes: Sequence[int | Units],
+    *,
+    data: ArrayInput = None,
+    num_labels: int | None = None,
+) -> DBN:
+    """A DBN with small random weights and these layers, such as `(784, 500, 2000)`.
+
+    Sizes and `data` mean what they do in `init_rbm`. `num_labels` is as in `add_labels`.
+    """
+    if not isinstance(sizes, Sized) or len(sizes) < 2:
+        raise ValueError(
+            f"sizes is {sizes!r}, but must be a tuple of the visible width and at least one hidden "
+            "width, such as (784, 500, 2000)."
+        )
+    units = in_one_dtype([as_units(f"sizes[{index}]", size) for index, size in enumerate(sizes)])
+    dbn = DBN(
+        tuple(
+            init_rbm(jax.random.fold_in(key, index), *pair, data=None if index else data)
+            for index, pair in enumerate(itertools.pairwise(units))
+        )
+    )
+    return add_labels(dbn, num_labels) if num_labels else dbn
+
+
+def add_labels(dbn: DBN, num_labels: int) -> DBN:
+    """The DBN with a label of this many classes beside the top RBM's visible layer.
+
+    The label's weights start at zero, so p(v) stays as it was.
+    """
+    check_dbn(dbn)
+    check_count("num_labels", num_labels, least=2)
+    if dbn.num_labels:
+        raise ValueError(f"dbn has {dbn.num_labels} labels already. Start from one without.")
+    *lower, top = dbn.layers
+    weights = jnp.zeros((num_labels, top.hidden.size), top.weights.dtype)
+    top = Labelled(top, weights[:, 0], weights).joined()
+    return dbn.replace(layers=(*lower, top), num_labels=int(num_labels))
+
+
+def untie(dbn: DBN) -> DBN:
+    """The same DBN, with q's weights held apart from p's. `fit` trains such a one by up-down."""
+    check_dbn(dbn)
+    return dbn.replace(recognition=upward(dbn)[:-1])
+
+
+def add_layer(key: Array, dbn: DBN, size: int | Units, *, tied: bool = True) -> DBN:
+    """The DBN with a new top layer of `size` units. Train it with `first_layer=len(dbn.layers)`.
+
+    Tied, the new top RBM is the old one transposed, so the bound starts where it was, and every
+    gain in the new top's likelihood is a gain in the bound. That needs `size` to be at least the
+    old top's visible width; the units beyond those are Bernoulli. Untied, it has small random
+    weights, `size` may be any units, and nothing is promised. Labels move up to an untied top,
+    where their weights start anew.
+    """
+    check_dbn(dbn)
+    if tied and dbn.num_labels:
+        raise ValueError(
+            "The labels must move to the new top, which no tie survives. Pass tied=False, or add "
+            "the layers first and then call rj.dbn.add_labels."
+        )
+    *lower, old = downward(dbn)
+    if tied:
+        new = _mirror_image(key, old, size)
+    else:
+        new = init_rbm(key, neutral(old.hidden), as_units("size", size))
+    deeper = DBN((*lower, old, new), None if dbn.recognition is None else upward(dbn))
+    return add_labels(deeper, dbn.num_labels) if dbn.num_labels else deeper
+
+
+def _mirror_image(key: Array, top: RBM, size: int | Units) -> RBM:
+    if not isinstance(size, Integral):
+        raise TypeError("size must be an int in a tied layer. For units, pass tied=False.")
+    extra = int(size) - top.visible.size
+    if extra < 0:
+        raise ValueError(
+            f"size is {size}, but a tied layer copies the {top.visible.size} visible units of the "
+            f"top RBM. Ask for at least {top.visible.size}, or pass tied=False."
+        )
+    if not extra:
+        return transpose(top)
+    dtype = jnp.result_type(top.weights)
+    coins = Bernoulli.init(extra, dtype=dtype)
+    # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
+    # only its mean effect, which the shifts undo; the rest is below rounding error.
+    origin, spread = Scaling.of(top.hidden)
+    noise = jnp.finfo(dtype).eps ** 0.5 * jax.random.normal(key, (top.hidden.size, extra), dtype)
+    noise /= spread[:, None]
+    visible = top.hidden.shifted(-jnp.sum(noise / 2, axis=1))
+    hidden = join([top.visible, coins.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])
+    return RBM(visible, hidden, jnp.hstack([top.weights.T, noise]))

@@ -1,0 +1,115 @@
+"""Saving a fit as it goes, and taking it up again."""
+
+import time
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from rbmjax.fitting import fingerprint
+from rbmjax.fitting.course import Course
+from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.store import Arrays, Store
+
+
+class Keeper:
+    """Puts `course` where the store's newest checkpoint left it, and saves it when asked."""
+
+    def __init__(self, store: Store, key: Array, course: Course, seconds: float) -> None:
+        self._store, self._course, self._seconds = store, course, seconds
+        self._call = fingerprint.facts_of_call(key, course)
+        self._stages: dict[int, fingerprint.Facts] = {}
+        if found := store.read_newest():
+            self._resume(*found)
+        self._saved, self._saved_at = self._position(), time.monotonic()
+
+    def enter(self, index: int, stage: Stage) -> None:
+        """Note a stage's settings, before its first step."""
+        if index not in self._stages:
+            self._stages[index] = fingerprint.facts_of_stage(stage)
+
+    def save_if_due(self) -> None:
+        if time.monotonic() - self._saved_at >= self._seconds:
+            self.save()
+
+    def save(self) -> None:
+        if self._position() == self._saved:
+            return
+        course, stages = self._course, {i: self._course.stages[i] for i in self._stages}
+        # A notebook's cell passes back the model that the interrupted call returned.
+        best = {index: stage.progress.best.model for index, stage in stages.items()}
+        models = course.start, course.model, course.assembled(best)
+        manifest = {
+            "call": self._call,
+            "stages": {str(index): facts for index, facts in self._stages.items()},
+            "metrics": {str(index): [*stage.progress.records] for index, stage in stages.items()},
+            "models": [fingerprint.facts_of_parameters(model) for model in models],
+        }
+        progress = {str(index): stage.progress for index, stage in stages.items()}
+        if self._store.write(manifest, _flatten({"start": course.start, "stages": progress})):
+            self._saved = self._position()
+        self._saved_at = time.monotonic()
+
+    def _position(self) -> list[tuple[int, bool]]:
+        return [(stage.step, stage.is_done) for stage in self._course.stages.values() if stage.step]
+
+    def _resume(self, manifest: dict[str, Any], arrays: Arrays) -> None:
+        course = self._course
+        self._refuse(*fingerprint.differences(manifest["call"], self._call))
+        given = fingerprint.facts_of_parameters(course.start)
+        if not any(fingerprint.agree(known, given) for known in manifest["models"]):
+            self._refuse("the model's parameters: they are not those that it began or stopped at")
+        course.start = self._filled(course.start, "start", arrays)
+        saved = {int(index): facts for index, facts in manifest["stages"].items()}
+        for (index, facts), (_, stage) in zip(saved.items(), course.each_stage(), strict=False):
+            self.enter(index, stage)
+            goes_further = index == max(saved) and stage.plan.num_steps > facts["num_steps"]
+            skipped = fingerprint.SCHEDULED if goes_further else ()
+            found = fingerprint.differences(facts, self._stages[index], skipped)
+            where = f" in layers[{index}]" if len(course.plans) > 1 else ""
+            self._refuse(*(difference + where for difference in found))
+            prefix, names = f"stages.{index}", manifest["metrics"][str(index)]
+            records = {name: arrays[f"{prefix}.records.{name.replace('/', '.')}"] for name in names}
+            stage.progress = self._filled(stage.progress, prefix, arrays)._replace(records=records)
+
+    def _filled(self, template: Any, prefix: str, arrays: Arrays) -> Any:
+        def leaf(path: Any, like: Any) -> Any:
+            name, blank = f"{prefix}.{_name(path)}", _as_numpy(like)
+            if not blank.size:
+                return like
+            if name not in arrays or arrays[name].shape != blank.shape:
+                self._refuse(f"the trainer's state: it has no {name} of shape {blank.shape}")
+            if _is_key(like):
+                return jax.random.wrap_key_data(
+                    jax.device_put(arrays[name]), impl=jax.random.key_impl(like)
+                )
+            return jax.device_put(arrays[name]) if hasattr(like, "shape") else arrays[name].item()
+
+        return jax.tree.map_with_path(leaf, template)
+
+    def _refuse(self, *differences: str) -> None:
+        if differences:
+            raise ValueError(
+                f"The checkpoint in {self._store.folder} is from another run. It differs in "
+                f"{'; '.join(differences)}. Repeat that run's call, in which only the num_steps of "
+                "the last layer begun may grow, or pass another folder."
+            )
+
+
+def _flatten(tree: Any) -> Arrays:
+    """Each array, by its path. orbax cannot hold an empty one, and need not."""
+    arrays = {_name(path): _as_numpy(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {name: x for name, x in arrays.items() if x.size}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ".")
+
+
+def _as_numpy(leaf: Any) -> np.ndarray:
+    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,118 @@
+"""The stages of a fit: a DBN's layers in turn, or one for a model that trains all at once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax._data import has_missing
+from rbmjax._families import Deep, depth, map_first_rbm
+from rbmjax.dbn.model import DBN, check_first_layer, per_layer, upward, with_layers
+from rbmjax.dbn.stacking import lift_through
+from rbmjax.fitting.defaults import make_plan
+from rbmjax.fitting.judge import Judge
+from rbmjax.fitting.rows import Rows
+from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.survey import survey_rows
+from rbmjax.rbm import RBM, rescale
+from rbmjax.training.batches import make_feed
+from rbmjax.training.history import History, by_layer
+from rbmjax.units.matching import match
+from rbmjax.units.parts import each_part
+from rbmjax.units.scaling import Scaling, is_real
+
+
+class Course:
+    """The plans for a model, by layer, and those of their stages that have begun."""
+
+    def __init__(
+        self,
+        key: Array,
+        model: Deep,
+        rows: Rows,
+        first_layer: int,
+        trainer: Any,
+        num_steps: Any,
+        batch_size: int | None,
+    ) -> None:
+        self.start, self.rows = jax.tree.map(jnp.asarray, model), rows
+        self.stages: dict[int, Stage] = {}
+        self.is_layered = isinstance(model, DBN) and (model.recognition is None or first_layer != 0)
+        judge_key, *self._keys, survey_key = jax.random.split(key, depth(model) + 2)
+        survey = survey_rows(survey_key, model.visible, rows.data, rows.sample_weight)
+        if isinstance(model, DBN) and self.is_layered:
+            check_first_layer(model, first_layer)
+            trainers = per_layer(model, "trainer", trainer)
+            lengths = per_layer(model, "num_steps", num_steps)
+            self.plans = {
+                i: make_plan(model.layers[i], i, survey, trainers[i], lengths[i], batch_size)
+                for i in range(first_layer, len(model.layers))
+            }
+        elif first_layer != 0 or {type(trainer), type(num_steps)} & {tuple, list}:
+            raise ValueError(
+                "A DBM, or a DBN that is untied, trains all its layers at once. Give it one "
+                "trainer and one num_steps, and no first_layer."
+            )
+        else:
+            self.plans = {0: make_plan(model, 0, survey, trainer, num_steps, batch_size)}
+        is_supervised = any(plan.is_supervised for plan in self.plans.values())
+        if is_supervised and rows.valid is not None and rows.valid_labels is None:
+            raise ValueError("This trainer is judged by its labels, so pass valid_labels too.")
+        if first_layer == 0 and is_real(model.visible):
+            self.start = map_first_rbm(self._in_the_units_of_the_data, self.start)
+        self.judge = Judge(judge_key, model.visible, rows)
+        observed = ~np.isnan(rows.data) if has_missing(rows.data) else None
+        self._arrays = jax.device_put((rows.data, rows.sample_weight, observed))
+
+    def each_stage(self) -> Iterator[tuple[int, Stage]]:
+        """The stages in order, each built on what the caller has made of those before."""
+        for index in self.plans:
+            if index not in self.stages:
+                self.stages[index] = self._begin(index, self.model)
+            yield index, self.stages[index]
+
+    @property
+    def model(self) -> Deep:
+        return self.assembled({index: stage.model for index, stage in self.stages.items()})
+
+    @property
+    def history(self) -> History:
+        histories = [
+            self.stages[index].history if index in self.stages else History({}, settings={})
+            for index in range(depth(self.start))
+        ]
+        return by_layer(histories) if self.is_layered else histories[0]
+
+    def assembled(self, results: dict[int, Any]) -> Deep:
+        """The model with these stages' results in place."""
+        if isinstance(self.start, DBN) and self.is_layered:
+            return with_layers(self.start, min(self.plans), list(results.values()))
+        return results.get(0, self.start)
+
+    def _begin(self, index: int, model: Deep) -> Stage:
+        plan, labels, lift = self.plans[index], self.rows.labels, None
+        start: Any = model
+        if isinstance(model, DBN) and self.is_layered:
+            start, lift = model.layers[index], lift_through(upward(model)[:index])
+            labels = labels if index == len(model.layers) - 1 else None
+
+        def in_context(result: Any) -> Deep:
+            if not isinstance(model, DBN) or not self.is_layered:
+                return result
+            recognition = model.recognition and model.recognition[:index]
+            return DBN((*model.layers[:index], result), recognition, labels.count if labels else 0)
+
+        data, weight, observed = self._arrays
+        feed = make_feed(data, plan.batch_size, weight, observed, lift, labels)
+        return Stage(self._keys[index], start, in_context, feed, plan, self.judge)
+
+    def _in_the_units_of_the_data(self, rbm: RBM) -> RBM:
+        """Real units that were made without data stand for standardized columns."""
+        real_parts = [part for (part,) in each_part(rbm.visible) if is_real(part)]
+        if any(parameter.any() for parameter in jax.tree.leaves(real_parts)):
+            return rbm
+        matched = match(rbm.visible, self.rows.data, self.rows.sample_weight)
+        return rescale(rbm, Scaling.of(matched), Scaling.of(rbm.hidden))

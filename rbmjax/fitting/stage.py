@@ -1,0 +1,182 @@
+"""Training one layer, or one whole model, in compiled pieces short enough to interrupt."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from rbmjax._data import all_finite
+from rbmjax._families import Deep
+from rbmjax.fitting.decay import current_decay, rebalance_decay
+from rbmjax.fitting.defaults import Plan
+from rbmjax.fitting.judge import Judge, Score
+from rbmjax.sampling.trajectory import Ladder
+from rbmjax.training.batches import Feed
+from rbmjax.training.history import History, TrainState
+from rbmjax.training.loop import Metrics, advance, begin, zero_totals
+
+_SECONDS_PER_PIECE = 0.25
+_RECORDS, _RECORDS_WITH_VALID = 100, 20
+_SNAPSHOTS = 4
+_PATIENCE = 5  # records
+
+
+class _Snapshot(NamedTuple):
+    step: int
+    model: Any
+
+
+class Progress(NamedTuple):
+    """All that changes in a stage. It is replaced whole, so an interrupt finds it consistent."""
+
+    state: TrainState
+    totals: Metrics  # since the last record
+    best: _Snapshot
+    best_ladder: Ladder | None
+    recent: tuple[_Snapshot, ...]  # at the last few records, newest first
+    score: Score | None  # at the last record; None without validation rows
+    highest: Score | None
+    overfit_records: int
+    records: dict[str, np.ndarray]
+
+
+class Stage:
+    """The training of `start`, which `in_context` turns into a model of the data.
+
+    Whenever it stops, `model` is the best so far.
+    """
+
+    def __init__(
+        self,
+        key: Array,
+        start: Any,
+        in_context: Callable[[Any], Deep],
+        feed: Feed,
+        plan: Plan,
+        judge: Judge,
+    ) -> None:
+        self._key, self._in_context, self._feed = key, in_context, feed
+        self.plan, self._judge, self._start = plan, judge, _Snapshot(0, start)
+        state = begin(key, start, feed, plan.rule)
+        self._no_totals = zero_totals(key, state, feed, plan.rule)
+        score = self._judged(start) if judge.has_valid else None
+        best, recent = self._start, (self._start,) * _SNAPSHOTS
+        self.progress = Progress(
+            state, self._no_totals, best, state.ladder, recent, score, score, 0, {}
+        )
+        self.has_diverged = False
+
+    @property
+    def step(self) -> int:
+        return int(self.progress.state.step)
+
+    @property
+    def model(self) -> Any:
+        return self._choice()[0].model
+
+    @property
+    def history(self) -> History:
+        best, ladder = self._choice()
+        metrics = {"step": np.zeros(0, int)} | self.progress.records
+        outcome = {"batch_size": self._feed.batch_size, "best_step": best.step}
+        return History(metrics, settings=self.plan.settings | outcome, ladder=ladder)
+
+    @property
+    def is_done(self) -> bool:
+        has_overfitted = self.plan.may_stop_early and self.progress.overfit_records >= _PATIENCE
+        return has_overfitted or self._recorded_step >= self.plan.num_steps
+
+    def train(self) -> Iterator[int]:
+        """Yield each piece's length, until done or until the next update would not be finite."""
+        num_steps, piece = self.plan.num_steps, 1
+        every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
+        self._advance(0)  # compile now, or the progress bar would count that as training
+        yield 0
+        while not self.is_done:
+            length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
+            if length <= 0:
+                self.record()
+                continue
+            started = time.perf_counter()
+            state, totals = self._advance(length)
+            if all_finite(state.model):
+                self.progress = self.progress._replace(state=state, totals=totals)
+                steps_per_second = length / (time.perf_counter() - started)
+                piece = max(1, min(2 * piece, int(_SECONDS_PER_PIECE * steps_per_second)))
+                yield length
+            elif length > 1:
+                piece = 1  # go through the piece again, to stop at the very step
+            else:
+                self._retreat()
+                return
+
+    def record(self) -> None:
+        """Add the steps since the last record to the history, and judge the model they made."""
+        now, length = self.progress, self.step - self._recorded_step
+        if not length:
+            return
+        record = {name: total / length for name, total in jax.device_get(now.totals).items()}
+        latest = _Snapshot(self.step, now.state.model)
+        now = now._replace(totals=self._no_totals, recent=(latest, *now.recent[:-1]))
+        if now.highest is None:
+            now = now._replace(best=latest, best_ladder=now.state.ladder)
+        else:
+            now = self._validated(now, now.highest, record)
+        records = {
+            name: np.concatenate([now.records[name], [value]]) if now.records else np.array([value])
+            for name, value in {"step": self.step, **record}.items()
+        }
+        self.progress = now._replace(records=records)
+
+    def final_score(self) -> Score:
+        """The score of the model as training left it."""
+        state = self.progress.state
+        return self.progress.score or self._judged(state.model, state.ladder)
+
+    def _retreat(self) -> None:
+        """After a divergence, choose a sound model: the last finite one may be vast already."""
+        self.has_diverged = True
+        self.record()
+        if not self._judge.has_valid:
+            floor, now = self._judged(self._start.model).train, self.progress
+            sound = (s for s in now.recent if self._judged(s.model).train >= floor)
+            self.progress = now._replace(best=next(sound, self._start))
+
+    def _validated(self, now: Progress, highest: Score, record: dict[str, Any]) -> Progress:
+        """Keep the latest model if it validates well, adapt the decay, and add to `record`."""
+        latest, state = now.recent[0], now.state
+        score = self._judged(latest.model, state.ladder)
+        record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
+        # Within the estimator's error, trust the longer training over a lucky estimate.
+        if is_kept := not score.is_clearly_below(highest):
+            higher = max(highest, score, key=lambda score: score.valid or 0)
+            now = now._replace(best=latest, best_ladder=state.ladder, highest=higher)
+        # A dip in both likelihoods is the noise of a high rate, which the schedule will cure.
+        overfits = not is_kept and score.train > highest.train
+        if self.plan.adapts_decay:
+            record["weight_decay"] = float(current_decay(state.trainer))
+            rows = self._judge.rows_at_top(self._in_context(latest.model))
+            state = state.replace(trainer=rebalance_decay(state.trainer, *rows))
+        count = now.overfit_records + 1 if overfits else 0
+        return now._replace(state=state, score=score, overfit_records=count)
+
+    @property
+    def _recorded_step(self) -> int:
+        return self.progress.recent[0].step
+
+    def _advance(self, length: int) -> tuple[TrainState, Metrics]:
+        state, totals = self.progress.state, self.progress.totals
+        return advance(self._key, state, self._feed, self.plan.rule, length, totals)
+
+    def _judged(self, model: Any, ladder: Ladder | None = None) -> Score:
+        return self._judge.score(self._in_context(model), self.plan, ladder)
+
+    def _choice(self) -> tuple[_Snapshot, Ladder | None]:
+        """The best model. One that there was no time to judge is taken on trust."""
+        now = self.progress
+        if self._recorded_step < self.step:
+            return _Snapshot(self.step, now.state.model), now.state.ladder
+        return now.best, now.best_ladder if now.best.step else None

@@ -1,0 +1,112 @@
+"""A folder of numbered orbax checkpoints, which one process at a time may use."""
+
+import contextlib
+import json
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbmjax.fitting.signals import signals_held
+from rbmjax.io import checksum
+
+Arrays = dict[str, np.ndarray]
+
+_FORMAT_VERSION = 1
+_KEPT = 2
+_NAME = re.compile(r"checkpoint-(\d+)")
+_UNFINISHED = "checkpoint-*.orbax-checkpoint-tmp*"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        import orbax.checkpoint
+
+        self.folder, self._orbax = folder, orbax.checkpoint.PyTreeCheckpointer()
+        self._sound: list[Path] = []  # known to be whole, oldest first
+
+    def read_newest(self) -> tuple[dict[str, Any], Arrays] | None:
+        """The manifest and arrays of the newest checkpoint that is whole, if any was written."""
+        paths = self._paths()
+        for path in reversed(paths):
+            try:
+                tree = self._orbax.restore(path)
+                text, arrays = tree["manifest"], tree["arrays"]
+                if tree["crc32"] != checksum(text, arrays):
+                    raise ValueError("its checksum is wrong")
+            except Exception as error:  # orbax raises many kinds, the bare one among them
+                warnings.warn(
+                    f"{path} is damaged ({str(error)[:200]}), so the one before it is tried.",
+                    stacklevel=2,
+                )
+                continue
+            manifest = json.loads(text)
+            if manifest["format_version"] > _FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format version {manifest['format_version']}, which is newer than "
+                    f"this rbmjax can read ({_FORMAT_VERSION}). Upgrade rbmjax."
+                )
+            self._sound = [path]
+            return manifest, arrays
+        if paths:
+            raise ValueError(
+                f"Every checkpoint in {self.folder} is damaged. Restore the folder from a copy or, "
+                "to start again, pass another."
+            )
+        return None
+
+    def write(self, manifest: dict[str, Any], arrays: Arrays) -> bool:
+        """Add a checkpoint, and only then drop older ones. If that fails, warn and give False."""
+        number = max(map(_number, self._paths()), default=0) + 1
+        path = self.folder / f"checkpoint-{number:06}"
+        text = json.dumps({"format_version": _FORMAT_VERSION} | manifest)
+        with signals_held():
+            try:
+                self._orbax.save(
+                    path, {"manifest": text, "arrays": arrays, "crc32": checksum(text, arrays)}
+                )
+                self._sound = [*self._sound, path][-_KEPT:]
+            except (OSError, ValueError) as error:
+                warnings.warn(
+                    f"No checkpoint could be written to {self.folder} ({str(error)[:200]}). "
+                    "Earlier ones are kept, and training goes on. Is the disk full?",
+                    stacklevel=2,
+                )
+            older = [old for old in self._paths() if old not in self._sound]
+            stale = older if len(self._sound) == _KEPT else []
+            for old in [*stale, *self.folder.glob(_UNFINISHED)]:
+                shutil.rmtree(old, ignore_errors=True)
+        return path in self._sound
+
+    def _paths(self) -> list[Path]:
+        return sorted((p for p in self.folder.iterdir() if _NAME.fullmatch(p.name)), key=_number)
+
+
+@contextlib.contextmanager
+def locked_store(folder: Any) -> Iterator[Store]:
+    """The system drops the lock when its process ends, however it ends."""
+    import filelock
+
+    folder = Path(folder).expanduser().resolve()
+    if folder.is_file():
+        raise NotADirectoryError(f"checkpoint is the file {folder}, but must be a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / "checkpoint.lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise RuntimeError(
+            f"Another fit is using {folder}. Wait for it or stop it, or pass another folder."
+        ) from None
+    try:
+        yield Store(folder)
+    finally:
+        lock.release()
+
+
+def _number(path: Path) -> int:
+    return int(path.name.rpartition("-")[2])

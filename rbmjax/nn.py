@@ -1,0 +1,129 @@
+"""Flax NNX networks that start from a DBN, to train in a loop of your own."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from rbmjax._checks import check_count, check_width
+from rbmjax._data import ArrayInput, as_array
+from rbmjax.dbn.model import DBN, check_dbn, downward, upward
+from rbmjax.labelled import Labelled, mean_over_labels
+from rbmjax.rbm import RBM, rescale, transpose
+from rbmjax.units.parts import log_conditional
+from rbmjax.units.scaling import Scaling
+
+__all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
+
+
+class Layer(nnx.Module):
+    """An RBM's upward mean as a dense layer: sigmoid(bias + x @ kernel) for Bernoulli units.
+
+    `kernel` and the arrays of `units` are its parameters. For real-valued units they act on
+    standardized values, so that one learning rate suits any scale of data.
+    """
+
+    def __init__(self, rbm: RBM, label: Labelled | None = None) -> None:
+        below, above = Scaling.of(rbm.visible), Scaling.of(rbm.hidden)
+        self.scalings = nnx.data(jax.tree.map(_Constant, (below, above)))
+        standard = rescale(rbm, below.inverse, above.inverse)
+        self.kernel = nnx.Param(standard.weights)
+        self.units = nnx.data(jax.tree.map(nnx.Param, standard.hidden))
+        if label is not None:
+            # Standardizing h moves a share of the label's weights into its bias.
+            bias = label.bias + label.weights @ above.origin
+            parameters = nnx.Param(bias), nnx.Param(label.weights * above.spread)
+        self.label = nnx.data(None if label is None else parameters)
+
+    def __call__(self, x: Array) -> Array:
+        units, (_, above), field = _values(self.units), _values(self.scalings), self._field(x)
+        if self.label is None:
+            return above.origin + above.spread * units.mean(field)
+        return above.origin + above.spread * mean_over_labels(units, field, *_values(self.label))
+
+    def log_prob(self, x: Array, y: Array) -> Array:
+        """log p(y | x), for units without a label beside them."""
+        units, (_, above) = _values(self.units), _values(self.scalings)
+        standard = log_conditional(units, above.standardize(y), self._field(x))
+        return standard - jnp.log(above.spread).sum()
+
+    def _field(self, x: Array) -> Array:
+        x = as_array("x", x)
+        check_width("x", x, self.kernel.shape[0])
+        return _values(self.scalings)[0].standardize(x) @ self.kernel[...]
+
+
+class _Encoder(nnx.Module):
+    def __init__(self, dbn: DBN) -> None:
+        check_dbn(dbn)
+        *lower, top = upward(dbn)
+        label = Labelled.split(dbn.layers[-1]) if dbn.num_labels else None
+        self.encoder = nnx.List([*map(Layer, lower), Layer(top, label)])
+
+    def encode(self, x: ArrayInput) -> Array:
+        """The top layer's activations, which start out as those of `rj.dbn.encode`."""
+        for layer in self.encoder:
+            x = layer(x)
+        return x
+
+
+class Classifier(_Encoder):
+    """A DBN's upward pass in `encoder`, then a linear `head`. A call gives the classes' logits."""
+
+    def __init__(self, key: Array, dbn: DBN, num_classes: int) -> None:
+        super().__init__(dbn)
+        check_count("num_classes", num_classes)
+        top = dbn.layers[-1]
+        self.head = nnx.Linear(
+            top.hidden.size, num_classes, param_dtype=top.weights.dtype, rngs=nnx.Rngs(key)
+        )
+
+    def __call__(self, x: ArrayInput) -> Array:
+        return self.head(self.encode(x))
+
+
+class Autoencoder(_Encoder):
+    """A DBN unrolled into `encoder` and `decoder`. A call gives the rows' reconstructions."""
+
+    def __init__(self, dbn: DBN) -> None:
+        super().__init__(dbn)
+        self.decoder = nnx.List([Layer(transpose(rbm)) for rbm in reversed(downward(dbn))])
+
+    def __call__(self, x: ArrayInput) -> Array:
+        return self.decode(self.encode(x))
+
+    def decode(self, codes: Array) -> Array:
+        """The visible means, which start out as those of `rj.dbn.decode`."""
+        return self.decoder[-1](self._last_input(codes))
+
+    def loss(self, x: ArrayInput) -> Array:
+        """-log p(x | its codes) for each row: for Bernoulli units, the cross-entropy."""
+        return -self.decoder[-1].log_prob(self._last_input(self.encode(x)), as_array("x", x))
+
+    def _last_input(self, codes: Array) -> Array:
+        for layer in self.decoder[:-1]:
+            codes = layer(codes)
+        return codes
+
+
+def classifier(key: Array, dbn: DBN, num_classes: int) -> Classifier:
+    """A network with the DBN's upward weights, and a new random head of `num_classes` logits."""
+    return Classifier(key, dbn, num_classes)
+
+
+def autoencoder(dbn: DBN) -> Autoencoder:
+    """The DBN unrolled, with its two halves untied (Hinton and Salakhutdinov 2006).
+
+    The codes are the top layer's means, so Gaussian units there give linear codes.
+    """
+    return Autoencoder(dbn)
+
+
+class _Constant(nnx.Variable):
+    """State that no optimiser touches."""
+
+
+def _values(tree: object) -> Any:
+    return jax.tree.map(lambda x: x[...], tree, is_leaf=lambda x: isinstance(x, nnx.Variable))

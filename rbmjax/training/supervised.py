@@ -1,0 +1,115 @@
+"""The classification RBM's objectives (Larochelle, Mandel, Pascanu and Bengio 2012)."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from rbmjax._checks import check_count
+from rbmjax._compile import compiled
+from rbmjax.labelled import Labelled, count_labels
+from rbmjax.rbm import RBM, hidden_mean
+from rbmjax.sampling.gibbs import sampler_or_gibbs
+from rbmjax.sampling.missing import fill
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.training.contrastive import Contrastive
+from rbmjax.training.descent import Descent, DescentState, Penalty, check_batch, shares_of
+from rbmjax.training.protocol import Info, Trainer
+
+
+def discriminative(
+    optimizer: optax.GradientTransformation,
+    *,
+    centered: bool = True,
+    penalty: Penalty | None = None,
+) -> Trainer:
+    """A trainer for a labelled top RBM, which climbs the mean log p(y | x) by its exact gradient.
+
+    It needs no chains, and learns nothing about p(x) or from rows without a label. The options are
+    those of `cd`, and a step reports its `label_log_prob`.
+    """
+    return Discriminative(optimizer, centered, penalty)
+
+
+def hybrid(
+    optimizer: optax.GradientTransformation,
+    *,
+    generative_weight: float = 0.01,
+    sampler: Sampler | None = None,
+    num_chains: int | None = None,
+    centered: bool = True,
+    penalty: Penalty | None = None,
+) -> Trainer:
+    """A trainer for a labelled top RBM, which climbs log p(y | x) + generative_weight log p(x, y).
+
+    The first term is a mean over the rows with a label, and the second over all rows. That one is
+    trained as in `cd` or, given `num_chains`, as in `pcd`. A step reports its `label_log_prob`.
+    """
+    if not 0 < generative_weight < math.inf:
+        raise ValueError(
+            f"generative_weight is {generative_weight}, but must be above 0 and finite. For 0, use "
+            "rj.discriminative."
+        )
+    if num_chains is not None:
+        check_count("num_chains", num_chains)
+    chains = sampler_or_gibbs(sampler)
+    return Hybrid(optimizer, centered, penalty, chains, num_chains, float(generative_weight))
+
+
+@dataclasses.dataclass(frozen=True)
+class Discriminative(Descent):
+    @compiled("self")
+    def init(self, key: Array, rbm: RBM, data: Array) -> DescentState:
+        return self.start(rbm, data)
+
+    @compiled("self")
+    def step(
+        self,
+        key: Array,
+        state: DescentState,
+        batch: Array,
+        *,
+        sample_weight: Array | None = None,
+        observed: Array | None = None,
+    ) -> tuple[DescentState, Info]:
+        check_batch(state.rbm, batch, sample_weight, observed)
+        batch = batch.astype(state.rbm.weights.dtype)
+        batch = batch if observed is None else fill(key, state.rbm, batch, observed)
+        v, shares = state.standard_v(batch), shares_of(batch, sample_weight)
+        state = state.centered_on(v, hidden_mean(state.standard_rbm, v), shares)
+        gradient, info = _label_gradient(state, v, shares, observed)
+        return self.descend(state, gradient, v, shares), info
+
+
+@dataclasses.dataclass(frozen=True)
+class Hybrid(Contrastive):
+    generative_weight: float
+
+    def amended(
+        self, state: DescentState, gradient: RBM, v: Array, shares: Array, observed: Array | None
+    ) -> tuple[RBM, Info]:
+        own, info = _label_gradient(state, v, shares, observed)
+        return optax.tree.add_scale(own, self.generative_weight, gradient), info
+
+
+def _label_gradient(
+    state: DescentState, v: Array, shares: Array, observed: Array | None
+) -> tuple[RBM, Info]:
+    count = count_labels(state.rbm)
+    if not count:
+        raise ValueError(
+            "This trainer needs an RBM with labels: the top of rj.init_dbn(..., num_labels=...). "
+            "For the layers below it, pass one trainer a layer, such as [rj.pcd(...), this one]."
+        )
+    x, y = v[:, :-count], v[:, -count:]
+    shares = shares if observed is None else shares_of(v, shares * (observed[:, -1] != 0))
+
+    def loss(rbm: RBM) -> Array:
+        log_p = jax.nn.log_softmax(Labelled.split(rbm).logits(x))
+        return -jnp.sum(shares[:, None] * y * log_p)
+
+    value, gradient = state.value_and_gradient(loss)
+    return gradient, {"label_log_prob": -value}
