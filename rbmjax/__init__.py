@@ -54,6 +54,8 @@ from rbmjax.units.table import Table
 
 if TYPE_CHECKING:
     from rbmjax import nn as nn
+    from rbmjax import plot as plot
+    from rbmjax import sklearn as sklearn
 
 __all__ = [
     "DBM",
@@ -126,6 +128,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """The modules with slow imports load on first use."""
-    if name in ("nn",):
+    if name in ("nn", "plot", "sklearn"):
         return importlib.import_module(f"rbmjax.{name}")
     raise AttributeError(f"module 'rbmjax' has no attribute {name!r}")

@@ -1,7 +1,12 @@
-"""How reports print, and how their doubts reach the user."""
+"""How models and reports print, and how doubts reach the user."""
 
+import dataclasses
 import warnings
 from collections.abc import Iterable
+from typing import Any
+
+import jax
+from flax import struct
 
 
 def as_lines(facts: dict[str, str], doubts: Iterable[str]) -> str:
@@ -15,3 +20,38 @@ def voiced(doubts: Iterable[str]) -> tuple[str, ...]:
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
     return doubts
+
+
+def brief(node: Any) -> str:
+    """A pytree's repr, with each array of several numbers cut down to its type and shape."""
+    if hasattr(node, "shape") and hasattr(node, "dtype"):
+        is_number = hasattr(node, "item") and not (node.shape or isinstance(node, jax.core.Tracer))
+        return f"{node.item():.6g}" if is_number else f"{node.dtype}{list(node.shape)}"
+    if isinstance(node, dict):
+        return f"{{{', '.join(f'{key!r}: {brief(value)}' for key, value in node.items())}}}"
+    if type(node) in (tuple, list):
+        return f"({', '.join(map(brief, node))})"
+    return f"{node:.6g}" if isinstance(node, float) else repr(node)
+
+
+class Brief(struct.PyTreeNode):
+    """A `flax.struct` node that prints briefly."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**{"repr": False} | options)
+
+    def __repr__(self) -> str:
+        try:
+            inside = self._summary()
+        except (AttributeError, LookupError, TypeError, ValueError):  # such as a batch of models
+            inside = Brief._summary(self)
+        return f"{type(self).__name__}({inside})"
+
+    def _summary(self) -> str:
+        names = [field.name for field in dataclasses.fields(self) if field.repr]
+        return ", ".join(f"{name}={brief(getattr(self, name))}" for name in names)
+
+
+def model_summary(model: Any, layers: Iterable[str]) -> str:
+    arrays = jax.tree.leaves(model)
+    return f"{', '.join(layers)}; {sum(x.size for x in arrays):,} {arrays[0].dtype} parameters"

@@ -4,13 +4,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
 from rbmjax._checks import check_count, check_shape, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, checked_weights, is_traced
 from rbmjax._linalg import precise_matmul
+from rbmjax._reports import Brief, model_summary
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
 from rbmjax.units.matching import match, parameter_dtype
@@ -24,7 +24,7 @@ _INITIAL_WEIGHT_SCALE = 0.01
 _Tree = TypeVar("_Tree")
 
 
-class RBM(struct.PyTreeNode):
+class RBM(Brief):
     """Two layers of units and the `(visible, hidden)` weights W between them.
 
     p(v, h) = exp(-E(v, h)) / Z, where E(v, h) = U_v(v) + U_h(h) - v'Wh.
@@ -33,6 +33,9 @@ class RBM(struct.PyTreeNode):
     visible: Units
     hidden: Units
     weights: Array
+
+    def _summary(self) -> str:
+        return model_summary(self, map(describe, (self.visible, self.hidden)))
 
 
 def init_rbm(

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 from jax import Array
 
 from rbmjax import rbm as shallow
 from rbmjax._checks import check_layer_count, check_shape, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, as_array
+from rbmjax._reports import Brief, model_summary
 from rbmjax.dbn.building import init_dbn
 from rbmjax.rbm import RBM, check_rbm
 from rbmjax.units.concat import Concat
@@ -19,7 +19,7 @@ from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
 
 
-class DBM(struct.PyTreeNode):
+class DBM(Brief):
     """Layers of units, each joined to the next with no direction (Salakhutdinov and Hinton 2009).
 
     E(x0, ..., xL) = U_0(x0) + ... + U_L(xL) - x0'W0 x1 - ... - x(L-1)'W(L-1) xL
@@ -33,6 +33,9 @@ class DBM(struct.PyTreeNode):
     @property
     def visible(self) -> Units:
         return self.units[0]
+
+    def _summary(self) -> str:
+        return model_summary(self, map(describe, self.units))
 
 
 def init_dbm(key: Array, sizes: Sequence[int | Units], *, data: ArrayInput = None) -> DBM:

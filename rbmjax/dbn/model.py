@@ -9,13 +9,14 @@ from jax import Array
 
 from rbmjax._checks import check_count
 from rbmjax._labels import Labels, check_one_a_row
+from rbmjax._reports import Brief, model_summary
 from rbmjax.labelled import Labelled, count_labels
 from rbmjax.rbm import RBM, check_rbm, free_energy
 from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
 
 
-class DBN(struct.PyTreeNode):
+class DBN(Brief):
     """A stack of RBMs, from the visible layer up (Hinton, Osindero and Teh 2006).
 
     p(v, h1, ..., hL) = p(v | h1) p(h1 | h2) ... p_top(h(L-1), hL)
@@ -38,6 +39,11 @@ class DBN(struct.PyTreeNode):
     def visible(self) -> Units:
         """The units of the data's columns, without the label."""
         return downward(self)[0].visible
+
+    def _summary(self) -> str:
+        words = [describe(self.visible), *(describe(rbm.hidden) for rbm in self.layers)]
+        words += [f"{self.num_labels} labels"] if self.num_labels else []
+        return model_summary(self, words if self.recognition is None else [*words, "untied"])
 
 
 def downward(dbn: DBN) -> tuple[RBM, ...]:

@@ -96,7 +96,7 @@ def fit(
             stack.enter_context(sigterm_as_exit())
         _warn_if_trained(course)
         try:
-            _train(course, keeper, progress)
+            run_course(course, keeper, progress)
             if [*course.stages.values()][-1].has_diverged:
                 raise DivergenceError(
                     f"Training diverged {_where(course)}: the next update made parameters NaN or "
@@ -115,7 +115,7 @@ def fit(
     return _result(model, course)
 
 
-def _train(course: Course, keeper: Keeper | None, progress: bool | None) -> None:
+def run_course(course: Course, keeper: Keeper | None, progress: bool | None) -> None:
     """Run the stages to their end, or to a divergence."""
     try:
         for index, stage in course.each_stage():
@@ -191,12 +191,14 @@ def _warn_if_poor(course: Course) -> None:
 def _progress_bar(progress: bool | None, course: Course, index: int, stage: Stage) -> Any:
     from tqdm import tqdm
 
+    is_notebook = "ipykernel" in sys.modules
     if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
+        progress = is_notebook or sys.stderr.isatty()
     return tqdm(
         desc=f"fit, layer {index + 1} of {depth(course.start)}" if _is_a_stack(course) else "fit",
         total=stage.plan.num_steps,
         initial=stage.step,
         unit="step",
+        file=sys.stdout if is_notebook else None,  # a notebook paints stderr as an error
         disable=not progress,
     )

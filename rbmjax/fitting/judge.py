@@ -1,5 +1,6 @@
 """Quick likelihoods during a fit: for choosing the best model, and for noticing a bad one."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -48,8 +49,13 @@ class Judge:
     """Scores models on fixed rows with a fixed key, so that their differences are steady."""
 
     def __init__(self, key: Array, visible: Units, rows: Rows) -> None:
-        self._key, *keys, self._lift_key = jax.random.split(key, 6)
-        self.has_valid = rows.valid is not None
+        self._key, *self._row_keys, self._lift_key = jax.random.split(key, 6)
+        self._visible, self._rows, self.has_valid = visible, rows, rows.valid is not None
+
+    @functools.cached_property
+    def _splits(self) -> list["_Chosen"]:
+        """Some training rows and, if there are any, some validation rows."""
+        visible, rows, keys = self._visible, self._rows, self._row_keys
         limit = _ROWS if self.has_valid else _ROWS_WITHOUT_VALID
 
         def chosen(keys: list[Array], data: Any, weight: Any, labels: Labels | None) -> _Chosen:
@@ -59,19 +65,17 @@ class Judge:
                 draw_states(keys[1], visible, values), values, labels and labels.at(places)
             )
 
-        self._splits = [chosen(keys[:2], rows.data, rows.sample_weight, rows.labels)]
-        if self.has_valid:
-            train, valid = (
-                self._splits[0].states,
-                chosen(keys[2:], rows.valid, None, rows.valid_labels),
+        train = chosen(keys[:2], rows.data, rows.sample_weight, rows.labels)
+        if not self.has_valid:
+            return [train]
+        valid = chosen(keys[2:], rows.valid, None, rows.valid_labels)
+        if is_real(visible):
+            # A value that a narrow column never had in training would outweigh all the others.
+            inside = jnp.clip(
+                valid.states, jnp.nanmin(train.states, 0), jnp.nanmax(train.states, 0)
             )
-            if is_real(visible):
-                # A value that a narrow column never had in training would outweigh all the others.
-                inside = jnp.clip(valid.states, jnp.nanmin(train, 0), jnp.nanmax(train, 0))
-                valid = valid._replace(
-                    states=jnp.where(real_columns(visible), inside, valid.states)
-                )
-            self._splits.append(valid)
+            valid = valid._replace(states=jnp.where(real_columns(visible), inside, valid.states))
+        return [train, valid]
 
     def score(self, model: Deep, plan: Plan, ladder: Ladder | None) -> Score:
         """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""

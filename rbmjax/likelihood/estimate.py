@@ -2,11 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
+from rbmjax._reports import Brief
 
-class Estimate(struct.PyTreeNode):
+
+class Estimate(Brief):
     """A Monte Carlo estimate, its standard error, and the effective number of chains behind it."""
 
     value: Array

@@ -7,6 +7,7 @@ import jax
 from flax import struct
 from jax import Array
 
+from rbmjax._reports import Brief, brief
 from rbmjax.sampling.trajectory import Ladder
 from rbmjax.training.batches import Cursor
 
@@ -21,7 +22,7 @@ class DeepState(struct.PyTreeNode):
         raise NotImplementedError
 
 
-class TrainState(struct.PyTreeNode):
+class TrainState(Brief):
     """Where a run stands: its step count, its trainer's state, and its place in the data."""
 
     step: Array
@@ -38,8 +39,11 @@ class TrainState(struct.PyTreeNode):
         nodes = jax.tree.leaves(self.trainer, is_leaf=lambda node: isinstance(node, Ladder))
         return next((node for node in nodes if isinstance(node, Ladder)), None)
 
+    def _summary(self) -> str:
+        return f"step={brief(self.step)}"
 
-class History(struct.PyTreeNode):
+
+class History(Brief):
     """The record of a run.
 
     Attributes:
@@ -58,6 +62,17 @@ class History(struct.PyTreeNode):
     state: TrainState | None = None
     settings: Any = struct.field(pytree_node=False, default=None)
     ladder: Any = None
+
+    def _summary(self) -> str:
+        def of_layer(records: dict[str, Any]) -> str:
+            if not len(records.get("step", ())):
+                return "no records"
+            last = (f"{name}={brief(x[-1])}" for name, x in records.items())
+            return f"{len(records['step'])} records, ending at {', '.join(last)}"
+
+        if isinstance(self.metrics, dict):
+            return of_layer(self.metrics)
+        return "".join(f"\n  layers[{i}]: {of_layer(x)}" for i, x in enumerate(self.metrics)) + "\n"
 
 
 def by_layer(histories: Sequence[History]) -> History:

@@ -2,8 +2,10 @@
 
 from flax import struct
 
+from rbmjax._reports import Brief
 
-class UnitsBase(struct.PyTreeNode):
+
+class UnitsBase(Brief):
     """A `flax.struct` node that JAX cannot take for one of another class.
 
     JAX 0.10 compares dataclass nodes without their class, so `jit` now and then runs code that it

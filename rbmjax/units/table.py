@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import textwrap
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -94,6 +95,9 @@ class Table(Concat):
     def names(self) -> list[str | int]:
         """For each column of a state, the name of the DataFrame's column that it is part of."""
         return [column.name for column in self.columns for _ in range(column.width)]
+
+    def _summary(self) -> str:
+        return textwrap.shorten(", ".join(str(column.name) for column in self.columns), 200)
 
     def encode(self, frame: Any) -> np.ndarray:
         """The `(rows, size)` float64 states, NaN where missing. Other columns are left out."""

@@ -1,0 +1,232 @@
+"""Pictures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rbmjax._data import ArrayInput, as_array
+from rbmjax._families import as_deep
+from rbmjax.dbm.inference import mean_field
+from rbmjax.dbm.model import DBM
+from rbmjax.dbn.model import DBN, downward
+from rbmjax.dbn.passes import encode
+from rbmjax.evaluation.report import Report
+from rbmjax.rbm import RBM, unitless_weights
+from rbmjax.training.history import History
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.axes import Axes
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("rj.plot needs matplotlib: pip install 'rbmjax[plot]'.") from error
+
+__all__ = ["annealing", "chain", "filters", "hidden_activity", "history", "projection", "samples"]
+
+Shape = tuple[int, int] | None
+
+_MOST_ROWS = 2000
+_GAP_COLOUR = "0.85"
+
+
+def filters(
+    model: RBM | DBN | DBM, *, count: int = 64, shape: Shape = None, ax: Axes | None = None
+) -> Axes:
+    """The weights of the `count` strongest units of the first hidden layer, each on its own scale.
+
+    Red excites and blue inhibits. `shape` is as in `samples`.
+    """
+    deep = as_deep(model)
+    if isinstance(deep, DBM):
+        rbm = RBM(deep.visible, deep.units[1], deep.weights[0])
+    else:
+        rbm = downward(deep)[0]
+    weights = np.asarray(unitless_weights(rbm)).T
+    weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
+    weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
+    return _show_rows(
+        _axes(ax), weights, shape, None, "hidden unit", cmap="RdBu_r", vmin=-1, vmax=1
+    )
+
+
+def samples(
+    rows: ArrayInput, *, shape: Shape = None, columns: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """`(rows, pixels)` as a grid of images, `columns` wide, in which high values are dark.
+
+    `shape` is an image's height and width, by default a square. Rows that make no square are
+    drawn as a table.
+    """
+    return _show_rows(_axes(ax), _table("rows", rows), shape, columns, "row", cmap="gray_r")
+
+
+def chain(
+    states: ArrayInput, *, count: int = 12, shape: Shape = None, ax: Axes | None = None
+) -> Axes:
+    """A trace of shape `(steps, pixels)` or `(steps, chains, pixels)`, with time to the right.
+
+    Each chain is a row of `count` evenly spaced images. If they are not images, as in `samples`,
+    the first chain is drawn whole.
+    """
+    states = np.asarray(as_array("states", states), float)
+    if states.ndim not in (2, 3) or not states.size:
+        raise ValueError(f"states has shape {states.shape}, but expected (steps, chains, pixels).")
+    states, ax = states.reshape(len(states), -1, states.shape[-1]), _axes(ax)
+    shape = _image_shape(states.shape[-1], shape)
+    if shape is None:
+        ax.imshow(states[:, 0].T, cmap="gray_r", aspect="auto", interpolation="nearest")
+        ax.set(xlabel="step", ylabel="visible unit")
+        return ax
+    steps = np.unique(np.linspace(0, len(states) - 1, count).round().astype(int))
+    frames = states[steps].swapaxes(0, 1).reshape(-1, states.shape[-1])
+    samples(frames, shape=shape, columns=len(steps), ax=ax)
+    ax.set_xticks(np.arange(len(steps)) * (shape[1] + 1) + (shape[1] + 1) / 2, map(str, steps))
+    ax.set(xlabel="step", ylabel="chain")
+    return ax
+
+
+def history(
+    history: History, *, metrics: str | Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Records against the step, with a stack's layers end to end.
+
+    `metrics` names them: by default the log-likelihoods or, without any, each that is one number.
+    """
+    layers = history.metrics if isinstance(history.metrics, tuple) else (history.metrics,)
+    layers = [records for records in layers if len(records.get("step", ()))]
+    known = [n for records in layers for n, x in records.items() if n != "step" and x.ndim == 1]
+    known = list(dict.fromkeys(known))
+    if metrics is None:
+        metrics = [name for name in known if name.endswith("log_likelihood")] or known
+    names = [metrics] if isinstance(metrics, str) else list(metrics)
+    if not names or set(names) - set(known):
+        raise ValueError(f"metrics is {names}, but the history's records are {known}.")
+    ax, offset = _axes(ax), 0
+    for records in layers:
+        if offset:
+            ax.axvline(offset, color=_GAP_COLOUR)
+        for index, name in enumerate(names):
+            if name in records:
+                is_new = name not in ax.get_legend_handles_labels()[1]
+                style = {"color": f"C{index}", "label": name if is_new else None}
+                ax.plot(offset + records["step"], records[name], **style)
+        offset += int(records["step"][-1])
+    ax.set_xlabel("step" if len(layers) == 1 else "step, one layer after another")
+    ax.legend()
+    return ax
+
+
+def hidden_activity(
+    model: RBM | DBN | DBM, rows: ArrayInput, *, depth: int = 1, ax: Axes | None = None
+) -> Axes:
+    """The means of hidden layer `depth` for each row, with the units in order of activity.
+
+    A unit whose stripe is even does the same for every row, and so tells nothing.
+    """
+    deep = as_deep(model)
+    rows = as_array("rows", rows, deep.visible)[:_MOST_ROWS]
+    if isinstance(deep, DBN):
+        means = encode(deep, rows, depth=depth)
+    elif 1 <= depth < len(deep.units):
+        means = mean_field(deep, rows)[depth - 1]
+    else:
+        raise ValueError(f"depth is {depth}, but must be from 1 to {len(deep.weights)}.")
+    table, ax = _table("rows", means), _axes(ax)
+    table = table[:, np.argsort(table.mean(axis=0))]
+    limits = {"vmin": min(table.min(), 0), "vmax": max(table.max(), 1)}
+    image = ax.imshow(table, cmap="gray_r", aspect="auto", interpolation="nearest", **limits)
+    ax.figure.colorbar(image, ax=ax, label="mean")
+    ax.set(xlabel="hidden unit, least active first", ylabel="row")
+    return ax
+
+
+def projection(
+    data: ArrayInput,
+    samples: ArrayInput,
+    *,
+    components: tuple[int, int] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """Data and samples on two of the data's principal components, to show missed clusters."""
+    from sklearn.decomposition import PCA
+
+    tables = [_table("data", data), _table("samples", samples)]
+    if tables[0].shape[1] != tables[1].shape[1]:
+        raise ValueError(f"data and samples have unlike shapes: {[x.shape for x in tables]}.")
+    tables = [x[:: -(-len(x) // _MOST_ROWS)] for x in tables]
+    centre = np.nanmean(tables[0], axis=0)
+    tables = [np.where(np.isnan(x), centre, x) for x in tables]
+    pca, ax = PCA(max(components) + 1, random_state=0).fit(tables[0]), _axes(ax)
+    for name, table, colour in zip(("data", "samples"), tables, ("0.55", "C3"), strict=True):
+        x, y = pca.transform(table)[:, components].T
+        ax.scatter(x, y, s=8, color=colour, alpha=0.5, linewidths=0, label=name)
+    x_name, y_name = (
+        f"component {i + 1} ({pca.explained_variance_ratio_[i]:.0%} of variance)"
+        for i in components
+    )
+    ax.set(xlabel=x_name, ylabel=y_name)
+    ax.legend(markerscale=2)
+    return ax
+
+
+def annealing(reports: Iterable[Report], *, ax: Axes | None = None) -> Axes:
+    """AIS and reverse AIS against the anneal's length, with bars of two standard errors.
+
+    Make each report with `rj.evaluate(..., two_sided=True, num_steps=n, max_steps=n)`.
+    """
+    reports = sorted(reports, key=lambda report: report.num_steps or 0)
+    if not reports or any(report.reverse is None for report in reports):
+        raise ValueError(
+            "Each report must come from rj.evaluate(..., two_sided=True), with force_ais=True if "
+            "the model is small enough for an exact sum."
+        )
+    ax = _axes(ax)
+    for name, points in [
+        ("AIS", [(r.num_steps, r.log_likelihood, r.stderr) for r in reports]),
+        ("reverse AIS", [(r.num_steps, r.reverse, r.reverse_stderr) for r in reports]),
+    ]:
+        steps, values, errors = np.array(points).T
+        ax.errorbar(steps, values, 2 * errors, marker="o", capsize=3, label=name)
+    ax.set(xscale="log", xlabel="steps of annealing", ylabel="log-likelihood, nats a row")
+    ax.legend()
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _table(name: str, rows: ArrayInput) -> np.ndarray:
+    table = np.atleast_2d(np.asarray(as_array(name, rows), float))
+    if table.ndim != 2 or not table.size:
+        raise ValueError(f"{name} has shape {table.shape}, but expected (rows, columns).")
+    return table
+
+
+def _image_shape(size: int, shape: Shape) -> Shape:
+    if shape is None:
+        side = math.isqrt(size)
+        return (side, side) if side**2 == size and side > 3 else None
+    if len(shape) != 2 or math.prod(shape) != size:
+        raise ValueError(f"shape is {shape}, but must be the height and width of {size} pixels.")
+    return shape
+
+
+def _show_rows(
+    ax: Axes, rows: np.ndarray, shape: Shape, columns: int | None, row_name: str, **colours: Any
+) -> Axes:
+    colours["cmap"] = pyplot.get_cmap(colours["cmap"]).with_extremes(bad=_GAP_COLOUR)
+    shape = _image_shape(rows.shape[1], shape)
+    if shape is None:
+        ax.imshow(rows, aspect="auto", interpolation="nearest", **colours)
+        ax.set(xlabel="visible unit", ylabel=row_name)
+        ax.locator_params(integer=True)
+        return ax
+    columns = columns or math.ceil(math.sqrt(len(rows)))
+    margins = [(0, -len(rows) % columns), (1, 0), (1, 0)]
+    cells = np.pad(rows.reshape(-1, *shape), margins, constant_values=np.nan)
+    grid = np.block([list(line) for line in cells.reshape(-1, columns, *cells.shape[1:])])
+    ax.imshow(np.pad(grid, (0, 1), constant_values=np.nan), interpolation="nearest", **colours)
+    ax.set(xticks=[], yticks=[], frame_on=False)
+    return ax

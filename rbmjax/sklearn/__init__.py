@@ -1,0 +1,6 @@
+"""Estimators for scikit-learn's pipelines and searches."""
+
+from rbmjax.sklearn.networks import DBNClassifier, DBNRegressor
+from rbmjax.sklearn.transformers import DBN, RBM, from_bernoulli_rbm
+
+__all__ = ["DBN", "RBM", "DBNClassifier", "DBNRegressor", "from_bernoulli_rbm"]

@@ -1,0 +1,63 @@
+"""scikit-learn's inputs as arrays of few shapes, since each new shape takes seconds to compile."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from jax import Array
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+_BLOCK = 256
+_MOST_ROWS_TO_PAD = 4096
+_ROWS_TO_WATCH = 1024
+_LEAST_SPREAD = 1e-3
+
+CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def dense(X: Any) -> np.ndarray:
+    return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def checked_rows(estimator: Any, X: Any) -> Any:
+    """Rows for a fitted estimator."""
+    check_is_fitted(estimator)
+    return validate_data(estimator, X, reset=False, **CHECKS)
+
+
+def next_key(random_state: np.random.RandomState) -> Array:
+    return jax.random.key(random_state.randint(2**31 - 1))
+
+
+def padded(X: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """Short data, brought up to a power of two by rows of weight 0."""
+    X = X.astype(np.float32)
+    if len(X) > _MOST_ROWS_TO_PAD:
+        return X, weight
+    length = max(1 << (len(X) - 1).bit_length(), _BLOCK)
+    weight = np.ones(len(X)) if weight is None else weight
+    return np.resize(X, (length, X.shape[1])), np.pad(weight, (0, length - len(X)))
+
+
+def in_blocks(function: Callable[[np.ndarray], Any], X: Any) -> np.ndarray:
+    """`function` of the rows, in blocks of one shape, so that no result depends on other rows."""
+
+    def of_block(start: int) -> np.ndarray:
+        rows = dense(X[start : start + _BLOCK]).astype(np.float32)
+        return np.asarray(function(np.resize(rows, (_BLOCK, X.shape[1]))))[: len(rows)]
+
+    return np.concatenate([of_block(start) for start in range(0, X.shape[0], _BLOCK)])
+
+
+def watched_rows(X: Any) -> np.ndarray:
+    return dense(X[:: -(-X.shape[0] // _ROWS_TO_WATCH)])
+
+
+def warn_if_constant(what: str, rows: np.ndarray, results: np.ndarray, cure: str) -> None:
+    if np.ptp(rows, axis=0).any() and np.ptp(results, axis=0).max() < _LEAST_SPREAD:
+        message = f"The {what} are the same for every training row. {cure}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)

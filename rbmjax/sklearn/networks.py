@@ -1,0 +1,231 @@
+"""A classifier and a regressor: a DBN, pretrained without the targets and then fine-tuned."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import optax
+from jax import Array
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from rbmjax import nn
+from rbmjax._data import checked_weights
+from rbmjax.sklearn import arrays, finetuning, pretraining
+from rbmjax.sklearn.options import check_options, checked_widths
+
+_RATE_TIMES_ROOT_WIDTH = 0.2
+_FEWEST_ROWS_TO_HOLD_OUT = 10
+_CURE = "Leave learning_rate and n_iter at None, lower input_noise, or use fewer layers."
+
+
+class _Network(BaseEstimator):
+    hidden_layer_sizes: Sequence[int]
+    learning_rate: float | None
+    batch_size: int | None
+    n_iter: int | None
+    pretrain_iter: int | None
+    input_noise: float
+    validation_fraction: float
+    units: str
+    verbose: int
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "network_")
+
+    def _fit(
+        self,
+        X: Any,
+        targets: np.ndarray,
+        sample_weight: Any,
+        X_unlabeled: Any,
+        loss: finetuning.Loss,
+    ) -> None:
+        check_options(self)
+        X, rng = arrays.dense(X), check_random_state(self.random_state)
+        weight = checked_weights(sample_weight, len(X))
+        examples = finetuning.Examples(X, targets, np.ones(len(X)) if weight is None else weight)
+        batch_size = self.batch_size or pretraining.BATCH_SIZE
+        self.model_ = self._pretrained(rng, examples, X_unlabeled, batch_size)
+
+        count = int(self.validation_fraction * len(X))
+        is_held_out = rng.permutation(len(X)) < (count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0)
+        is_held_out &= examples.weight[~is_held_out].any()
+        train, valid = (
+            examples._make(x[rows] for x in examples) for rows in (~is_held_out, is_held_out)
+        )
+        spread = StandardScaler().fit(X, sample_weight=weight).var_ ** 0.5
+        if self.model_.visible.sites:  # the columns share a scale, on which a rare one is no finer
+            spread = np.full_like(spread, np.sqrt(np.mean(spread**2)))
+        widths = checked_widths(self.hidden_layer_sizes)
+        settings = finetuning.Settings(
+            float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
+            pretraining.count_steps(len(train.X), batch_size, self.n_iter),
+            np.float32(self.input_noise * spread),
+        )
+        self.n_iter_ = self.n_iter or -(-settings.num_steps * batch_size // len(train.X))
+        network = nn.classifier(arrays.next_key(rng), self.model_, targets.shape[1])
+        self.network_ = finetuning.fine_tune(
+            arrays.next_key(rng),
+            network,
+            loss,
+            train,
+            valid,
+            settings,
+            batch_size,
+            bool(self.verbose),
+        )
+
+    def _pretrained(
+        self, rng: np.random.RandomState, examples: finetuning.Examples, extra: Any, batch_size: int
+    ) -> Any:
+        X, weight = examples.X, examples.weight
+        if extra is not None:
+            extra = arrays.dense(validate_data(self, extra, reset=False, **arrays.CHECKS))
+            X, weight = np.vstack([X, extra]), np.append(weight, np.ones(len(extra)))
+        widths = checked_widths(self.hidden_layer_sizes)
+        dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
+        if self.pretrain_iter == 0:
+            return dbn
+        return pretraining.pretrain(
+            arrays.next_key(rng),
+            dbn,
+            X,
+            weight,
+            rate=None,
+            num_steps=pretraining.count_steps(len(X), batch_size, self.pretrain_iter),
+            batch_size=batch_size,
+            verbose=bool(self.verbose),
+        )
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        X = arrays.checked_rows(self, X)
+        return finetuning.outputs(self.network_, X).astype(np.float64)
+
+
+class DBNClassifier(ClassifierMixin, _Network):
+    """A DBN that is pretrained on the rows, and then fine-tuned on their classes.
+
+    After `fit`, `model_` is the pretrained `rj.DBN`, and `network_` the `rj.nn.Classifier`.
+
+    Args:
+        hidden_layer_sizes: The widths, from the lowest up.
+        learning_rate: Adam's first rate in fine-tuning, which falls to 0; by default 0.2 over the
+            root of the greatest width.
+        batch_size: Rows an update, by default 128.
+        n_iter: Epochs of fine-tuning: by default 100, but from 2,000 to 20,000 updates.
+        pretrain_iter: The same for each layer's pretraining; 0 for none.
+        input_noise: The noise on the inputs in fine-tuning, as a share of their spread.
+        validation_fraction: The share of rows held out to choose when to stop, if ten or more.
+        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if all values are in [0, 1].
+        verbose: Whether to show progress bars.
+        random_state: As everywhere in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] = (256, 256),
+        *,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        n_iter: int | None = None,
+        pretrain_iter: int | None = None,
+        input_noise: float = 0.5,
+        validation_fraction: float = 0.0,
+        units: str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
+        self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
+        self.input_noise, self.validation_fraction = input_noise, validation_fraction
+        self.units, self.verbose, self.random_state = units, verbose, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
+        """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
+        X, y = validate_data(self, X, y, **arrays.CHECKS)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        one_hots = codes[:, None] == np.arange(len(self.classes_))
+        self._fit(
+            X, one_hots.astype(np.float32), sample_weight, X_unlabeled, optax.softmax_cross_entropy
+        )
+        if len(self.classes_) > 1:
+            rows = arrays.watched_rows(X)
+            classes = finetuning.outputs(self.network_, rows).argmax(axis=1)
+            arrays.warn_if_constant("predictions", rows, classes, _CURE)
+        return self
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return log_softmax(self._outputs(X), axis=1)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        codes = self._outputs(X).argmax(axis=1)
+        return self.classes_[codes]
+
+
+class DBNRegressor(RegressorMixin, _Network):
+    """`DBNClassifier`, but for one or more real targets of any scale, by squared error."""
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] = (64,),
+        *,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        n_iter: int | None = None,
+        pretrain_iter: int | None = None,
+        input_noise: float = 0.2,
+        validation_fraction: float = 0.15,
+        units: str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
+        self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
+        self.input_noise, self.validation_fraction = input_noise, validation_fraction
+        self.units, self.verbose, self.random_state = units, verbose, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
+        """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **arrays.CHECKS)
+        columns = np.asarray(arrays.dense(y), np.float64).reshape(X.shape[0], -1)
+        self._scaler, self._target_shape = (
+            StandardScaler().set_output(transform="default"),
+            y.shape[1:],
+        )
+        self._fit(
+            X, self._scaler.fit_transform(columns), sample_weight, X_unlabeled, _squared_error
+        )
+        if np.ptp(columns, axis=0).any():
+            rows = arrays.watched_rows(X)
+            arrays.warn_if_constant(
+                "predictions", rows, finetuning.outputs(self.network_, rows), _CURE
+            )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        standard = self._outputs(X)
+        return self._scaler.inverse_transform(standard).reshape(-1, *self._target_shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _squared_error(outputs: Any, targets: Any) -> Array:
+    return ((outputs - targets) ** 2).sum(axis=1)

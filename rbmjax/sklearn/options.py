@@ -1,0 +1,36 @@
+"""Checks of the estimators' parameters, which scikit-learn wants at `fit`."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from sklearn.utils import check_scalar
+
+_UNITS = ("auto", "bernoulli", "gaussian")
+_MAY_BE_NONE = ("batch_size", "n_iter", "pretrain_iter", "learning_rate")
+_RULES: dict[str, tuple[type, dict[str, Any]]] = {
+    "n_components": (Integral, {"min_val": 1}),
+    "batch_size": (Integral, {"min_val": 1}),
+    "n_iter": (Integral, {"min_val": 1}),
+    "pretrain_iter": (Integral, {"min_val": 0}),
+    "learning_rate": (Real, {"min_val": 0, "include_boundaries": "neither"}),
+    "input_noise": (Real, {"min_val": 0}),
+    "validation_fraction": (Real, {"min_val": 0, "max_val": 1, "include_boundaries": "left"}),
+}
+
+
+def check_options(estimator: Any) -> None:
+    for name, value in estimator.get_params().items():
+        if name in _RULES and not (value is None and name in _MAY_BE_NONE):
+            kind, limits = _RULES[name]
+            check_scalar(value, name, kind, **limits)
+    if estimator.units not in _UNITS:
+        raise ValueError(f"units is {estimator.units!r}, but must be one of {_UNITS}.")
+
+
+def checked_widths(sizes: Any) -> tuple[int, ...]:
+    widths = tuple(sizes) if hasattr(sizes, "__iter__") else (sizes,)
+    if not widths or not all(isinstance(width, Integral) and width > 0 for width in widths):
+        raise ValueError(
+            f"hidden_layer_sizes is {sizes!r}, but must be one or more widths, such as (256, 64)."
+        )
+    return tuple(map(int, widths))

@@ -1,0 +1,152 @@
+"""The unsupervised training that all the estimators share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax import Array
+from jax.typing import ArrayLike
+
+from rbmjax._random import normal, uniform
+from rbmjax.dbn.model import DBN
+from rbmjax.fitting.course import Course
+from rbmjax.fitting.fit import DivergenceError, run_course
+from rbmjax.fitting.rows import Rows
+from rbmjax.penalties import l2
+from rbmjax.rbm import RBM
+from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sklearn.arrays import padded
+from rbmjax.training.contrastive import pcd
+from rbmjax.training.protocol import Trainer
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.gaussian import Gaussian
+from rbmjax.units.matching import match
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import Scaling
+
+BATCH_SIZE, SMALL_BATCH_SIZE = 128, 10
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 2000, 20_000
+_RATE_TIMES_ROOT_HIDDEN = 0.16
+_FIRST_WEIGHTS, _DECAY = 3.0, 1e-4
+_CHAINS, _SWEEPS = 64, 3
+# Times a column's spread. Columns with a narrower scale would drown the others in the features.
+_LEAST_SCALE = 0.4
+
+
+class Pretrainer(struct.PyTreeNode):
+    """Centered PCD with traced settings, so that a search over them compiles only once."""
+
+    rate: Array
+    num_steps: Array  # over which Adam's rate falls to 0; infinite for a steady one
+    uses_sgd: bool = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, rate: float | None, num_hidden: int, batch_size: int, num_steps: float) -> Any:
+        own = _RATE_TIMES_ROOT_HIDDEN * math.sqrt(batch_size / BATCH_SIZE / max(num_hidden, 16))
+        return cls(jnp.float32(rate or own), jnp.float32(num_steps), uses_sgd=rate is not None)
+
+    def init(self, key: Array, rbm: RBM, data: Array) -> Any:
+        return self._rule().init(key, rbm, data)
+
+    def step(self, key: Array, state: Any, batch: Array, **options: Any) -> tuple[Any, Any]:
+        draw_key, key = jax.random.split(key)
+        if isinstance(state.rbm.visible, Bernoulli):
+            # Grey levels vary less than the chains do, and would leave the features faint.
+            batch = uniform(draw_key, batch.shape, jnp.float32) < batch
+        return self._rule().step(key, state, batch, **options)
+
+    def _rule(self) -> Trainer:
+        optimizer = (
+            optax.sgd(self.rate) if self.uses_sgd else cosine_adam(self.rate, self.num_steps)
+        )
+        return pcd(
+            optax.chain(optimizer, optax.stateless(_keep_scales_wide)),
+            sampler=gibbs(num_sweeps=_SWEEPS),
+            num_chains=_CHAINS,
+            penalty=lambda rbm: _DECAY * l2(rbm),
+        )
+
+
+def cosine_adam(rate: ArrayLike, num_steps: ArrayLike) -> optax.GradientTransformation:
+    """optax's own schedule cannot take a traced length."""
+    return optax.adam(lambda step: rate * jnp.cos(jnp.pi / 2 * step / num_steps) ** 2)
+
+
+def start_model(
+    key: Array, X: np.ndarray, weight: np.ndarray | None, units: str, widths: Sequence[int]
+) -> DBN:
+    is_binary = units == "bernoulli" or (units == "auto" and X.min() >= 0 and X.max() <= 1)
+    coins = Bernoulli.init(X.shape[1])
+    visible = match(coins, *padded(X, weight)) if is_binary else _gaussians_for(X, weight)
+    return _scattered(key, (visible, *map(Bernoulli.init, widths)))
+
+
+def count_steps(num_rows: int, batch_size: int, n_iter: int | None) -> int:
+    per_epoch = math.ceil(num_rows / batch_size)
+    if n_iter is None:
+        return min(max(_EPOCHS * per_epoch, _FEWEST_STEPS), _MOST_STEPS)
+    return n_iter * per_epoch
+
+
+def pretrain(
+    key: Array,
+    dbn: DBN,
+    X: np.ndarray,
+    weight: np.ndarray | None,
+    *,
+    rate: float | None,
+    num_steps: int,
+    batch_size: int,
+    verbose: bool,
+) -> DBN:
+    rows = Rows.checked(dbn, *padded(X, weight), None, None, None)
+    trainers = [Pretrainer.of(rate, rbm.hidden.size, batch_size, num_steps) for rbm in dbn.layers]
+    course = Course(key, dbn, rows, 0, trainers, num_steps, batch_size)
+    run_course(course, None, verbose)
+    check_converged(not any(stage.has_diverged for stage in course.stages.values()))
+    assert isinstance(course.model, DBN)
+    return course.model
+
+
+def check_converged(is_finite: Any) -> None:
+    if not is_finite:
+        raise DivergenceError("Training made parameters NaN or infinite. Lower the learning rate.")
+
+
+def _keep_scales_wide(steps: RBM, rbm: RBM) -> RBM:
+    if not isinstance(rbm.visible, Gaussian) or not isinstance(steps.visible, Gaussian):
+        return steps
+    least = math.log(_LEAST_SCALE) - rbm.visible.log_scale
+    log_scale = jnp.maximum(steps.visible.log_scale, least)
+    return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
+
+
+def _gaussians_for(X: np.ndarray, weight: np.ndarray | None) -> Gaussian:
+    mean = np.average(X.astype(np.float64), axis=0, weights=weight)
+    spread = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weight))
+    # A constant column gets a typical scale, so that another value in it later is no shock.
+    varies = spread > np.finfo(np.float32).eps * abs(mean)
+    typical = np.maximum(np.median(spread[varies]) if varies.any() else 1, abs(mean) / 1000)
+    return Gaussian(*jnp.float32([mean, np.log(np.where(varies, spread, typical))]))
+
+
+@jax.jit
+def _scattered(key: Array, layers: Sequence[Units]) -> DBN:
+    """Weights that make the features vary from the start, about each layer's own means.
+
+    From `init_rbm`'s small ones, a short run would leave the features all but constant.
+    """
+
+    def between(key: Array, below: Units, above: Units) -> RBM:
+        noise = normal(key, (below.size, above.size), jnp.float32)
+        lengths = 1 if below.sites else 2 * Scaling.of(below).spread[:, None]
+        weights = _FIRST_WEIGHTS / math.sqrt(below.size + above.size) * noise / lengths
+        mean_field = below.mean(jnp.zeros(below.size)) @ weights
+        return RBM(below.shifted(-weights.sum(axis=1) / 2), above.shifted(-mean_field), weights)
+
+    return DBN(tuple(map(between, jax.random.split(key, len(layers) - 1), layers, layers[1:])))

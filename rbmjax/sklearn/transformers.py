@@ -1,0 +1,296 @@
+"""An RBM and a DBN as scikit-learn transformers."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rbmjax import rbm as shallow
+from rbmjax._data import all_finite, checked_weights
+from rbmjax._families import as_deep
+from rbmjax.dbn import bounds, model, passes
+from rbmjax.evaluation.evaluate import evaluate
+from rbmjax.sampling.gibbs import gibbs_step
+from rbmjax.sklearn import arrays, pretraining
+from rbmjax.sklearn.options import check_options, checked_widths
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.support import check_values
+
+_CURE = "Leave learning_rate and n_iter at None, or check that the columns depend on each other."
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    learning_rate: float | None
+    batch_size: int | None
+    n_iter: int | None
+    units: str
+    verbose: int
+    random_state: Any
+    model_: Any
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on the rows of `X`. A row of weight 2 counts as two."""
+        X, weight = self._training_rows(X, sample_weight, is_first=True)
+        self.n_iter_ = self.n_iter or math.ceil(self._count_steps(X) * self._batch_size / len(X))
+        self._keep(
+            pretraining.pretrain(
+                self._key(),
+                self._start(X, weight),
+                X,
+                weight,
+                rate=self.learning_rate,
+                num_steps=self._count_steps(X),
+                batch_size=self._batch_size,
+                verbose=bool(self.verbose),
+            )
+        )
+        rows = arrays.watched_rows(X)
+        arrays.warn_if_constant("features", rows, self._features(rows), _CURE)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The top layer's means, of shape `(rows, its width)`."""
+        X = arrays.checked_rows(self, X)
+        return self._features(X).astype(X.dtype)
+
+    def log_likelihood(self, X: Any) -> np.ndarray:
+        """log p(row) in nats, with log Z as in `rj.evaluate`; for a DBN, the lower bound.
+
+        Binary units need rows of 0 and 1.
+        """
+        X, key = arrays.dense(arrays.checked_rows(self, X)), jax.random.key(0)
+        check_values("X", X, self._dbn.visible, means=False, missing=False)
+        log_z = evaluate(key, self._dbn, X[:1]).log_z
+        keys = (jax.random.fold_in(key, block) for block in range(1, len(X) + 1))
+        return arrays.in_blocks(
+            lambda rows: bounds.elbo(next(keys), self._dbn, rows, log_z=log_z), X
+        )
+
+    def sample(self, n_samples: int = 1, *, n_steps: int = 1000) -> np.ndarray:
+        """New rows, from the ends of Gibbs chains of `n_steps` sweeps. Each call draws afresh."""
+        check_is_fitted(self)
+        return np.array(
+            passes.sample(self._key(), self._dbn, num_samples=n_samples, num_steps=n_steps)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @property
+    def _dbn(self) -> model.DBN:
+        dbn = as_deep(self.model_)
+        assert isinstance(dbn, model.DBN)
+        return dbn
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._dbn.layers[-1].hidden.size
+
+    @property
+    def _batch_size(self) -> int:
+        # A rate or a count of epochs that was chosen for BernoulliRBM goes with its batches of 10.
+        is_tuned = self.learning_rate is not None or self.n_iter is not None
+        return self.batch_size or (
+            pretraining.SMALL_BATCH_SIZE if is_tuned else pretraining.BATCH_SIZE
+        )
+
+    def _features(self, X: Any) -> np.ndarray:
+        return arrays.in_blocks(functools.partial(passes.encode, self._dbn), X)
+
+    def _count_steps(self, X: np.ndarray) -> int:
+        return pretraining.count_steps(len(X), self._batch_size, self.n_iter)
+
+    def _training_rows(self, X: Any, sample_weight: Any, *, is_first: bool) -> tuple[Any, Any]:
+        check_options(self)
+        X = arrays.dense(validate_data(self, X, reset=is_first, **arrays.CHECKS))
+        if is_first:
+            self.random_state_ = check_random_state(self.random_state)
+        return X, checked_weights(sample_weight, len(X))
+
+    def _key(self) -> Array:
+        return arrays.next_key(self.random_state_)
+
+    def _start(self, X: np.ndarray, weight: np.ndarray | None) -> model.DBN:
+        return pretraining.start_model(self._key(), X, weight, self.units, self._widths())
+
+    def _widths(self) -> Sequence[int]:
+        raise NotImplementedError
+
+    def _keep(self, dbn: model.DBN) -> None:
+        self.model_ = dbn
+
+
+class DBN(_Transformer):
+    """A stack of RBMs, trained greedily, whose features are its top layer's means.
+
+    `hidden_layer_sizes` gives the widths from the lowest up, and the rest is as in `RBM`, for each
+    layer. After `fit`, `model_` is the `rj.DBN`.
+    """
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] = (256, 256),
+        *,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        n_iter: int | None = None,
+        units: str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
+        self.batch_size, self.n_iter, self.units = batch_size, n_iter, units
+        self.verbose, self.random_state = verbose, random_state
+
+    def _widths(self) -> Sequence[int]:
+        return checked_widths(self.hidden_layer_sizes)
+
+
+class RBM(_Transformer):
+    """An RBM whose features are its hidden means. It can stand in for `BernoulliRBM`.
+
+    After `fit`, `model_` is the `rj.RBM`.
+
+    Args:
+        n_components: Binary hidden units.
+        learning_rate: The rate of plain SGD, as in `BernoulliRBM`; or None, for Adam on a schedule.
+        batch_size: Rows an update: by default 128, or 10 if `learning_rate` or `n_iter` is given.
+        n_iter: Epochs: by default 100, but from 2,000 to 20,000 updates.
+        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if all values are in [0, 1].
+        verbose: Whether to show a progress bar.
+        random_state: As everywhere in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 256,
+        *,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        n_iter: int | None = None,
+        units: str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components, self.learning_rate = n_components, learning_rate
+        self.batch_size, self.n_iter, self.units = batch_size, n_iter, units
+        self.verbose, self.random_state = verbose, random_state
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Go once through a chunk of any size, at a steady rate. The first chooses the units."""
+        X, weight = self._training_rows(X, sample_weight, is_first=not hasattr(self, "model_"))
+        if not hasattr(self, "model_"):
+            self._keep(self._start(X, weight))
+        check_values("X", X, self.model_.visible, means=True, missing=False)
+        size = self.batch_size or pretraining.SMALL_BATCH_SIZE
+        trainer = pretraining.Pretrainer.of(self.learning_rate, self.n_components, size, math.inf)
+        state = self._state
+        if state is None or self._uses_sgd != trainer.uses_sgd:
+            state = _begin(self._key(), trainer, self.model_, np.resize(X, (256, X.shape[1])))
+        state, key = state.replace(rbm=self.model_), self._key()
+        weight = np.ones(len(X)) if weight is None else weight
+        for start in range(0, len(X), size):
+            rows, own = X[start : start + size], weight[start : start + size]
+            batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
+            state = _step(key, start, trainer, state, *batch)
+        pretraining.check_converged(all_finite(state.rbm))
+        self.model_, self._state, self._uses_sgd = state.rbm, state, trainer.uses_sgd
+        return self
+
+    def gibbs(self, v: Any) -> np.ndarray:
+        """One sweep from these rows, with fresh draws at each call. Binary units give bools."""
+        check_is_fitted(self)
+        rows = np.array(gibbs_step(self._key(), self.model_, arrays.dense(v)))
+        return rows.astype(bool) if self.model_.visible.sites else rows
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The pseudo-likelihood, summed over every column where `BernoulliRBM` draws one.
+
+        For Gaussian units it is the log-density up to a constant.
+        """
+        X = arrays.checked_rows(self, X)
+        return arrays.in_blocks(functools.partial(_score, self.model_), X).astype(X.dtype)
+
+    @property
+    def components_(self) -> np.ndarray:
+        """The `(n_components, n_features)` weights."""
+        return np.asarray(self.model_.weights).T
+
+    @components_.setter
+    def components_(self, value: Any) -> None:
+        self.model_ = self.model_.replace(weights=jnp.asarray(value, jnp.float32).T)
+
+    @property
+    def intercept_hidden_(self) -> np.ndarray:
+        return np.asarray(self.model_.hidden.bias)
+
+    @intercept_hidden_.setter
+    def intercept_hidden_(self, value: Any) -> None:
+        self.model_ = self.model_.replace(hidden=Bernoulli(jnp.asarray(value, jnp.float32)))
+
+    @property
+    def intercept_visible_(self) -> np.ndarray:
+        """The visible biases or, for Gaussian units, their means at zero field."""
+        return np.asarray(getattr(self.model_.visible, self._intercept))
+
+    @intercept_visible_.setter
+    def intercept_visible_(self, value: Any) -> None:
+        visible = self.model_.visible.replace(**{self._intercept: jnp.asarray(value, jnp.float32)})
+        self.model_ = self.model_.replace(visible=visible)
+
+    @property
+    def _intercept(self) -> str:
+        return "bias" if self.model_.visible.sites else "loc"
+
+    def _widths(self) -> Sequence[int]:
+        return (self.n_components,)
+
+    def _keep(self, dbn: model.DBN) -> None:
+        self.model_, self._state = dbn.layers[0], None
+
+
+def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
+    """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`."""
+    check_is_fitted(estimator)
+    arrays = estimator.intercept_visible_, estimator.intercept_hidden_, estimator.components_.T
+    visible, hidden, weights = (jnp.asarray(x, jnp.float32) for x in arrays)
+    return shallow.RBM(Bernoulli(visible), Bernoulli(hidden), weights)
+
+
+@jax.jit
+def _begin(key: Array, trainer: Any, rbm: shallow.RBM, rows: Array) -> Any:
+    return trainer.init(key, rbm, rows)
+
+
+@jax.jit
+def _step(key: Array, place: int, trainer: Any, state: Any, rows: Array, weight: Array) -> Any:
+    return trainer.step(jax.random.fold_in(key, place), state, rows, sample_weight=weight)[0]
+
+
+@jax.jit
+def _score(rbm: shallow.RBM, v: Array) -> Array:
+    """It flips x to 1 - x, which `rj.pseudo_log_likelihood` refuses to do to a grey level."""
+    if not isinstance(rbm.visible, Bernoulli):
+        return -shallow.free_energy(rbm, v)
+    field = shallow.hidden_field(rbm, v)
+
+    def of_column(column: tuple[Array, Array, Array]) -> Array:
+        change, bias, weights = column
+        gain = rbm.hidden.cgf(field + change[:, None] * weights) - rbm.hidden.cgf(field)
+        return jax.nn.log_sigmoid(-gain - change * bias)
+
+    return jax.lax.map(of_column, (1 - 2 * v.T, rbm.visible.bias, rbm.weights)).sum(axis=0)

@@ -1,0 +1,214 @@
+import contextlib
+import functools
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import optax
+import pytest
+import tqdm
+
+import rbmjax as rj
+from rbmjax.fitting import store
+from tests.helpers import KEY, ROOT, assert_identical, clustered_rows
+
+DATA, VALID = clustered_rows(129), clustered_rows(300, seed=1)
+RBM, DBN = rj.init_rbm(KEY, 6, 4, data=DATA), rj.init_dbn(KEY, (6, 4, 4), data=DATA)
+TRAINER = rj.pcd(optax.adam(0.01))
+CALL = {"key": KEY, "model": RBM, "data": DATA, "trainer": TRAINER, "num_steps": 200}
+
+
+def fit(folder=None, **changes):
+    return rj.fit(**CALL | changes, checkpoint=folder)
+
+
+@contextlib.contextmanager
+def interrupted_after(num_steps):
+    done = []
+
+    def update(bar, length):
+        done.append(length)
+        if sum(done) >= num_steps:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
+        patch.setattr(tqdm.tqdm, "update", update)
+        yield
+
+
+def checkpoints(folder):
+    return sorted(path for path in folder.glob("checkpoint-*") if path.name[-6:].isdecimal())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": DBN, "trainer": None, "num_steps": 600, "valid": VALID},
+        {"trainer": rj.pcd(optax.noisy_sgd(0.1, key=0), sampler=rj.trajectory_tempering())},
+        {"model": rj.dbn.untie(rj.dbn.add_labels(DBN, 2)), "labels": DATA[:, 0]},
+        {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)},
+    ],
+    ids=["stack", "ladder", "up-down", "DBM"],
+)
+def test_a_broken_run_ends_where_a_whole_one_does(tmp_path, options):
+    whole = fit(**options)
+    with interrupted_after(77):
+        stopped, _ = fit(tmp_path, **options)
+    # As a notebook's cell would, pass back the model that it returned.
+    with interrupted_after(640 if options.get("model") is DBN else 50):
+        fit(tmp_path, **options | {"model": stopped})
+    assert_identical(fit(tmp_path, **options), whole)
+    last = checkpoints(tmp_path)
+    assert_identical(fit(tmp_path, **options), whole)
+    assert checkpoints(tmp_path) == last and len(last) == 2
+
+
+def test_a_larger_num_steps_goes_on(tmp_path):
+    fit(tmp_path, num_steps=120)
+    assert_identical(fit(tmp_path, data=DATA.astype(float))[0], fit()[0])
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    fit(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data": DATA[::-1]}, r"data: shape \(129, 6\) with hash"),
+        ({"valid": VALID}, "valid: None there, but shape"),
+        ({"sample_weight": np.arange(129)}, "sample_weight"),
+        ({"key": jax.random.key(1)}, r"key: \[0, 0\] there, but \[0, 1\] here"),
+        ({"model": DBN}, "4 Bernoulli there, but a float32 stack of 6 Bernoulli, 4 Bernoulli, 4"),
+        ({"model": RBM.replace(weights=-RBM.weights)}, "the model's parameters"),
+        ({"num_steps": 100}, "num_steps: 200 there, but 100 here"),
+        ({"batch_size": 129}, "batch_size: 128 there"),
+        ({"trainer": rj.pcd(optax.adam(0.011))}, "the optimizer's steps"),
+        ({"trainer": rj.pcd(optax.adam(optax.linear_schedule(0.01, 0, 9, 99)))}, "optimizer's"),
+        ({"trainer": rj.pcd(optax.adam(0.01), penalty=rj.penalties.l2)}, "the penalty: 0 there"),
+        ({"trainer": rj.cd(optax.adam(0.01))}, "trainer.num_chains: 128 there, but None"),
+    ],
+)
+def test_another_run_is_refused_by_name(finished, changes, message):
+    before = checkpoints(finished)
+    with pytest.raises(ValueError, match=message):
+        fit(finished, **changes)
+    assert checkpoints(finished) == before
+
+
+def flip_a_bit(checkpoint):
+    for path in checkpoint.rglob("d/*"):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+
+
+def change_a_setting(checkpoint):
+    path = checkpoint / "_strings.json"
+    path.write_text(path.read_text().replace("128", "129"))
+
+
+def cut_short(checkpoint):
+    for path in checkpoint.rglob("*"):
+        if path.is_file():
+            os.truncate(path, path.stat().st_size // 2)
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, change_a_setting, cut_short])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
+    with interrupted_after(50):
+        fit(tmp_path)
+    whole = fit(tmp_path)
+    damage(checkpoints(tmp_path)[-1])
+    with pytest.warns(UserWarning, match="checkpoint-000002 is damaged"):
+        assert_identical(fit(tmp_path), whole)
+    for path in checkpoints(tmp_path):
+        damage(path)
+    with pytest.warns(UserWarning, match="damaged"), pytest.raises(ValueError, match="Every"):
+        fit(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_write_that_fails_loses_nothing(tmp_path):
+    import resource
+
+    with interrupted_after(50):
+        fit(tmp_path)
+    before, limits = checkpoints(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    whole = fit()
+    with pytest.warns(UserWarning, match="No checkpoint could be written"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+            result = fit(tmp_path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_identical(result, whole)
+    assert checkpoints(tmp_path) == before
+    assert_identical(fit(tmp_path), whole)
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_FORMAT_VERSION", 2)
+        fit(tmp_path)
+    with pytest.raises(ValueError, match="Upgrade rbmjax"):
+        fit(tmp_path)
+
+
+LONG = {"model": DBN, "num_steps": 2000, "checkpoint_seconds": 0}
+CHILD = """
+import signal, sys
+from tests.fitting.test_checkpoint import LONG, fit
+signal.signal(signal.SIGINT, signal.default_int_handler)
+fit(sys.argv[1], **LONG)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_real_kills(tmp_path):
+    folder, rng = tmp_path / "run", np.random.default_rng(0)
+
+    def wait_until(child, condition):
+        while not condition():
+            assert child.poll() is None, child.stderr.read()
+            time.sleep(0.001)
+
+    def newest():
+        return max(checkpoints(folder), default=None)
+
+    def is_writing():
+        return any(folder.glob("*tmp*"))
+
+    for number, waits_for_a_write in [
+        (signal.SIGKILL, True),
+        (signal.SIGTERM, True),
+        (signal.SIGKILL, False),
+        (signal.SIGINT, False),
+        (signal.SIGKILL, False),
+    ]:
+        command = [sys.executable, "-c", CHILD, folder]
+        with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as child:
+            for _ in range(rng.integers(15, 35)):
+                wait_until(child, functools.partial(lambda last: newest() != last, newest()))
+            with pytest.raises(RuntimeError, match="Another fit is using"):
+                fit(folder, **LONG)
+            if waits_for_a_write:
+                wait_until(child, is_writing)
+            else:
+                time.sleep(rng.random() / 5)
+            child.send_signal(number)
+            errors = child.communicate()[1]
+        assert (
+            child.returncode == {signal.SIGKILL: -9, signal.SIGTERM: 143, signal.SIGINT: 0}[number]
+        ), errors
+        assert ("interrupted" in errors) == (number == signal.SIGINT)
+    assert_identical(fit(folder, **LONG | {"checkpoint_seconds": 30}), fit(**LONG))
+    assert len(list(folder.glob("checkpoint-*"))) == 2

@@ -1,0 +1,153 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.datasets import load_diabetes, load_digits, load_wine
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score, train_test_split
+from sklearn.neural_network import BernoulliRBM
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import rbmjax as rj
+from rbmjax.sklearn import DBN, RBM, DBNClassifier, DBNRegressor
+from tests import oracle
+from tests.helpers import assert_close, assert_frequencies, assert_mean, clustered_rows
+
+ROWS = clustered_rows(200)
+IN_EXPECTATION = "Batches are drawn by weight, so a weight equals repeats only in expectation."
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": IN_EXPECTATION,
+    "check_sample_weight_equivalence_on_sparse_data": IN_EXPECTATION,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # its rows are noise
+@parametrize_with_checks(
+    [
+        RBM(8, n_iter=2),
+        DBN((8, 8), n_iter=2),
+        DBNClassifier((8,), n_iter=150, pretrain_iter=2),
+        DBNRegressor((8,), n_iter=150, pretrain_iter=2),
+    ],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+)
+def test_the_checks_of_scikit_learn(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return RBM(4, random_state=0).fit(ROWS)
+
+
+def test_it_has_the_attributes_and_scores_of_a_bernoulli_rbm(fitted):
+    theirs = BernoulliRBM(4, random_state=0).fit(ROWS)
+    ours = pickle.loads(pickle.dumps(fitted))
+    for name in ("components_", "intercept_hidden_", "intercept_visible_"):
+        setattr(ours, name, getattr(theirs, name))
+        assert_close(getattr(ours, name), getattr(theirs, name))
+    assert_close(ours.model_, rj.sklearn.from_bernoulli_rbm(theirs))
+    grey = np.random.default_rng(0).random((5, 6))
+    assert_close(ours.transform(grey), theirs.transform(grey))
+    draws = [theirs.set_params(random_state=seed).score_samples(grey) for seed in range(300)]
+    assert_mean(draws, ours.score_samples(grey))
+    assert_close(ours.score_samples(ROWS), rj.pseudo_log_likelihood(ours.model_, ROWS))
+
+
+def test_likelihoods_samples_and_sweeps_follow_the_model(fitted):
+    log_p = oracle.log_marginal(fitted.model_)
+    assert_close(fitted.log_likelihood(oracle.states(6)), log_p)
+    assert_frequencies(fitted.sample(5000), np.exp(log_p))
+    start = np.tile(ROWS[0], (5000, 1))
+    first, second = fitted.gibbs(start), fitted.gibbs(start)
+    assert first.dtype == bool and (first != second).any()
+    assert_frequencies(first, oracle.sweep_matrix(fitted.model_)[oracle.index(ROWS[0])])
+
+
+def test_partial_fit_learns_from_chunks_of_any_size(fitted):
+    rbm, rng = RBM(4, random_state=0), np.random.default_rng(0)
+    for size in [1, 7, 10, 129, 200] * 40:
+        rbm.partial_fit(ROWS[rng.choice(200, size)])
+    assert rbm.log_likelihood(ROWS).mean() > fitted.log_likelihood(ROWS).mean() - 0.2
+    with pytest.raises(ValueError, match="out of range for Bernoulli"):
+        rbm.partial_fit(ROWS * 2)
+
+
+def test_rows_count_by_their_weights():
+    weight = np.where(ROWS[:, 1] == 1, 5, 0.2)
+    means = RBM(4, random_state=0).fit(ROWS, sample_weight=weight).sample(5000).mean(axis=0)
+    assert_close(means, np.average(ROWS, axis=0, weights=weight), atol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("units", "scale", "kind"),
+    [("auto", 1, rj.Bernoulli), ("auto", 255, rj.Gaussian), ("gaussian", 1, rj.Gaussian)],
+)
+def test_units_suit_the_data_unless_told(units, scale, kind):
+    assert type(RBM(4, units=units, n_iter=1).fit(ROWS * scale).model_.visible) is kind
+
+
+def test_text_labels_sparse_rows_and_rows_without_labels():
+    names = np.array(["off", "on"])[ROWS[:, 1] & ROWS[:, 2]]
+    seen = ROWS[:, 5] == 0
+    model = DBNClassifier((4,), input_noise=0.1, random_state=0)
+    model.fit(scipy.sparse.csr_array(ROWS[seen]), names[seen], X_unlabeled=ROWS[~seen])
+    assert model.score(ROWS[seen], names[seen]) > 0.95
+    means = np.exp(oracle.dbn_log_prob(model.model_)) @ oracle.states(6)
+    assert means[5] == pytest.approx(ROWS[:, 5].mean(), abs=0.1)
+
+
+def test_it_warns_of_features_or_predictions_that_never_vary():
+    with pytest.warns(ConvergenceWarning, match="features are the same for every training row"):
+        DBN((4, 4, 4, 4), learning_rate=5000.0, n_iter=5, random_state=0).fit(ROWS)
+    with pytest.warns(ConvergenceWarning, match="predictions are the same"):
+        DBNClassifier((4,), input_noise=1000, random_state=0).fit(ROWS, ROWS[:, 1] & ROWS[:, 3])
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (RBM(0), "n_components == 0"),
+        (RBM(learning_rate=0), "learning_rate == 0"),
+        (RBM(units="binary"), "must be one of"),
+        (RBM(units="bernoulli"), "divide grey levels"),
+        (DBN(()), "one or more widths"),
+        (DBNRegressor(validation_fraction=1), "validation_fraction == 1"),
+    ],
+)
+def test_bad_input(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(ROWS * 2, ROWS[:, 0])
+
+
+@pytest.mark.slow
+def test_a_parallel_search_over_a_pipeline_of_raw_data_frames():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    pipeline = make_pipeline(RBM(random_state=0), LogisticRegression()).set_output(
+        transform="pandas"
+    )
+    search = GridSearchCV(pipeline, {"rbm__n_components": [1, 16]}, cv=2, n_jobs=2).fit(X, y)
+    assert search.best_params_ == {"rbm__n_components": 16} and search.best_score_ > 0.9
+    features = search.best_estimator_[0].transform(X)
+    assert isinstance(features, pd.DataFrame) and features.columns[-1] == "rbm15"
+
+
+@pytest.mark.slow
+def test_the_defaults_do_well_on_digits():
+    X, y = load_digits(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(X / 16, y, random_state=0)
+    pipeline = make_pipeline(RBM(64, random_state=0), LogisticRegression(max_iter=1000))
+    assert pipeline.fit(X, y).score(X_test, y_test) > 0.94
+    assert DBNClassifier(random_state=0).fit(X, y).score(X_test, y_test) > 0.97
+
+
+@pytest.mark.slow
+def test_the_defaults_do_well_on_raw_diabetes_data():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    ours, ridge = (cross_val_score(m, X, y).mean() for m in (DBNRegressor(random_state=0), Ridge()))
+    assert ours > ridge - 0.05
