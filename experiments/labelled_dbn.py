@@ -7,14 +7,14 @@ from recipe import Run, annealed
 import rbmjax as rj
 
 SIZES = (784, 500, 500, 2000)
-LOWER_STEPS, TOP_STEPS, UP_DOWN_STEPS = 10_000, 5_000, 11_000
-GENERATIVE_WEIGHT = 0.1
+LOWER_STEPS, TOP_STEPS, UP_DOWN_STEPS = 10_000, 5_000, 14_000
+GENERATIVE_WEIGHT = 0.02
 
 
 def top_trainer(num_steps: int, rate: float) -> rj.Trainer:
     """Hybrid, for the labels' sake, and with persistent chains, for that of the samples."""
     options = {"generative_weight": GENERATIVE_WEIGHT, "num_chains": 64}
-    return annealed(rj.hybrid, num_steps, rate=rate, decay=3e-6, num_sweeps=5, **options)
+    return annealed(rj.hybrid, num_steps, rate=rate, decay=6e-7, num_sweeps=5, **options)
 
 
 def main() -> None:
@@ -43,8 +43,10 @@ def main() -> None:
         guesses = [rj.dbn.label_log_prob(dbn, part).argmax(axis=1) for part in np.split(rows, 20)]
         print(f"{run.split} error, {name}: {np.mean(np.concatenate(guesses) != labels):.2%}")
 
-    classes = np.repeat(np.arange(10), 10)
-    samples = rj.dbn.sample(run.key(), tuned, num_samples=100, num_steps=3000, labels=classes)
+    # As in the paper, the last step down shows each pixel's probability.
+    upper, classes = rj.DBN(tuned.layers[1:], num_labels=10), np.repeat(np.arange(10), 10)
+    codes = rj.dbn.sample(run.key(), upper, num_samples=100, num_steps=3000, labels=classes)
+    samples = rj.dbn.decode(tuned, codes, depth=1)
     figure = Figure(figsize=(5, 5), layout="constrained")
     rj.plot.samples(samples, ax=figure.subplots())
     figure.savefig(run.folder / "classes.png", dpi=120)

@@ -102,7 +102,7 @@ def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
             f"{weight[bad[0]]} at row {bad[0]}. Use finite weights of 0 or more."
         )
     if not weight.any():
-        raise ValueError("sample_weight is 0 in every row. Give at least one row some weight.")
+        raise ValueError("sample_weight is zero in every row. Give at least one row some weight.")
     return weight / weight.mean()
 
 

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,6 +112,18 @@ def assert_mean(draws, expected):
     draws = np.asarray(draws, np.float64)
     stderr = draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - expected), 4.5 * stderr + 2e-5)
+
+
+def python(*arguments, cwd, **environment):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def data_file(name):

@@ -1,32 +1,20 @@
 """The package as a new user meets it."""
 
-import os
 import re
-import subprocess
-import sys
 import zipfile
 
+import nbclient
+import nbformat
 import pytest
 
-from tests.helpers import ROOT
-
-
-def python(*arguments, cwd, **environment):
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from tests.helpers import ROOT, python
 
 
 def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_readme_example_runs_from_a_wheel(tmp_path):
     python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -39,6 +27,7 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path):
     assert -20 < float(re.search(r"log-likelihood +(\S+)", output)[1]) < -16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [page for page in sorted(ROOT.glob("docs/*.md")) if examples(page)],
@@ -61,8 +50,21 @@ print(all(jax.config.values[name] == value for name, value in before.items()))
     assert python("-c", code, cwd=tmp_path).split() == ["[]", "True"]
 
 
+@pytest.mark.slow
 def test_the_demo_prints_three_figures_in_order_and_draws(tmp_path):
     output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path)
     independent, rbm, bound = map(float, re.findall(r"-\d+\.\d+", output)[:3])
     assert independent + 5 < rbm < bound
     assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("experiments/notebooks/*.ipynb")), ids=lambda p: p.stem
+)
+def test_the_notebooks_run_without_a_warning(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]

@@ -33,7 +33,8 @@ BATCH_SIZE, SMALL_BATCH_SIZE = 128, 10
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 2000, 20_000
 _RATE_TIMES_ROOT_HIDDEN = 0.16
 _FIRST_WEIGHTS, _DECAY = 3.0, 1e-4
-_CHAINS, _SWEEPS = 64, 3
+_CHAINS, _FEW_CHAINS, _SWEEPS = 64, 16, 3
+_STEPS_AT_FULL_RATE = 200
 # Times a column's spread. Columns with a narrower scale would drown the others in the features.
 _LEAST_SCALE = 0.4
 
@@ -42,13 +43,15 @@ class Pretrainer(struct.PyTreeNode):
     """Centered PCD with traced settings, so that a search over them compiles only once."""
 
     rate: Array
-    num_steps: Array  # over which Adam's rate falls to 0; infinite for a steady one
+    num_steps: Array | None  # over which Adam's rate falls to 0; None if no end is known
     uses_sgd: bool = struct.field(pytree_node=False)
+    is_light: bool = struct.field(pytree_node=False)  # so that chains cost about what a batch does
 
     @classmethod
-    def of(cls, rate: float | None, num_hidden: int, batch_size: int, num_steps: float) -> Any:
+    def of(cls, rate: float | None, num_hidden: int, batch_size: int, num_steps: int | None) -> Any:
         own = _RATE_TIMES_ROOT_HIDDEN * math.sqrt(batch_size / BATCH_SIZE / max(num_hidden, 16))
-        return cls(jnp.float32(rate or own), jnp.float32(num_steps), uses_sgd=rate is not None)
+        length = None if num_steps is None else jnp.float32(num_steps)
+        return cls(jnp.float32(rate or own), length, rate is not None, batch_size < _CHAINS)
 
     def init(self, key: Array, rbm: RBM, data: Array) -> Any:
         return self._rule().init(key, rbm, data)
@@ -61,13 +64,18 @@ class Pretrainer(struct.PyTreeNode):
         return self._rule().step(key, state, batch, **options)
 
     def _rule(self) -> Trainer:
-        optimizer = (
-            optax.sgd(self.rate) if self.uses_sgd else cosine_adam(self.rate, self.num_steps)
-        )
+        if self.uses_sgd:
+            optimizer = optax.sgd(self.rate)
+        elif self.num_steps is None:
+            optimizer = optax.adam(
+                lambda step: self.rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)
+            )
+        else:
+            optimizer = cosine_adam(self.rate, self.num_steps)
         return pcd(
             optax.chain(optimizer, optax.stateless(_keep_scales_wide)),
-            sampler=gibbs(num_sweeps=_SWEEPS),
-            num_chains=_CHAINS,
+            sampler=gibbs(num_sweeps=1 if self.is_light else _SWEEPS),
+            num_chains=_FEW_CHAINS if self.is_light else _CHAINS,
             penalty=lambda rbm: _DECAY * l2(rbm),
         )
 

@@ -191,15 +191,15 @@ class RBM(_Transformer):
         self.verbose, self.random_state = verbose, random_state
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go once through a chunk of any size, at a steady rate. The first chooses the units."""
+        """Go once through a chunk of any size. The first one chooses the units."""
         X, weight = self._training_rows(X, sample_weight, is_first=not hasattr(self, "model_"))
         if not hasattr(self, "model_"):
             self._keep(self._start(X, weight))
         check_values("X", X, self.model_.visible, means=True, missing=False)
         size = self.batch_size or pretraining.SMALL_BATCH_SIZE
-        trainer = pretraining.Pretrainer.of(self.learning_rate, self.n_components, size, math.inf)
+        trainer = pretraining.Pretrainer.of(self.learning_rate, self.n_components, size, None)
         state = self._state
-        if state is None or self._uses_sgd != trainer.uses_sgd:
+        if state is None or self._kind != (trainer.uses_sgd, trainer.is_light):
             state = _begin(self._key(), trainer, self.model_, np.resize(X, (256, X.shape[1])))
         state, key = state.replace(rbm=self.model_), self._key()
         weight = np.ones(len(X)) if weight is None else weight
@@ -208,7 +208,8 @@ class RBM(_Transformer):
             batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
             state = _step(key, start, trainer, state, *batch)
         pretraining.check_converged(all_finite(state.rbm))
-        self.model_, self._state, self._uses_sgd = state.rbm, state, trainer.uses_sgd
+        self.model_, self._state = state.rbm, state
+        self._kind = trainer.uses_sgd, trainer.is_light
         return self
 
     def gibbs(self, v: Any) -> np.ndarray:

@@ -202,7 +202,7 @@ def with_cells(value, *places):
         ({"valid": VALID * 255}, "valid has .* out of range"),
         ({"sample_weight": np.ones(5)}, "one weight a row"),
         ({"sample_weight": 3 - np.arange(129)}, "-1.0 at row 4"),
-        ({"sample_weight": np.zeros(129)}, "0 in every row"),
+        ({"sample_weight": np.zeros(129)}, "zero in every row"),
         ({"num_steps": 0}, "num_steps is 0"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"trainer": optax.adam(0.1)}, r"rj\.pcd\(optimizer\)"),
