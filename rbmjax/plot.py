@@ -138,6 +138,7 @@ def hidden_activity(
     image = ax.imshow(table, cmap="gray_r", aspect="auto", interpolation="nearest", **limits)
     ax.figure.colorbar(image, ax=ax, label="mean")
     ax.set(xlabel="hidden unit, least active first", ylabel="row")
+    ax.locator_params(integer=True)
     return ax
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.stats
 from sklearn.datasets import load_diabetes, load_digits, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -69,11 +70,12 @@ def test_likelihoods_samples_and_sweeps_follow_the_model(fitted):
     assert_frequencies(first, oracle.sweep_matrix(fitted.model_)[oracle.index(ROWS[0])])
 
 
-def test_partial_fit_learns_from_chunks_of_any_size(fitted):
+def test_partial_fit_learns_from_chunks_of_any_size():
     rbm, rng = RBM(4, random_state=0), np.random.default_rng(0)
     for size in [1, 7, 10, 129, 200] * 40:
         rbm.partial_fit(ROWS[rng.choice(200, size)])
-    assert rbm.log_likelihood(ROWS).mean() > fitted.log_likelihood(ROWS).mean() - 0.2
+    independent = -scipy.stats.bernoulli.entropy(ROWS.mean(axis=0)).sum()
+    assert rbm.log_likelihood(ROWS).mean() > independent + 1
     with pytest.raises(ValueError, match="out of range for Bernoulli"):
         rbm.partial_fit(ROWS * 2)
 
