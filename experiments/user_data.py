@@ -37,13 +37,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def read(options: argparse.Namespace) -> Data:
+    is_array = options.data.lower().endswith((".npy", ".npz"))
+    if (options.divide_by != 1 and not is_array) or (
+        options.drop and (is_array or options.data in BUILT_IN)
+    ):
+        raise ValueError("--divide-by is for .npy and .npz files, and --drop for CSV files.")
     if options.data in BUILT_IN:
         found = getattr(rj.datasets, options.data)()
         return Data(rj.Bernoulli.init(found.train.shape[1]), found.train, found.valid, found.test)
     path = Path(options.data).expanduser()
     if not path.is_file():
         raise ValueError(f"{path} is no file, and not one of {', '.join(BUILT_IN)}.")
-    if path.suffix.lower() not in (".npy", ".npz"):
+    if not is_array:
         frame = _read_csv(path, options)
         table = rj.Table.init(frame)
         return Data(table, *_split(table.encode(frame), options.seed))
@@ -124,6 +129,9 @@ def _read_csv(path: Path, options: argparse.Namespace) -> Any:
     if not isinstance(frame.index, pd.RangeIndex):
         raise ValueError(f"{path} has more cells in its rows than names in its header. {title}")
     frame = frame.rename(columns=lambda name: str(name).strip()).dropna(how="all")
+    frame = frame.map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+    if any(str(cell).lower() in ("total", "sum") for cell in frame.tail(1).to_numpy().flat):
+        raise ValueError(f"The last row of {path} is a total. Delete it.")
     if unknown := set(options.drop) - set(frame):
         raise ValueError(f"--drop names {sorted(unknown)}, but the columns are {list(frame)}.")
     # pandas numbers repeated names, as in 0, 0.1 and 0.2.

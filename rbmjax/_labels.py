@@ -46,7 +46,8 @@ def checked_labels(name: str, labels: Any, count: int) -> Labels | None:
             "rj.init_dbn(..., num_labels=...), or call rj.dbn.add_labels."
         )
     if is_traced(labels):
-        return Labels(jnp.nan_to_num(jnp.asarray(labels), nan=-1), count, are_complete=False)
+        # In floats, since an unsigned type would wrap -1 round.
+        return Labels(jnp.nan_to_num(jnp.float32(labels), nan=-1), count, are_complete=False)
     rule = f"Use whole numbers from 0 to {count - 1}, and -1 or NaN for a row without a label."
     if np.ma.is_masked(labels):
         raise ValueError(f"{name} has masked entries. {rule}")

@@ -1,5 +1,6 @@
 """How models and reports print, and how doubts reach the user."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterable
@@ -25,8 +26,12 @@ def voiced(doubts: Iterable[str]) -> tuple[str, ...]:
 def brief(node: Any) -> str:
     """A pytree's repr, with each array of several numbers cut down to its type and shape."""
     if hasattr(node, "shape") and hasattr(node, "dtype"):
-        is_number = hasattr(node, "item") and not (node.shape or isinstance(node, jax.core.Tracer))
-        return f"{node.item():.6g}" if is_number else f"{node.dtype}{list(node.shape)}"
+        with contextlib.suppress(
+            AttributeError, NotImplementedError, TypeError
+        ):  # traced, or a key
+            if not node.shape:
+                return f"{node.item():.6g}"
+        return f"{node.dtype}{list(node.shape)}"
     if isinstance(node, dict):
         return f"{{{', '.join(f'{key!r}: {brief(value)}' for key, value in node.items())}}}"
     if type(node) in (tuple, list):

@@ -14,6 +14,7 @@ from rbmjax.labelled import Labelled, mean_over_labels
 from rbmjax.rbm import RBM, rescale, transpose
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
+from rbmjax.units.table import Table
 
 __all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
 
@@ -50,7 +51,6 @@ class Layer(nnx.Module):
         return standard - jnp.log(above.spread).sum()
 
     def _field(self, x: Array) -> Array:
-        x = as_array("x", x)
         check_width("x", x, self.kernel.shape[0])
         return _values(self.scalings)[0].standardize(x) @ self.kernel[...]
 
@@ -61,9 +61,13 @@ class _Encoder(nnx.Module):
         *lower, top = upward(dbn)
         label = Labelled.split(dbn.layers[-1]) if dbn.num_labels else None
         self.encoder = nnx.List([*map(Layer, lower), Layer(top, label)])
+        self.table = nnx.static(
+            Table((), dbn.visible.columns) if isinstance(dbn.visible, Table) else None
+        )
 
     def encode(self, x: ArrayInput) -> Array:
         """The top layer's activations, which start out as those of `rj.dbn.encode`."""
+        x = as_array("x", x, self.table)
         for layer in self.encoder:
             x = layer(x)
         return x
@@ -100,7 +104,8 @@ class Autoencoder(_Encoder):
 
     def loss(self, x: ArrayInput) -> Array:
         """-log p(x | its codes) for each row: for Bernoulli units, the cross-entropy."""
-        return -self.decoder[-1].log_prob(self._last_input(self.encode(x)), as_array("x", x))
+        x = as_array("x", x, self.table)
+        return -self.decoder[-1].log_prob(self._last_input(self.encode(x)), x)
 
     def _last_input(self, codes: Array) -> Array:
         for layer in self.decoder[:-1]:

@@ -53,11 +53,13 @@ def filters(
 def samples(
     rows: ArrayInput, *, shape: Shape = None, columns: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """`(rows, pixels)` as a grid of images, `columns` wide, in which high values are dark.
+    """`(rows, pixels)` or `(rows, height, width)` as a grid `columns` wide. High values are dark.
 
     `shape` is an image's height and width, by default a square. Rows that make no square are
     drawn as a table.
     """
+    if (rows := as_array("rows", rows)).ndim == 3:
+        rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
     return _show_rows(_axes(ax), _table("rows", rows), shape, columns, "row", cmap="gray_r")
 
 
@@ -125,7 +127,7 @@ def hidden_activity(
     A unit whose stripe is even does the same for every row, and so tells nothing.
     """
     deep = as_deep(model)
-    rows = as_array("rows", rows, deep.visible)[:_MOST_ROWS]
+    rows = _without_holes(_some(_table("rows", as_array("rows", rows, deep.visible))))
     if isinstance(deep, DBN):
         means = encode(deep, rows, depth=depth)
     elif 1 <= depth < len(deep.units):
@@ -155,9 +157,7 @@ def projection(
     tables = [_table("data", data), _table("samples", samples)]
     if tables[0].shape[1] != tables[1].shape[1]:
         raise ValueError(f"data and samples have unlike shapes: {[x.shape for x in tables]}.")
-    tables = [x[:: -(-len(x) // _MOST_ROWS)] for x in tables]
-    centre = np.nanmean(tables[0], axis=0)
-    tables = [np.where(np.isnan(x), centre, x) for x in tables]
+    tables = [_without_holes(_some(x)) for x in tables]
     pca, ax = PCA(max(components) + 1, random_state=0).fit(tables[0]), _axes(ax)
     for name, table, colour in zip(("data", "samples"), tables, ("0.55", "C3"), strict=True):
         x, y = pca.transform(table)[:, components].T
@@ -203,6 +203,14 @@ def _table(name: str, rows: ArrayInput) -> np.ndarray:
     if table.ndim != 2 or not table.size:
         raise ValueError(f"{name} has shape {table.shape}, but expected (rows, columns).")
     return table
+
+
+def _some(rows: np.ndarray) -> np.ndarray:
+    return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS])]
+
+
+def _without_holes(rows: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(rows), np.ma.masked_invalid(rows).mean(axis=0).filled(0), rows)
 
 
 def _image_shape(size: int, shape: Shape) -> Shape:

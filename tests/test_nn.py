@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 from scipy import stats
@@ -33,6 +34,12 @@ def test_the_networks_start_as_the_dbn(dbn):
     codes = rj.dbn.encode(dbn, ROWS)
     assert_close(rj.nn.classifier(KEY, dbn, 5).encode(ROWS), codes)
     assert_close(rj.nn.autoencoder(dbn)(ROWS), rj.dbn.decode(dbn, codes))
+
+
+def test_a_data_frame_is_read_by_its_names():
+    frame = pd.DataFrame({"size": [1.5, 4.0, 2.5], "kind": ["a", "b", "c"]})
+    dbn = rj.DBN((paired(rj.Table.init(frame), rj.Bernoulli.init(2)),))
+    assert_close(rj.nn.autoencoder(dbn).encode(frame[["kind", "size"]]), rj.dbn.encode(dbn, frame))
 
 
 def test_the_loss_is_the_negative_log_density_of_the_rows():

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,12 +44,12 @@ def fitted():
     return RBM(4, random_state=0).fit(ROWS)
 
 
-def test_it_has_the_attributes_and_scores_of_a_bernoulli_rbm(fitted):
+def test_it_has_the_attributes_and_scores_of_a_bernoulli_rbm():
     theirs = BernoulliRBM(4, random_state=0).fit(ROWS)
-    ours = pickle.loads(pickle.dumps(fitted))
+    ours = RBM(4)
     for name in ("components_", "intercept_hidden_", "intercept_visible_"):
         setattr(ours, name, getattr(theirs, name))
-        assert_close(getattr(ours, name), getattr(theirs, name))
+    ours.components_ *= 2  # in place, so for both
     assert_close(ours.model_, rj.sklearn.from_bernoulli_rbm(theirs))
     grey = np.random.default_rng(0).random((5, 6))
     assert_close(ours.transform(grey), theirs.transform(grey))
@@ -80,6 +78,17 @@ def test_partial_fit_learns_from_chunks_of_any_size():
         rbm.partial_fit(ROWS * 2)
 
 
+def test_raw_measurements_stream_a_row_at_a_time_at_a_rate_meant_for_binary_data():
+    X, rbm = (
+        np.random.default_rng(0).permutation(load_wine().data),
+        RBM(4, learning_rate=0.1, random_state=0),
+    )
+    for row in np.tile(X, (2, 1)):
+        rbm.partial_fit(row[None])
+    independent = scipy.stats.norm.logpdf(X, X.mean(axis=0), X.std(axis=0)).sum(axis=1)
+    assert rbm.log_likelihood(X).mean() > independent.mean()
+
+
 def test_rows_count_by_their_weights():
     weight = np.where(ROWS[:, 1] == 1, 5, 0.2)
     means = RBM(4, random_state=0).fit(ROWS, sample_weight=weight).sample(5000).mean(axis=0)
@@ -88,7 +97,13 @@ def test_rows_count_by_their_weights():
 
 @pytest.mark.parametrize(
     ("units", "scale", "kind"),
-    [("auto", 1, rj.Bernoulli), ("auto", 255, rj.Gaussian), ("gaussian", 1, rj.Gaussian)],
+    [
+        ("auto", 1, rj.Bernoulli),
+        ("auto", 1 + 1e-7, rj.Bernoulli),
+        ("auto", 255, rj.Gaussian),
+        ("auto", 0.05, rj.Gaussian),
+        ("gaussian", 1, rj.Gaussian),
+    ],
 )
 def test_units_suit_the_data_unless_told(units, scale, kind):
     assert type(RBM(4, units=units, n_iter=1).fit(ROWS * scale).model_.visible) is kind
@@ -105,9 +120,11 @@ def test_text_labels_sparse_rows_and_rows_without_labels():
 
 
 def test_it_warns_of_features_or_predictions_that_never_vary():
-    with pytest.warns(ConvergenceWarning, match="features are the same for every training row"):
+    with pytest.warns(
+        ConvergenceWarning, match="features are all but the same for every training row"
+    ):
         DBN((4, 4, 4, 4), learning_rate=5000.0, n_iter=5, random_state=0).fit(ROWS)
-    with pytest.warns(ConvergenceWarning, match="predictions are the same"):
+    with pytest.warns(ConvergenceWarning, match="no better than one class"):
         DBNClassifier((4,), input_noise=1000, random_state=0).fit(ROWS, ROWS[:, 1] & ROWS[:, 3])
 
 

@@ -28,7 +28,7 @@ def csv(folder, lines, encoding="utf-8"):
         ([line.replace(",", "\t") for line in LINES], []),
         ([line.replace(",", ";").replace(".", ",") for line in LINES], ["--decimal", ","]),
         (["", *LINES[:5], "", ",,", *LINES[5:], ",,"], []),
-        ([f"{line}," for line in LINES], []),
+        ([f"{line},".replace("a,", "a ,") for line in LINES], []),
         (["\ufeff" + LINES[0], *LINES[1:]], []),
         (["Survey of 2024", *LINES], ["--skip-rows", "1"]),
         (LINES[1:], ["--no-header"]),
@@ -49,6 +49,7 @@ def test_a_csv_as_people_save_it_reads_as_a_clean_one(tmp_path, lines, arguments
         (["0,0,1.5"] * 20, "utf-8", "--no-header"),
         (LINES, "utf-16", "--encoding"),
         (LINES[:5], "utf-8", "at least 10"),
+        ([*LINES, "Total,450,15"], "utf-8", "is a total"),
         ([], "utf-8", "does not split"),
     ],
 )

@@ -47,7 +47,7 @@ def ais(
     rbm = odd_first(dbm)
     if data is not None:
         check_table("data", data.shape, dbm.visible.size)
-        data = draw_odd_layers(draw_key, dbm, data, None)
+        data = draw_odd_layers(draw_key, dbm, data, ~jnp.isnan(data))
     return annealing.ais(ais_key, rbm, num_chains=num_chains, num_steps=num_steps, data=data)
 
 

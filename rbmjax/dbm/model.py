@@ -91,7 +91,7 @@ def from_rbm(rbm: RBM) -> DBM:
 def by_parity(dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, Array]:
     """The states of all layers, as those of the two layers of `as_rbm`."""
     check_layer_count(states, len(dbm.units))
-    states = [as_array(f"states[{i}]", x) for i, x in enumerate(states)]
+    states = [as_array(f"states[{i}]", x, dbm.units[i]) for i, x in enumerate(states)]
     for index, (x, units) in enumerate(zip(states, dbm.units, strict=True)):
         check_width(f"states[{index}]", x, units.size)
     shape = np.broadcast_shapes(*(x.shape[:-1] for x in states))

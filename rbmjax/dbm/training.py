@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax._checks import check_count, check_table
+from rbmjax._checks import check_count, check_shape, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.dbm.inference import settle
@@ -22,6 +22,7 @@ from rbmjax.training.contrastive import Contrastive, chosen_trainer
 from rbmjax.training.history import DeepState, History, TrainState
 from rbmjax.training.loop import Monitor, run
 from rbmjax.training.protocol import Info, Trainer
+from rbmjax.training.supervised import check_unsupervised
 from rbmjax.units.concat import Concat
 
 _MEAN_FIELD_STEPS = 10
@@ -44,10 +45,11 @@ def pretrain(
 
     In the DBM a middle layer hears from both sides, and in an RBM from one. So the stack has two
     copies of the visible layer, two of the top layer, and doubled weights in between. The result
-    has one of each again, and is a start for `train`. The options are those of `greedy_stack`.
+    has one of each again, and is a start for `train`. Its options are as in `greedy_stack`.
     """
     check_dbm(dbm)
     check_table("data", data.shape, dbm.visible.size)
+    check_shape("observed", observed, data.shape, "one flag a cell")
     layers = list(map(RBM, dbm.units, dbm.units[1:], [2 * weights for weights in dbm.weights]))
     if len(layers) < 2:
         raise ValueError("A DBM with one hidden layer is an RBM. Go straight to rj.dbm.train.")
@@ -126,6 +128,9 @@ class Joint:
 
     inner: Contrastive
     mean_field_steps: int = _MEAN_FIELD_STEPS
+
+    def __post_init__(self) -> None:
+        check_unsupervised([self.inner])
 
     def init(self, key: Array, dbm: DBM, data: Array) -> _JointState:
         row_key, init_key = jax.random.split(key)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rbmjax._checks import check_count, check_layer_count
+from rbmjax._checks import check_count, check_layer_count, check_shape
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._labels import Labels
@@ -26,7 +26,7 @@ def log_joint(
     """log p(v, h1, ..., hL) = log p(v | h1) + ... - E_top(h(L-1), hL) - log Z.
 
     `states` is `(v, h1, ..., hL)`, each of shape `(..., width)`, and `log_z` is the top RBM's.
-    `labels`, of shape `(...)`, join the states; without them, or at -1, the label is summed out.
+    `labels`, one or `(...)`, join the states; without them, or at -1, the label is summed out.
     """
     check_dbn(dbn)
     units = [dbn.visible, *(rbm.hidden for rbm in dbn.layers)]
@@ -75,8 +75,8 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
 def observed_bound(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     """A bound on log Z + log p(the cells of `v` that are not NaN), by importance sampling."""
     fill_key, draw_key, weight_key = jax.random.split(key, 3)
-    rbm, observed = downward(dbn)[0], ~jnp.isnan(v)
-    field = visible_field(rbm, hidden_mean(rbm, fill(fill_key, rbm, v, observed)))
+    rbm, q, observed = downward(dbn)[0], upward(dbn)[0], ~jnp.isnan(v)
+    field = visible_field(rbm, hidden_mean(q, fill(fill_key, q, v, observed)))
     draws = rbm.visible.sample(draw_key, jnp.broadcast_to(field, (num_samples, *v.shape)))
     draws = jnp.where(observed, v, draws)
     log_q = log_marginal(rbm.visible, draws, field, ~observed)
@@ -92,6 +92,8 @@ def _log_joint(dbn: DBN, states: Sequence[Array], labels: Labels | None) -> Arra
         gains = bias + precise_matmul(states[-1], weights.T)
         counted = jnp.ones_like(bias)
         if labels is not None:
+            if labels.codes.shape:
+                check_shape("labels", labels.codes, total.shape, "one for each row, or one for all")
             counted = labels.one_hots(bias.dtype) + (labels.codes == -1)[..., None]
         total += jax.nn.logsumexp(gains + jnp.log(counted), axis=-1)
     for rbm, below, above in zip(lower, states, states[1:], strict=False):

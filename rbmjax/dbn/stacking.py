@@ -29,6 +29,7 @@ from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History, by_layer
 from rbmjax.training.loop import Monitor, run
 from rbmjax.training.protocol import Trainer
+from rbmjax.training.supervised import check_unsupervised
 
 Propagate = Literal["sample", "mean"]
 
@@ -78,6 +79,7 @@ def greedy_stack(
     if propagate not in ("sample", "mean"):
         raise ValueError(f"propagate is {propagate!r}, but must be 'sample' or 'mean'.")
     trainers = per_layer(dbn, "trainer", trainer)
+    check_unsupervised(trainers[first_layer:-1])
     lengths = per_layer(dbn, "num_steps", num_steps)
     layers = (*upward(dbn)[:first_layer], *dbn.layers[first_layer:])
     own_labels = [None] * (len(layers) - 1) + [labels]

@@ -13,13 +13,13 @@ from rbmjax._checks import check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.dbn.building import untie
-from rbmjax.dbn.model import DBN, check_training_labels
+from rbmjax.dbn.model import DBN, check_training_labels, upward
 from rbmjax.dbn.passes import draw_down
 from rbmjax.rbm import RBM, sample_hidden, transpose, visible_field
-from rbmjax.sampling.missing import fill
+from rbmjax.sampling.missing import fill_any
 from rbmjax.training.batches import ROWS_TO_START_FROM, make_feed
 from rbmjax.training.contrastive import Contrastive, cd, chosen_trainer
-from rbmjax.training.descent import DescentState, shares_of
+from rbmjax.training.descent import Descent, DescentState, shares_of
 from rbmjax.training.history import DeepState, History, TrainState
 from rbmjax.training.loop import Monitor, run
 from rbmjax.training.protocol import Info, Trainer
@@ -53,7 +53,8 @@ def up_down(
     Options that are not arrays are static; see `rj.train` for the rest. `monitor` gets the DBN.
 
     Args:
-        optimizer: Short for `trainer=rj.cd(optimizer, sampler=rj.gibbs(num_sweeps=5))`.
+        optimizer: Short for `trainer=rj.cd(optimizer, sampler=rj.gibbs(num_sweeps=5))`. CD
+            cannot feel the weights of far clusters, and lets them drift.
         trainer: `rj.cd`, `rj.pcd` or `rj.hybrid`, for the top RBM. Its optimiser and centering
             serve the other layers too, and its penalty those of p.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
@@ -67,7 +68,10 @@ def up_down(
 
 
 class _UpDownState(DeepState):
-    """Its parts are p's lower layers, then the top, then q's layers."""
+    """Its parts are p's lower layers, then the top, then q's layers.
+
+    Those are transposed, so that each lower part learns its visible layer given its hidden one.
+    """
 
     num_labels: int = struct.field(pytree_node=False)
 
@@ -78,7 +82,8 @@ class _UpDownState(DeepState):
     @property
     def model(self) -> DBN:
         rbms = tuple(part.rbm for part in self.parts)
-        return DBN(rbms[: self.depth + 1], rbms[self.depth + 1 :], self.num_labels)
+        recognition = tuple(map(transpose, rbms[self.depth + 1 :]))
+        return DBN(rbms[: self.depth + 1], recognition, self.num_labels)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,9 +96,10 @@ class UpDown:
         row_key, up_key, top_key = jax.random.split(key, 3)
         q, data = dbn.recognition or (), jax.random.choice(row_key, data, (ROWS_TO_START_FROM,))
         v, one_hots = jnp.split(data.astype(dbn.layers[0].weights.dtype), [dbn.visible.size], 1)
-        *states, x = _draw_up(up_key, q, v)
-        lower, recognition = (map(self.top.start, rbms, states) for rbms in (dbn.layers[:-1], q))
-        top = self.top.init(top_key, dbn.layers[-1], jnp.hstack([x, one_hots]))
+        states = _draw_up(up_key, q, v)
+        lower = map(self.top.start, dbn.layers[:-1], states)
+        recognition = map(self.top.start, map(transpose, q), states[1:])
+        top = self.top.init(top_key, dbn.layers[-1], jnp.hstack([states[-1], one_hots]))
         return _UpDownState((*lower, top, *recognition), dbn.num_labels)
 
     def step(
@@ -110,7 +116,7 @@ class UpDown:
         width = dbn.visible.size
         v, one_hots = jnp.split(batch.astype(dbn.layers[0].weights.dtype), [width], axis=1)
         if observed is not None and depth:
-            v = _filled(fill_key, dbn.layers[0], v, observed[:, :width])
+            v = fill_any(fill_key, upward(dbn)[0], v, observed[:, :width])
         awake = _draw_up(up_key, dbn.recognition or (), v)
         if observed is not None and depth:
             observed = jnp.hstack([jnp.ones(awake[-1].shape, bool), observed[:, width:] != 0])
@@ -125,30 +131,27 @@ class UpDown:
 
         shares = shares_of(v, sample_weight)
         dream_shares = jnp.full(len(ends), shares.sum() / len(ends))
+        unpenalised = dataclasses.replace(self.top, penalty=None)  # dreams cannot be overfitted
         info |= {"wake": 0.0, "sleep": 0.0}
         for i, j in enumerate(range(depth + 1, len(parts))):
-            parts[i], log_p = self._learn(parts[i], awake[i : i + 2], shares, predicts_v=True)
-            parts[j], log_q = self._learn(
-                parts[j], asleep[i : i + 2], dream_shares, predicts_v=False
-            )
+            parts[i], log_p = _learn(self.top, parts[i], awake[i], awake[i + 1], shares)
+            parts[j], log_q = _learn(unpenalised, parts[j], asleep[i + 1], asleep[i], dream_shares)
             info |= {"wake": info["wake"] + log_p, "sleep": info["sleep"] + log_q}
         return state.replace(parts=tuple(parts)), info
 
-    def _learn(
-        self, state: DescentState, pair: list[Array], shares: Array, *, predicts_v: bool
-    ) -> tuple[DescentState, Array]:
-        """Fit one of an RBM's two conditionals to these pairs, and give its score on them."""
-        v, h = state.standard_v(pair[0]), state.standard_h(pair[1])
 
-        def loss(rbm: RBM) -> Array:
-            rbm, x, given = (rbm, v, h) if predicts_v else (transpose(rbm), h, v)
-            return -jnp.sum(shares * log_conditional(rbm.visible, x, visible_field(rbm, given)))
+def _learn(
+    rule: Descent, state: DescentState, v: Array, h: Array, shares: Array
+) -> tuple[DescentState, Array]:
+    """Fit an RBM's p(v | h) to these pairs, and give its score on them."""
+    v, h = state.standard_v(v), state.standard_h(h)
 
-        state = state.centered_on(v, h, shares)
-        value, gradient = state.value_and_gradient(loss)
-        # q learns from endless dreams, so it cannot overfit.
-        rule = self.top if predicts_v else dataclasses.replace(self.top, penalty=None)
-        return rule.descend(state, gradient, v, shares), -value
+    def loss(rbm: RBM) -> Array:
+        return -jnp.sum(shares * log_conditional(rbm.visible, v, visible_field(rbm, h)))
+
+    state = state.centered_on(v, h, shares)
+    value, gradient = state.value_and_gradient(loss)
+    return rule.descend(state, gradient, v, shares), -value
 
 
 def _draw_up(key: Array, layers: Sequence[RBM], v: Array) -> list[Array]:
@@ -156,8 +159,3 @@ def _draw_up(key: Array, layers: Sequence[RBM], v: Array) -> list[Array]:
     for layer_key, rbm in zip(jax.random.split(key, len(layers)), layers, strict=True):
         states.append(sample_hidden(layer_key, rbm, states[-1]))
     return states
-
-
-def _filled(key: Array, rbm: RBM, v: Array, observed: Array) -> Array:
-    """Most batches with a missing label have no hole in `v`, and can skip the chains."""
-    return jax.lax.cond(observed.all(), lambda: v, lambda: fill(key, rbm, v, observed))

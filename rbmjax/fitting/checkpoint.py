@@ -20,6 +20,7 @@ class Keeper:
         self._store, self._course, self._seconds = store, course, seconds
         self._call = fingerprint.facts_of_call(key, course)
         self._stages: dict[int, fingerprint.Facts] = {}
+        self._given = [fingerprint.facts_of_parameters(course.start)]  # by each call so far
         if found := store.read_newest():
             self._resume(*found)
         self._saved, self._saved_at = self._position(), time.monotonic()
@@ -39,12 +40,13 @@ class Keeper:
         course, stages = self._course, {i: self._course.stages[i] for i in self._stages}
         # A notebook's cell passes back the model that the interrupted call returned.
         best = {index: stage.progress.best.model for index, stage in stages.items()}
-        models = course.start, course.model, course.assembled(best)
+        models = course.model, course.assembled(best)
         manifest = {
             "call": self._call,
             "stages": {str(index): facts for index, facts in self._stages.items()},
             "metrics": {str(index): [*stage.progress.records] for index, stage in stages.items()},
-            "models": [fingerprint.facts_of_parameters(model) for model in models],
+            "given": self._given,
+            "returned": [fingerprint.facts_of_parameters(model) for model in models],
         }
         progress = {str(index): stage.progress for index, stage in stages.items()}
         if self._store.write(manifest, _flatten({"start": course.start, "stages": progress})):
@@ -57,8 +59,11 @@ class Keeper:
     def _resume(self, manifest: dict[str, Any], arrays: Arrays) -> None:
         course = self._course
         self._refuse(*fingerprint.differences(manifest["call"], self._call))
-        given = fingerprint.facts_of_parameters(course.start)
-        if not any(fingerprint.agree(known, given) for known in manifest["models"]):
+        if any(fingerprint.agree(known, self._given[0]) for known in manifest["given"]):
+            self._given = manifest["given"]
+        elif any(fingerprint.agree(known, self._given[0]) for known in manifest["returned"]):
+            self._given += manifest["given"]
+        else:
             self._refuse("the model's parameters: they are not those that it began or stopped at")
         course.start = self._filled(course.start, "start", arrays)
         saved = {int(index): facts for index, facts in manifest["stages"].items()}

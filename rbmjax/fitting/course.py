@@ -20,6 +20,7 @@ from rbmjax.fitting.survey import survey_rows
 from rbmjax.rbm import RBM, rescale
 from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History, by_layer
+from rbmjax.training.supervised import check_unsupervised
 from rbmjax.units.matching import match
 from rbmjax.units.parts import each_part
 from rbmjax.units.scaling import Scaling, is_real
@@ -46,6 +47,7 @@ class Course:
         if isinstance(model, DBN) and self.is_layered:
             check_first_layer(model, first_layer)
             trainers = per_layer(model, "trainer", trainer)
+            check_unsupervised(trainers[first_layer:-1])
             lengths = per_layer(model, "num_steps", num_steps)
             self.plans = {
                 i: make_plan(model.layers[i], i, survey, trainers[i], lengths[i], batch_size)

@@ -23,7 +23,7 @@ from rbmjax.sampling.gibbs import gibbs, sweep_dtype
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.contrastive import cd, chosen_trainer, pcd
 from rbmjax.training.protocol import Trainer, check_trainer
-from rbmjax.training.supervised import Discriminative, Hybrid
+from rbmjax.training.supervised import is_supervised
 
 _BATCH_SIZE = 128
 _EPOCHS, _FEWEST_STEPS = 400, 3_000
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
     @property
     def is_supervised(self) -> bool:
-        return isinstance(self.trainer, Discriminative | Hybrid)
+        return is_supervised(self.trainer)
 
 
 def make_plan(
@@ -74,7 +74,7 @@ def make_plan(
     rbm = as_rbm(model) if isinstance(model, DBM) else model
     rbm = rbm.layers[-1] if isinstance(rbm, DBN) else rbm
     may_stop_early = num_steps is None
-    is_tempered = trainer is None and survey.is_clustered and not is_fine_tuning
+    is_tempered = trainer is None and survey.is_clustered
     if num_steps is None:
         num_steps = _length(rbm, survey.num_rows / batch_size, is_tempered)
     check_count("num_steps", num_steps)
@@ -88,7 +88,7 @@ def make_plan(
             "weight_decay": _first_decay(survey, is_upper=bool(depth) or is_fine_tuning),
             "precision": str(rbm.weights.dtype) if is_tempered else _fastest_precision(rbm),
         }
-        if is_fine_tuning:
+        if is_fine_tuning and not is_tempered:
             settings["num_chains"] = None
         trainer = _default_trainer(**settings)
     else:

@@ -18,6 +18,7 @@ from rbmjax._labels import Labels
 from rbmjax.dbm.model import DBM
 from rbmjax.fitting.course import Course
 from rbmjax.fitting.stage import Stage
+from rbmjax.rbm import RBM
 from rbmjax.training.descent import Descent, DescentState
 from rbmjax.training.history import DeepState
 from rbmjax.units.parts import describe
@@ -26,7 +27,7 @@ Facts = dict[str, Any]
 
 _TOLERANCE = 1e-4  # relative; another processor rounds in another way
 # These follow num_steps, so they are not compared once that has grown.
-SCHEDULED = ("num_steps", "learning_rate", "the optimizer's steps")
+SCHEDULED = ("num_steps", "learning_rate", "the optimizer's later steps")
 
 
 def facts_of_call(key: Array, course: Course) -> Facts:
@@ -50,7 +51,8 @@ def facts_of_stage(stage: Stage) -> Facts:
         state = stage.progress.state.trainer
         part = state.parts[0] if isinstance(state, DeepState) else state
         steps, penalty = _probe(plan.trainer, part, plan.num_steps)
-        facts |= {"the optimizer's steps": steps.tolist(), "the penalty": penalty.tolist()}
+        facts["the optimizer's first steps"], *facts["the optimizer's later steps"] = steps.tolist()
+        facts["the penalty"] = penalty.tolist()
     return facts
 
 
@@ -106,7 +108,7 @@ def _shape_of(model: Deep) -> str:
 
 def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
     """The class of a trainer or a sampler, and those of its fields that are plain values."""
-    if node is None or isinstance(node, int | float | str):
+    if node is None or isinstance(node, int | float | str | np.generic):
         yield name, node
     elif isinstance(node, np.dtype):
         yield name, str(node)
@@ -130,18 +132,26 @@ def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
 def _probe(trainer: Descent, state: DescentState, num_steps: int) -> tuple[Array, Array]:
     """Functions cannot be compared, but what they make of fixed inputs can.
 
-    That is the optimiser's step at five points of the run, and the penalty's slope.
+    That is the optimiser's answer to a few gradients at five points of the run, and the penalty's
+    slope. Large parameters make a weight decay show.
     """
-    rbm = jax.tree.map(lambda x: jnp.full_like(x, 0.1), state.rbm)
 
-    def size_of_step(count: Array) -> Array:
+    def filled(value: Any) -> RBM:
+        return jax.tree.map(lambda x: jnp.full_like(x, value), state.rbm)
+
+    def distance(count: Array) -> Array:
         def at_count(x: Array) -> Array:
             return count.astype(x.dtype) if x.dtype == jnp.int32 and not x.shape else x
 
-        steps, _ = trainer.optimizer.update(rbm, jax.tree.map(at_count, state.optimizer), rbm)
-        return abs(steps.weights).mean()
+        def step(moments: Any, slope: Array) -> tuple[Any, Array]:
+            moments = jax.tree.map(at_count, moments)
+            steps, moments = trainer.optimizer.update(filled(slope), moments, filled(100))
+            return moments, abs(steps.weights).mean()
 
+        return jax.lax.scan(step, state.optimizer, jnp.array([0.3, 0.01, 0.1]))[1].sum()
+
+    rbm = filled(0.1)
     rows = jnp.ones((2, rbm.visible.size), rbm.weights.dtype)
     plain = DescentState(rbm, (), None, None)
     slope = optax.tree.norm(trainer.penalty_gradient(plain, rows)) if trainer.penalty else 0.0
-    return jax.lax.map(size_of_step, jnp.arange(5) * (num_steps // 5)), jnp.asarray(slope)
+    return jax.lax.map(distance, jnp.arange(5) * (num_steps // 5)), jnp.asarray(slope)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbmjax._data import ArrayInput, check_finite_model
-from rbmjax._families import as_deep, depth
-from rbmjax.dbm.model import DBM, as_rbm
+from rbmjax._families import as_deep, depth, undirected
+from rbmjax.dbm.model import DBM
 from rbmjax.dbn.model import DBN
 from rbmjax.fitting.checkpoint import Keeper
 from rbmjax.fitting.course import Course
@@ -134,6 +134,8 @@ def run_course(course: Course, keeper: Keeper | None, progress: bool | None) -> 
                         keeper.save_if_due()
             if stage.has_diverged:
                 return
+            if keeper:
+                keeper.save()
     finally:
         if keeper and not any(stage.has_diverged for stage in course.stages.values()):
             keeper.save()
@@ -159,7 +161,8 @@ def _is_a_stack(course: Course) -> bool:
 def _warn_if_trained(course: Course) -> None:
     if 0 not in course.plans or not course.plans[0].is_tempered:
         return
-    rbm = as_rbm(course.start) if isinstance(course.start, DBM) else course.start.layers[0]
+    start = course.start
+    rbm = start.layers[0] if isinstance(start, DBN) and course.is_layered else undirected(start)
     if jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES:
         warnings.warn(
             "The data are clustered and the model is already trained, so the ladder will lack the "

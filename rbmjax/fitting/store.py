@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,11 @@ _UNFINISHED = "checkpoint-*.orbax-checkpoint-tmp*"
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        import orbax.checkpoint
+        import orbax.checkpoint as orbax
 
-        self.folder, self._orbax = folder, orbax.checkpoint.PyTreeCheckpointer()
+        # orbax's packed format cannot be read back from a path that has brackets in it.
+        self._orbax = orbax.Checkpointer(orbax.PyTreeCheckpointHandler(use_ocdbt=False))
+        self.folder = folder
         self._sound: list[Path] = []  # known to be whole, oldest first
 
     def read_newest(self) -> tuple[dict[str, Any], Arrays] | None:
@@ -61,26 +63,26 @@ class Store:
 
     def write(self, manifest: dict[str, Any], arrays: Arrays) -> bool:
         """Add a checkpoint, and only then drop older ones. If that fails, warn and give False."""
-        number = max(map(_number, self._paths()), default=0) + 1
-        path = self.folder / f"checkpoint-{number:06}"
-        text = json.dumps({"format_version": _FORMAT_VERSION} | manifest)
+        text = json.dumps({"format_version": _FORMAT_VERSION} | manifest, default=np.generic.item)
+        tree = {"manifest": text, "arrays": arrays, "crc32": checksum(text, arrays)}
         with signals_held():
             try:
-                self._orbax.save(
-                    path, {"manifest": text, "arrays": arrays, "crc32": checksum(text, arrays)}
-                )
+                self.folder.mkdir(parents=True, exist_ok=True)
+                number = max(map(_number, self._paths()), default=0) + 1
+                path = self.folder / f"checkpoint-{number:06}"
+                self._orbax.save(path, tree)
                 self._sound = [*self._sound, path][-_KEPT:]
-            except (OSError, ValueError) as error:
+                _remove(old for old in self._paths() if old not in self._sound)
+            except Exception as error:  # whatever it is, it must not cost the model in memory
                 warnings.warn(
                     f"No checkpoint could be written to {self.folder} ({str(error)[:200]}). "
                     "Earlier ones are kept, and training goes on. Is the disk full?",
                     stacklevel=2,
                 )
-            older = [old for old in self._paths() if old not in self._sound]
-            stale = older if len(self._sound) == _KEPT else []
-            for old in [*stale, *self.folder.glob(_UNFINISHED)]:
-                shutil.rmtree(old, ignore_errors=True)
-        return path in self._sound
+                return False
+            finally:
+                _remove(self.folder.glob(_UNFINISHED))
+        return True
 
     def _paths(self) -> list[Path]:
         return sorted((p for p in self.folder.iterdir() if _NAME.fullmatch(p.name)), key=_number)
@@ -110,3 +112,9 @@ def locked_store(folder: Any) -> Iterator[Store]:
 
 def _number(path: Path) -> int:
     return int(path.name.rpartition("-")[2])
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    with contextlib.suppress(OSError):
+        for path in list(paths):
+            shutil.rmtree(path, ignore_errors=True)

@@ -32,7 +32,7 @@ def impute(
     That is the average of E[v | h] at the ends of `num_samples` independent chains a row, each of
     which takes `num_steps` steps of `sampler` with the other cells clamped. With `draws`, the
     result is those chains' states, of shape `(num_samples, ..., visible)`. For a DBN, pass its
-    first layer. The options are static.
+    first layer as it was before any up-down. The options are static.
     """
     check_rbm(rbm)
     v = as_array("v", v, rbm.visible)
@@ -59,6 +59,11 @@ def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
     if width == rbm.visible.size:
         return by_chains()
     return lax.cond(observed[:, :width].all(), exactly, by_chains)
+
+
+def fill_any(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
+    """`fill`, for rows of floats that often have no hole, and then need no chains."""
+    return lax.cond(observed.all(), lambda: rows, lambda: fill(key, rbm, rows, observed))
 
 
 def blank(rows: Array, observed: Array) -> Array:

@@ -14,13 +14,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096
 _ROWS_TO_WATCH = 1024
-_LEAST_SPREAD = 1e-3
+_LEAST_SPREAD = 0.03
+_ROUNDING = 1e-6
 
 CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
 def dense(X: Any) -> np.ndarray:
     return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def training_rows(X: Any) -> np.ndarray:
+    """Dense rows, without the rounding by which a scaler can overshoot [0, 1]."""
+    X = dense(X)
+    overshoot = max(-X.min(), X.max() - 1)
+    return X.clip(0, 1) if X.max() > 0.5 and 0 < overshoot < _ROUNDING else X
 
 
 def checked_rows(estimator: Any, X: Any) -> Any:
@@ -53,11 +61,12 @@ def in_blocks(function: Callable[[np.ndarray], Any], X: Any) -> np.ndarray:
     return np.concatenate([of_block(start) for start in range(0, X.shape[0], _BLOCK)])
 
 
-def watched_rows(X: Any) -> np.ndarray:
-    return dense(X[:: -(-X.shape[0] // _ROWS_TO_WATCH)])
+def watched(num_rows: int) -> np.ndarray:
+    """The rows on which a fit checks its result."""
+    return np.random.default_rng(0).permutation(num_rows)[:_ROWS_TO_WATCH]
 
 
 def warn_if_constant(what: str, rows: np.ndarray, results: np.ndarray, cure: str) -> None:
-    if np.ptp(rows, axis=0).any() and np.ptp(results, axis=0).max() < _LEAST_SPREAD:
-        message = f"The {what} are the same for every training row. {cure}"
+    if np.ptp(rows, axis=0).any() and results.std(axis=0).max() < _LEAST_SPREAD:
+        message = f"The {what} are all but the same for every training row. {cure}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -34,7 +34,7 @@ class Examples(NamedTuple):
 class Settings(NamedTuple):
     rate: float
     num_steps: int
-    noise: np.ndarray  # a standard deviation for each column
+    noise: float  # as a share of the inputs' spread
 
 
 def fine_tune(
@@ -52,7 +52,7 @@ def fine_tune(
     rows, weight = padded(np.hstack([train.X, train.targets]), train.weight)
     feed = make_feed(jnp.asarray(rows), batch_size, weight)
     carry = parameters, optax.adam(lambda _: 0).init(parameters), Cursor(*jnp.int32([0, 0]))
-    least, every = math.inf, math.ceil(settings.num_steps / _LOOKS)
+    least, every = math.inf, settings.num_steps // _LOOKS + 1
     for start in tqdm(range(0, settings.num_steps, every), "fine-tune", disable=not verbose):
         stop = min(start + every, settings.num_steps)
         carry = _advance(graph, loss, key, carry, rest, feed, settings, start, stop)
@@ -88,12 +88,13 @@ def _advance(
 ) -> Any:
     order_key, noise_key = jax.random.split(key)
     optimizer, salt = cosine_adam(settings.rate, settings.num_steps), make_salt(order_key)
+    width = nnx.merge(graph, carry[0], rest).encoder[0].kernel.shape[0]
 
     def step(index: Array, carry: Any) -> Any:
         parameters, moments, cursor = carry
         rows, cursor = feed.next_rows(salt, cursor)
-        X, targets = jnp.split(feed.data[rows], [len(settings.noise)], axis=1)
-        X += settings.noise * normal(jax.random.fold_in(noise_key, index), X.shape, X.dtype)
+        X, targets = jnp.split(feed.data[rows], [width], axis=1)
+        X += settings.noise * _noise_like(jax.random.fold_in(noise_key, index), X)
         gradient = jax.grad(lambda p: loss(nnx.merge(graph, p, rest)(X), targets).mean())(
             parameters
         )
@@ -101,3 +102,8 @@ def _advance(
         return optax.apply_updates(parameters, steps), moments, cursor
 
     return lax.fori_loop(start, stop, step, carry)
+
+
+def _noise_like(key: Array, X: Array) -> Array:
+    """Noise with the covariance of these rows, which drowns no direction that varies little."""
+    return normal(key, (len(X), len(X)), X.dtype) @ (X - X.mean(axis=0)) / math.sqrt(len(X))

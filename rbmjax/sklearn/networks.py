@@ -1,13 +1,15 @@
 """A classifier and a regressor: a DBN, pretrained without the targets and then fine-tuned."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import optax
 from jax import Array
 from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -20,6 +22,7 @@ from rbmjax.sklearn.options import check_options, checked_widths
 
 _RATE_TIMES_ROOT_WIDTH = 0.2
 _FEWEST_ROWS_TO_HOLD_OUT = 10
+_COLUMNS_FOR_HALF_THE_NOISE = 16
 _CURE = "Leave learning_rate and n_iter at None, lower input_noise, or use fewer layers."
 
 
@@ -29,11 +32,12 @@ class _Network(BaseEstimator):
     batch_size: int | None
     n_iter: int | None
     pretrain_iter: int | None
-    input_noise: float
+    input_noise: float | None
     validation_fraction: float
     units: str
     verbose: int
     random_state: Any
+    _most_noise: ClassVar[float]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -52,7 +56,7 @@ class _Network(BaseEstimator):
         loss: finetuning.Loss,
     ) -> None:
         check_options(self)
-        X, rng = arrays.dense(X), check_random_state(self.random_state)
+        X, rng = arrays.training_rows(X), check_random_state(self.random_state)
         weight = checked_weights(sample_weight, len(X))
         examples = finetuning.Examples(X, targets, np.ones(len(X)) if weight is None else weight)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
@@ -64,16 +68,13 @@ class _Network(BaseEstimator):
         train, valid = (
             examples._make(x[rows] for x in examples) for rows in (~is_held_out, is_held_out)
         )
-        spread = StandardScaler().fit(X, sample_weight=weight).var_ ** 0.5
-        if self.model_.visible.sites:  # the columns share a scale, on which a rare one is no finer
-            spread = np.full_like(spread, np.sqrt(np.mean(spread**2)))
         widths = checked_widths(self.hidden_layer_sizes)
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
             pretraining.count_steps(len(train.X), batch_size, self.n_iter),
-            np.float32(self.input_noise * spread),
+            float(self._noise(X.shape[1]) if self.input_noise is None else self.input_noise),
         )
-        self.n_iter_ = self.n_iter or -(-settings.num_steps * batch_size // len(train.X))
+        self.n_iter_ = settings.num_steps // -(-len(train.X) // batch_size)
         network = nn.classifier(arrays.next_key(rng), self.model_, targets.shape[1])
         self.network_ = finetuning.fine_tune(
             arrays.next_key(rng),
@@ -92,11 +93,12 @@ class _Network(BaseEstimator):
         X, weight = examples.X, examples.weight
         if extra is not None:
             extra = arrays.dense(validate_data(self, extra, reset=False, **arrays.CHECKS))
-            X, weight = np.vstack([X, extra]), np.append(weight, np.ones(len(extra)))
+            X, weight = (
+                arrays.training_rows(np.vstack([X, extra])),
+                np.append(weight, np.ones(len(extra))),
+            )
         widths = checked_widths(self.hidden_layer_sizes)
         dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
-        if self.pretrain_iter == 0:
-            return dbn
         return pretraining.pretrain(
             arrays.next_key(rng),
             dbn,
@@ -107,6 +109,10 @@ class _Network(BaseEstimator):
             batch_size=batch_size,
             verbose=bool(self.verbose),
         )
+
+    def _noise(self, num_columns: int) -> float:
+        """Few columns hold little that is redundant, so noise would blur what they tell."""
+        return self._most_noise * num_columns / (num_columns + _COLUMNS_FOR_HALF_THE_NOISE)
 
     def _outputs(self, X: Any) -> np.ndarray:
         X = arrays.checked_rows(self, X)
@@ -125,12 +131,15 @@ class DBNClassifier(ClassifierMixin, _Network):
         batch_size: Rows an update, by default 128.
         n_iter: Epochs of fine-tuning: by default 100, but from 2,000 to 20,000 updates.
         pretrain_iter: The same for each layer's pretraining; 0 for none.
-        input_noise: The noise on the inputs in fine-tuning, as a share of their spread.
+        input_noise: The noise on the inputs in fine-tuning, as a share of their spread. By default
+            it grows with the number of columns, up to 0.6.
         validation_fraction: The share of rows held out to choose when to stop, if ten or more.
-        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if all values are in [0, 1].
+        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if values spread over [0, 1].
         verbose: Whether to show progress bars.
         random_state: As everywhere in scikit-learn.
     """
+
+    _most_noise = 0.6
 
     def __init__(
         self,
@@ -140,7 +149,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         batch_size: int | None = None,
         n_iter: int | None = None,
         pretrain_iter: int | None = None,
-        input_noise: float = 0.5,
+        input_noise: float | None = None,
         validation_fraction: float = 0.0,
         units: str = "auto",
         verbose: int = 0,
@@ -160,10 +169,13 @@ class DBNClassifier(ClassifierMixin, _Network):
         self._fit(
             X, one_hots.astype(np.float32), sample_weight, X_unlabeled, optax.softmax_cross_entropy
         )
-        if len(self.classes_) > 1:
-            rows = arrays.watched_rows(X)
-            classes = finetuning.outputs(self.network_, rows).argmax(axis=1)
-            arrays.warn_if_constant("predictions", rows, classes, _CURE)
+        rows = arrays.watched(len(codes))
+        right = finetuning.outputs(self.network_, X[rows]).argmax(axis=1) == codes[rows]
+        if right.mean() <= one_hots[rows].mean(axis=0).max() < 1:
+            message = (
+                f"The predictions are no better than one class for every training row. {_CURE}"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
@@ -180,6 +192,8 @@ class DBNClassifier(ClassifierMixin, _Network):
 class DBNRegressor(RegressorMixin, _Network):
     """`DBNClassifier`, but for one or more real targets of any scale, by squared error."""
 
+    _most_noise = 0.5
+
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] = (64,),
@@ -188,7 +202,7 @@ class DBNRegressor(RegressorMixin, _Network):
         batch_size: int | None = None,
         n_iter: int | None = None,
         pretrain_iter: int | None = None,
-        input_noise: float = 0.2,
+        input_noise: float | None = None,
         validation_fraction: float = 0.15,
         units: str = "auto",
         verbose: int = 0,
@@ -211,7 +225,7 @@ class DBNRegressor(RegressorMixin, _Network):
             X, self._scaler.fit_transform(columns), sample_weight, X_unlabeled, _squared_error
         )
         if np.ptp(columns, axis=0).any():
-            rows = arrays.watched_rows(X)
+            rows = arrays.dense(X[arrays.watched(len(columns))])
             arrays.warn_if_constant(
                 "predictions", rows, finetuning.outputs(self.network_, rows), _CURE
             )

@@ -6,11 +6,11 @@ from typing import Any
 from sklearn.utils import check_scalar
 
 _UNITS = ("auto", "bernoulli", "gaussian")
-_MAY_BE_NONE = ("batch_size", "n_iter", "pretrain_iter", "learning_rate")
+_MAY_BE_NONE = ("batch_size", "n_iter", "pretrain_iter", "learning_rate", "input_noise")
 _RULES: dict[str, tuple[type, dict[str, Any]]] = {
     "n_components": (Integral, {"min_val": 1}),
     "batch_size": (Integral, {"min_val": 1}),
-    "n_iter": (Integral, {"min_val": 1}),
+    "n_iter": (Integral, {"min_val": 0}),
     "pretrain_iter": (Integral, {"min_val": 0}),
     "learning_rate": (Real, {"min_val": 0, "include_boundaries": "neither"}),
     "input_noise": (Real, {"min_val": 0}),

@@ -35,6 +35,7 @@ _RATE_TIMES_ROOT_HIDDEN = 0.16
 _FIRST_WEIGHTS, _DECAY = 3.0, 1e-4
 _CHAINS, _FEW_CHAINS, _SWEEPS = 64, 16, 3
 _STEPS_AT_FULL_RATE = 200
+_LEAST_SHARE_OF_VARIANCE, _FEWEST_ROWS_FOR_VARIANCE = 0.12, 20
 # Times a column's spread. Columns with a narrower scale would drown the others in the features.
 _LEAST_SCALE = 0.4
 
@@ -65,7 +66,8 @@ class Pretrainer(struct.PyTreeNode):
 
     def _rule(self) -> Trainer:
         if self.uses_sgd:
-            optimizer = optax.sgd(self.rate)
+            # Only Gaussian units have slopes beyond 1.
+            optimizer = optax.chain(optax.clip(1), optax.sgd(self.rate))
         elif self.num_steps is None:
             optimizer = optax.adam(
                 lambda step: self.rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)
@@ -88,9 +90,10 @@ def cosine_adam(rate: ArrayLike, num_steps: ArrayLike) -> optax.GradientTransfor
 def start_model(
     key: Array, X: np.ndarray, weight: np.ndarray | None, units: str, widths: Sequence[int]
 ) -> DBN:
-    is_binary = units == "bernoulli" or (units == "auto" and X.min() >= 0 and X.max() <= 1)
-    coins = Bernoulli.init(X.shape[1])
-    visible = match(coins, *padded(X, weight)) if is_binary else _gaussians_for(X, weight)
+    if units == "bernoulli" or (units == "auto" and _are_like_coins(X)):
+        visible = match(Bernoulli.init(X.shape[1]), *padded(X, weight))
+    else:
+        visible = _gaussians_for(X, weight)
     return _scattered(key, (visible, *map(Bernoulli.init, widths)))
 
 
@@ -112,6 +115,8 @@ def pretrain(
     batch_size: int,
     verbose: bool,
 ) -> DBN:
+    if not num_steps:
+        return dbn
     rows = Rows.checked(dbn, *padded(X, weight), None, None, None)
     trainers = [Pretrainer.of(rate, rbm.hidden.size, batch_size, num_steps) for rbm in dbn.layers]
     course = Course(key, dbn, rows, 0, trainers, num_steps, batch_size)
@@ -132,6 +137,15 @@ def _keep_scales_wide(steps: RBM, rbm: RBM) -> RBM:
     least = math.log(_LEAST_SCALE) - rbm.visible.log_scale
     log_scale = jnp.maximum(steps.visible.log_scale, least)
     return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
+
+
+def _are_like_coins(X: np.ndarray) -> bool:
+    """Whether values lie in [0, 1], and vary enough to be heard above the noise of binary draws."""
+    if X.min() < 0 or X.max() > 1:
+        return False
+    means = X.mean(axis=0)
+    is_faint = 0 < X.var(axis=0).sum() < _LEAST_SHARE_OF_VARIANCE * np.sum(means * (1 - means))
+    return len(X) < _FEWEST_ROWS_FOR_VARIANCE or not is_faint
 
 
 def _gaussians_for(X: np.ndarray, weight: np.ndarray | None) -> Gaussian:

@@ -22,9 +22,14 @@ from rbmjax.sampling.gibbs import gibbs_step
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
 from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.support import check_values
 
-_CURE = "Leave learning_rate and n_iter at None, or check that the columns depend on each other."
+_CURE = (
+    "Leave learning_rate and n_iter at None, try units='gaussian', or check that the columns "
+    "depend on each other."
+)
+_ROWS_TO_START_FROM = 256
 
 
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -39,7 +44,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`. A row of weight 2 counts as two."""
         X, weight = self._training_rows(X, sample_weight, is_first=True)
-        self.n_iter_ = self.n_iter or math.ceil(self._count_steps(X) * self._batch_size / len(X))
+        self.n_iter_ = self._count_steps(X) // math.ceil(len(X) / self._batch_size)
         self._keep(
             pretraining.pretrain(
                 self._key(),
@@ -52,7 +57,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 verbose=bool(self.verbose),
             )
         )
-        rows = arrays.watched_rows(X)
+        rows = X[arrays.watched(len(X))]
         arrays.warn_if_constant("features", rows, self._features(rows), _CURE)
         return self
 
@@ -116,12 +121,14 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _training_rows(self, X: Any, sample_weight: Any, *, is_first: bool) -> tuple[Any, Any]:
         check_options(self)
-        X = arrays.dense(validate_data(self, X, reset=is_first, **arrays.CHECKS))
+        X = arrays.training_rows(validate_data(self, X, reset=is_first, **arrays.CHECKS))
         if is_first:
             self.random_state_ = check_random_state(self.random_state)
         return X, checked_weights(sample_weight, len(X))
 
     def _key(self) -> Array:
+        if not hasattr(self, "random_state_"):  # the weights were set by hand
+            self.random_state_ = check_random_state(self.random_state)
         return arrays.next_key(self.random_state_)
 
     def _start(self, X: np.ndarray, weight: np.ndarray | None) -> model.DBN:
@@ -163,17 +170,22 @@ class DBN(_Transformer):
 class RBM(_Transformer):
     """An RBM whose features are its hidden means. It can stand in for `BernoulliRBM`.
 
-    After `fit`, `model_` is the `rj.RBM`.
+    After `fit`, `model_` is the `rj.RBM`. With Gaussian units, `intercept_visible_` holds their
+    means at zero field, and `scale_` their scales.
 
     Args:
         n_components: Binary hidden units.
         learning_rate: The rate of plain SGD, as in `BernoulliRBM`; or None, for Adam on a schedule.
         batch_size: Rows an update: by default 128, or 10 if `learning_rate` or `n_iter` is given.
         n_iter: Epochs: by default 100, but from 2,000 to 20,000 updates.
-        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if all values are in [0, 1].
+        units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if values spread over [0, 1].
         verbose: Whether to show a progress bar.
         random_state: As everywhere in scikit-learn.
     """
+
+    scale_: np.ndarray | None = None
+    _early: Any = None  # the rows and weights of a stream, while they are few
+    _stream: Any = (None, None)  # the kind of trainer that `partial_fit` last used, and its state
 
     def __init__(
         self,
@@ -191,25 +203,31 @@ class RBM(_Transformer):
         self.verbose, self.random_state = verbose, random_state
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go once through a chunk of any size. The first one chooses the units."""
-        X, weight = self._training_rows(X, sample_weight, is_first=not hasattr(self, "model_"))
-        if not hasattr(self, "model_"):
+        """Go once through a chunk of any size."""
+        is_first = not self.__sklearn_is_fitted__()
+        X, _ = self._training_rows(X, sample_weight, is_first=is_first)
+        weight = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)
+        if is_first or self._early is not None:
+            # A few rows tell too little of the units and their scales, so begin again with more.
+            if self._early is not None:
+                X, weight = np.vstack([self._early[0], X]), np.append(self._early[1], weight)
             self._keep(self._start(X, weight))
-        check_values("X", X, self.model_.visible, means=True, missing=False)
-        size = self.batch_size or pretraining.SMALL_BATCH_SIZE
-        trainer = pretraining.Pretrainer.of(self.learning_rate, self.n_components, size, None)
-        state = self._state
-        if state is None or self._kind != (trainer.uses_sgd, trainer.is_light):
-            state = _begin(self._key(), trainer, self.model_, np.resize(X, (256, X.shape[1])))
-        state, key = state.replace(rbm=self.model_), self._key()
-        weight = np.ones(len(X)) if weight is None else weight
+            self._early = (X, weight) if len(X) < _ROWS_TO_START_FROM else None
+        rbm, size = self.model_, self.batch_size or pretraining.SMALL_BATCH_SIZE
+        check_values("X", X, rbm.visible, means=True, missing=False)
+        trainer = pretraining.Pretrainer.of(self.learning_rate, rbm.hidden.size, size, None)
+        kind, state = self._stream
+        if kind != (trainer.uses_sgd, trainer.is_light):
+            state = _begin(
+                self._key(), trainer, rbm, np.resize(X, (_ROWS_TO_START_FROM, X.shape[1]))
+            )
+        state, key = state.replace(rbm=rbm), self._key()
         for start in range(0, len(X), size):
             rows, own = X[start : start + size], weight[start : start + size]
             batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
             state = _step(key, start, trainer, state, *batch)
         pretraining.check_converged(all_finite(state.rbm))
-        self.model_, self._state = state.rbm, state
-        self._kind = trainer.uses_sgd, trainer.is_light
+        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.is_light), state)
         return self
 
     def gibbs(self, v: Any) -> np.ndarray:
@@ -227,48 +245,43 @@ class RBM(_Transformer):
         return arrays.in_blocks(functools.partial(_score, self.model_), X).astype(X.dtype)
 
     @property
-    def components_(self) -> np.ndarray:
-        """The `(n_components, n_features)` weights."""
-        return np.asarray(self.model_.weights).T
+    def model_(self) -> shallow.RBM:
+        """Made from the arrays at each use, so that a change to them takes effect."""
+        rbm = _from_arrays(self)
+        if self.scale_ is None:
+            return rbm
+        gaussians = Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
+        return rbm.replace(visible=gaussians)
 
-    @components_.setter
-    def components_(self, value: Any) -> None:
-        self.model_ = self.model_.replace(weights=jnp.asarray(value, jnp.float32).T)
+    @model_.setter
+    def model_(self, rbm: Any) -> None:
+        is_real = isinstance(rbm.visible, Gaussian)
+        self.components_, self.intercept_hidden_ = (
+            np.array(rbm.weights).T,
+            np.array(rbm.hidden.bias),
+        )
+        self.intercept_visible_ = np.array(rbm.visible.loc if is_real else rbm.visible.bias)
+        self.scale_ = np.exp(np.float64(rbm.visible.log_scale)) if is_real else None
 
-    @property
-    def intercept_hidden_(self) -> np.ndarray:
-        return np.asarray(self.model_.hidden.bias)
-
-    @intercept_hidden_.setter
-    def intercept_hidden_(self, value: Any) -> None:
-        self.model_ = self.model_.replace(hidden=Bernoulli(jnp.asarray(value, jnp.float32)))
-
-    @property
-    def intercept_visible_(self) -> np.ndarray:
-        """The visible biases or, for Gaussian units, their means at zero field."""
-        return np.asarray(getattr(self.model_.visible, self._intercept))
-
-    @intercept_visible_.setter
-    def intercept_visible_(self, value: Any) -> None:
-        visible = self.model_.visible.replace(**{self._intercept: jnp.asarray(value, jnp.float32)})
-        self.model_ = self.model_.replace(visible=visible)
-
-    @property
-    def _intercept(self) -> str:
-        return "bias" if self.model_.visible.sites else "loc"
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
 
     def _widths(self) -> Sequence[int]:
         return (self.n_components,)
 
     def _keep(self, dbn: model.DBN) -> None:
-        self.model_, self._state = dbn.layers[0], None
+        self.model_, self._stream, self._early = dbn.layers[0], (None, None), None
 
 
 def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
     """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`."""
     check_is_fitted(estimator)
+    return _from_arrays(estimator)
+
+
+def _from_arrays(estimator: Any) -> shallow.RBM:
     arrays = estimator.intercept_visible_, estimator.intercept_hidden_, estimator.components_.T
-    visible, hidden, weights = (jnp.asarray(x, jnp.float32) for x in arrays)
+    visible, hidden, weights = (jnp.array(x, jnp.float32) for x in arrays)
     return shallow.RBM(Bernoulli(visible), Bernoulli(hidden), weights)
 
 

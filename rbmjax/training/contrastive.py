@@ -96,7 +96,7 @@ class Contrastive(Descent):
         """`step`, and the rows at which its chains ended."""
         rbm, size = state.rbm, len(batch)
         check_batch(rbm, batch, sample_weight, observed)
-        fill_key, start_key, chain_key = jax.random.split(key, 3)
+        fill_key, start_key, chain_key, own_key = jax.random.split(key, 4)
         batch = batch.astype(rbm.weights.dtype)
         if observed is not None:
             batch = fill(fill_key, rbm, batch, observed)
@@ -120,7 +120,7 @@ class Contrastive(Descent):
         state = state.centered_on(v[:size], h[:size], shares)
         all_shares = jnp.concatenate([shares, -chain_shares])
         gradient = _gradient(rbm, v, field, h, all_shares, state.offsets)
-        gradient, info = self.amended(state, gradient, v[:size], shares, observed)
+        gradient, info = self.amended(own_key, state, gradient, v[:size], shares, observed)
         info |= {
             "hidden_activity": jnp.sum(shares * h[:size].mean(axis=1)),
             "sampler": sampler_info,
@@ -128,7 +128,13 @@ class Contrastive(Descent):
         return self.descend(state, gradient, v[:size], shares), info, chains.v
 
     def amended(
-        self, state: DescentState, gradient: RBM, v: Array, shares: Array, observed: Array | None
+        self,
+        key: Array,
+        state: DescentState,
+        gradient: RBM,
+        v: Array,
+        shares: Array,
+        observed: Array | None,
     ) -> tuple[RBM, Info]:
         """The gradient of the whole objective, from that of the likelihood."""
         return gradient, {}
@@ -147,7 +153,8 @@ def chosen_trainer(
     if not isinstance(trainer, Contrastive):
         raise TypeError(
             f"trainer is a {type(trainer).__name__}, but training all layers at once needs the "
-            "optimiser and the chains of one trainer from rj.cd, rj.pcd or rj.hybrid."
+            "optimiser and the chains of one trainer from rj.cd, rj.pcd or, "
+            "with labels, rj.hybrid."
         )
     return trainer
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,11 @@ from rbmjax.sampling.protocol import Sampler
 from rbmjax.training.contrastive import Contrastive
 from rbmjax.training.descent import Descent, DescentState, Penalty, check_batch, shares_of
 from rbmjax.training.protocol import Info, Trainer
+
+_NEEDS_LABELS = (
+    "This trainer needs an RBM with labels: the top of rj.init_dbn(..., num_labels=...). For the "
+    "layers below it, pass one trainer a layer, such as [rj.pcd(...), this one]."
+)
 
 
 def discriminative(
@@ -77,8 +83,8 @@ class Discriminative(Descent):
     ) -> tuple[DescentState, Info]:
         check_batch(state.rbm, batch, sample_weight, observed)
         batch = batch.astype(state.rbm.weights.dtype)
-        batch = batch if observed is None else fill(key, state.rbm, batch, observed)
-        v, shares = state.standard_v(batch), shares_of(batch, sample_weight)
+        shares = shares_of(batch, sample_weight)
+        v = _filled_blindly(key, state, state.standard_v(batch), observed)
         state = state.centered_on(v, hidden_mean(state.standard_rbm, v), shares)
         gradient, info = _label_gradient(state, v, shares, observed)
         return self.descend(state, gradient, v, shares), info
@@ -89,21 +95,53 @@ class Hybrid(Contrastive):
     generative_weight: float
 
     def amended(
-        self, state: DescentState, gradient: RBM, v: Array, shares: Array, observed: Array | None
+        self,
+        key: Array,
+        state: DescentState,
+        gradient: RBM,
+        v: Array,
+        shares: Array,
+        observed: Array | None,
     ) -> tuple[RBM, Info]:
-        own, info = _label_gradient(state, v, shares, observed)
+        own, info = _label_gradient(
+            state, _filled_blindly(key, state, v, observed), shares, observed
+        )
         return optax.tree.add_scale(own, self.generative_weight, gradient), info
+
+
+def is_supervised(trainer: object) -> bool:
+    return isinstance(trainer, Discriminative | Hybrid)
+
+
+def check_unsupervised(trainers: Iterable[object]) -> None:
+    """For layers without labels, in which a categorical column could pass for them."""
+    if any(map(is_supervised, trainers)):
+        raise ValueError(_NEEDS_LABELS)
+
+
+def _count_labels(rbm: RBM) -> int:
+    if not count_labels(rbm):
+        raise ValueError(_NEEDS_LABELS)
+    return count_labels(rbm)
+
+
+def _filled_blindly(key: Array, state: DescentState, v: Array, observed: Array | None) -> Array:
+    """Draw missing cells without a look at the label, or they would give it away."""
+    if observed is None:
+        return v
+    is_feature = jnp.arange(v.shape[1]) < v.shape[1] - _count_labels(state.rbm)
+    drawn = jax.lax.cond(
+        (~is_feature | (observed != 0)).all(),
+        lambda: jnp.zeros_like(v),
+        lambda: fill(key, state.standard_rbm, v, is_feature & (observed != 0)),
+    )
+    return jnp.where(observed, v, drawn)
 
 
 def _label_gradient(
     state: DescentState, v: Array, shares: Array, observed: Array | None
 ) -> tuple[RBM, Info]:
-    count = count_labels(state.rbm)
-    if not count:
-        raise ValueError(
-            "This trainer needs an RBM with labels: the top of rj.init_dbn(..., num_labels=...). "
-            "For the layers below it, pass one trainer a layer, such as [rj.pcd(...), this one]."
-        )
+    count = _count_labels(state.rbm)
     x, y = v[:, :-count], v[:, -count:]
     shares = shares if observed is None else shares_of(v, shares * (observed[:, -1] != 0))
 

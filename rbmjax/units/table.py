@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any, Self
@@ -173,7 +174,7 @@ def _check_text(name: Any, labels: tuple[Any, ...]) -> None:
     import pandas as pd
 
     cure = "If they are categories, say so with .astype('category')."
-    numbers = pd.to_numeric([str(label).replace(",", "") for label in labels], errors="coerce")
+    numbers = pd.to_numeric([re.sub(r"[,\s]", "", str(label)) for label in labels], errors="coerce")
     if np.isfinite(numbers).mean() > 0.5:
         odd = labels[np.argmax(np.isnan(numbers))]
         raise ValueError(

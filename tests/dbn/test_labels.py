@@ -76,6 +76,22 @@ def test_labels_stay_beside_their_rows_in_the_top_layer_alone():
     assert_close(one_hots, labels[oracle.index(x), None] == np.arange(3))
 
 
+def test_traced_labels_may_be_unsigned():
+    draw = jax.jit(
+        lambda labels: rj.dbn.sample(KEY, ONE, num_samples=3, num_steps=2, labels=labels)
+    )
+    expected = rj.dbn.sample(KEY, ONE, num_samples=3, num_steps=2, labels=[0, 1, 2])
+    assert_close(draw(np.uint8([0, 1, 2])), expected)
+
+
+def test_missing_cells_do_not_give_the_label_away():
+    trainer, batch = rj.discriminative(optax.sgd(0.0)), np.tile([0, 0, 0, 0, 1, 0, 0], (20_000, 1))
+    observed = np.broadcast_to(np.arange(7) >= 4, batch.shape)
+    _, info = trainer.step(KEY, trainer.init(KEY, TOP, batch), batch, observed=observed)
+    expected = np.exp(LOG_P).sum(axis=1) @ log_softmax(LOG_P, axis=1)[:, 0]
+    assert_close(info["label_log_prob"], expected, atol=0.03)
+
+
 def slope(objective):
     """The float64 gradient of `objective(log p[x, y])` in the weights."""
 
@@ -174,6 +190,18 @@ ZEROS = np.zeros(16, int)
         ),
         (lambda: rj.dbn.sample(KEY, ONE, num_samples=4, labels=[0, 1]), r"expected \(4,\)"),
         (lambda: rj.dbn.sample(KEY, ONE, num_samples=4, labels=3), "out of range"),
+        (
+            lambda: rj.dbn.log_joint(ONE, (V, V[:, :3]), log_z=0, labels=ZEROS[:, None]),
+            "one for each row",
+        ),
+        (
+            lambda: stack(
+                rj.dbn.add_layer(KEY, rj.DBN((TOP,)), 7),
+                np.zeros((9, 7)),
+                trainer=rj.hybrid(optax.sgd(1)),
+            ),
+            "one trainer a layer",
+        ),
         (lambda: rj.dbn.label_log_prob(random_dbn((4, 3)), V), "has no labels"),
         (lambda: rj.dbn.add_layer(KEY, ONE, 9), "tied=False"),
         (lambda: rj.dbn.add_labels(ONE, 2), "has 3 labels already"),

@@ -85,6 +85,17 @@ def test_fit_fine_tunes_an_untied_dbn_and_files_keep_it(tmp_path):
     assert_identical(rj.load(tmp_path / "dbn"), dbn)
 
 
+@pytest.mark.slow
+def test_fit_keeps_a_light_cluster_through_up_down():
+    rng = np.random.default_rng(0)
+    rows = (rng.random((2000, 1)) < 0.2) ^ (rng.random((2000, 60)) < 0.05)
+    dbn, _ = rj.fit(KEY, rj.init_dbn(KEY, (60, 10, 16), data=rows), rows, num_steps=3000)
+    with pytest.warns(UserWarning, match="already trained"):
+        dbn, _ = rj.fit(KEY, rj.dbn.untie(dbn), rows)
+    means = rj.dbn.decode(dbn, rj.exact_sample(KEY, dbn.layers[1], num_samples=5000), depth=1)
+    assert_close(means.mean(), rows.mean(), atol=0.05)
+
+
 def test_stacking_climbs_through_q_and_ties_what_it_trains():
     stack = functools.partial(rj.greedy_stack, trainer=Tally(), num_steps=1, batch_size=1)
     dbn, history = stack(KEY, DBN, DATA[:1], first_layer=1, propagate="mean")
@@ -96,7 +107,7 @@ def test_stacking_climbs_through_q_and_ties_what_it_trains():
     ("options", "message"),
     [
         ({}, "Pass an optimizer"),
-        ({"trainer": Tally()}, "rj.cd, rj.pcd or rj.hybrid"),
+        ({"trainer": Tally()}, "from rj.cd, rj.pcd or"),
         ({"optimizer": 0.1}, "must be an optax optimiser"),
     ],
 )

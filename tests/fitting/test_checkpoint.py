@@ -61,15 +61,16 @@ def test_a_broken_run_ends_where_a_whole_one_does(tmp_path, options):
     # As a notebook's cell would, pass back the model that it returned.
     with interrupted_after(640 if options.get("model") is DBN else 50):
         fit(tmp_path, **options | {"model": stopped})
-    assert_identical(fit(tmp_path, **options), whole)
+    assert_identical(fit(tmp_path, **options | {"model": stopped}), whole)
     last = checkpoints(tmp_path)
     assert_identical(fit(tmp_path, **options), whole)
     assert checkpoints(tmp_path) == last and len(last) == 2
 
 
 def test_a_larger_num_steps_goes_on(tmp_path):
-    fit(tmp_path, num_steps=120)
-    assert_identical(fit(tmp_path, data=DATA.astype(float))[0], fit()[0])
+    folder = tmp_path / "hidden=[4]"
+    fit(folder, num_steps=np.int64(120))
+    assert_identical(fit(folder, data=DATA.astype(float))[0], fit()[0])
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +91,10 @@ def finished(tmp_path_factory):
         ({"model": RBM.replace(weights=-RBM.weights)}, "the model's parameters"),
         ({"num_steps": 100}, "num_steps: 200 there, but 100 here"),
         ({"batch_size": 129}, "batch_size: 128 there"),
-        ({"trainer": rj.pcd(optax.adam(0.011))}, "the optimizer's steps"),
-        ({"trainer": rj.pcd(optax.adam(optax.linear_schedule(0.01, 0, 9, 99)))}, "optimizer's"),
+        ({"trainer": rj.pcd(optax.adam(0.011))}, "the optimizer's first steps"),
+        ({"trainer": rj.pcd(optax.adam(0.01, b1=0.5)), "num_steps": 201}, "optimizer's first"),
+        ({"trainer": rj.pcd(optax.adamw(0.01))}, "the optimizer's first steps"),
+        ({"trainer": rj.pcd(optax.adam(optax.linear_schedule(0.01, 0, 9, 99)))}, "later steps"),
         ({"trainer": rj.pcd(optax.adam(0.01), penalty=rj.penalties.l2)}, "the penalty: 0 there"),
         ({"trainer": rj.cd(optax.adam(0.01))}, "trainer.num_chains: 128 there, but None"),
     ],
@@ -104,7 +107,7 @@ def test_another_run_is_refused_by_name(finished, changes, message):
 
 
 def flip_a_bit(checkpoint):
-    for path in checkpoint.rglob("d/*"):
+    for path in checkpoint.glob("*.weights/0.0"):
         content = bytearray(path.read_bytes())
         content[len(content) // 2] ^= 1
         path.write_bytes(content)
