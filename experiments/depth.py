@@ -15,7 +15,7 @@ import rbmjax as rj
 NUM_SEEDS, NUM_STEPS = 5, 4000
 NARROW, WIDE = 12, 64  # a tied layer is at least as wide as the layer two below it
 STEPS: dict[str, Any] = {"num_steps": NUM_STEPS, "batch_size": 100}
-PROPAGATE = {"draws": "sample", "means": "mean"}
+PROPAGATE: dict[str, Any] = {"draws": "sample", "means": "mean"}
 FIRST = annealed(rj.pcd, NUM_STEPS, rate=0.03, decay=1e-3, num_sweeps=5)
 UPPER = annealed(rj.pcd, NUM_STEPS, rate=0.02, decay=2e-4, num_sweeps=5)
 UP_DOWN = annealed(rj.cd, NUM_STEPS, rate=0.01, decay=2e-4, num_sweeps=5)

@@ -43,7 +43,7 @@ def scattered(key: jax.Array, dbn: rj.DBN) -> rj.DBN:
 
     def of_layer(key: jax.Array, rbm: rj.RBM) -> rj.RBM:
         weights = 4 * jax.nn.initializers.glorot_uniform()(key, rbm.weights.shape)
-        means = rbm.visible.mean(np.zeros(rbm.visible.size))
+        means = rbm.visible.mean(jax.numpy.zeros(rbm.visible.size))
         return rj.RBM(rbm.visible, rj.Bernoulli(-means @ weights), weights)
 
     return rj.DBN(tuple(map(of_layer, jax.random.split(key, len(dbn.layers)), dbn.layers)))

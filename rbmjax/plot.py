@@ -95,8 +95,8 @@ def history(
 
     `metrics` names them: by default the log-likelihoods or, without any, each that is one number.
     """
-    layers = history.metrics if isinstance(history.metrics, tuple) else (history.metrics,)
-    layers = [records for records in layers if len(records.get("step", ()))]
+    every_layer = history.metrics if isinstance(history.metrics, tuple) else (history.metrics,)
+    layers = [records for records in every_layer if len(records.get("step", ()))]
     known = [n for records in layers for n, x in records.items() if n != "step" and x.ndim == 1]
     known = list(dict.fromkeys(known))
     if metrics is None:
@@ -111,8 +111,8 @@ def history(
         for index, name in enumerate(names):
             if name in records:
                 is_new = name not in ax.get_legend_handles_labels()[1]
-                style = {"color": f"C{index}", "label": name if is_new else None}
-                ax.plot(offset + records["step"], records[name], **style)
+                label = name if is_new else None
+                ax.plot(offset + records["step"], records[name], color=f"C{index}", label=label)
         offset += int(records["step"][-1])
     ax.set_xlabel("step" if len(layers) == 1 else "step, one layer after another")
     ax.legend()

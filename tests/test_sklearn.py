@@ -83,7 +83,7 @@ def test_raw_measurements_stream_a_row_at_a_time_at_a_rate_meant_for_binary_data
         np.random.default_rng(0).permutation(load_wine().data),
         RBM(4, learning_rate=0.1, random_state=0),
     )
-    for row in np.tile(X, (2, 1)):
+    for row in np.tile(X, (4, 1)):
         rbm.partial_fit(row[None])
     independent = scipy.stats.norm.logpdf(X, X.mean(axis=0), X.std(axis=0)).sum(axis=1)
     assert rbm.log_likelihood(X).mean() > independent.mean()

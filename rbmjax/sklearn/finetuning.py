@@ -30,6 +30,9 @@ class Examples(NamedTuple):
     targets: np.ndarray  # (rows, outputs)
     weight: np.ndarray
 
+    def at(self, rows: np.ndarray) -> "Examples":
+        return Examples(self.X[rows], self.targets[rows], self.weight[rows])
+
 
 class Settings(NamedTuple):
     rate: float
@@ -51,7 +54,7 @@ def fine_tune(
     graph, parameters, rest = nnx.split(network, nnx.Param, ...)
     rows, weight = padded(np.hstack([train.X, train.targets]), train.weight)
     feed = make_feed(jnp.asarray(rows), batch_size, weight)
-    carry = parameters, optax.adam(lambda _: 0).init(parameters), Cursor(*jnp.int32([0, 0]))
+    carry = parameters, optax.adam(lambda _: 0).init(parameters), Cursor(jnp.int32(0), jnp.int32(0))
     least, every = math.inf, settings.num_steps // _LOOKS + 1
     for start in tqdm(range(0, settings.num_steps, every), "fine-tune", disable=not verbose):
         stop = min(start + every, settings.num_steps)

@@ -65,9 +65,7 @@ class _Network(BaseEstimator):
         count = int(self.validation_fraction * len(X))
         is_held_out = rng.permutation(len(X)) < (count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0)
         is_held_out &= examples.weight[~is_held_out].any()
-        train, valid = (
-            examples._make(x[rows] for x in examples) for rows in (~is_held_out, is_held_out)
-        )
+        train, valid = examples.at(~is_held_out), examples.at(is_held_out)
         widths = checked_widths(self.hidden_layer_sizes)
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),

@@ -29,7 +29,7 @@ def check_options(estimator: Any) -> None:
 
 def checked_widths(sizes: Any) -> tuple[int, ...]:
     widths = tuple(sizes) if hasattr(sizes, "__iter__") else (sizes,)
-    if not widths or not all(isinstance(width, Integral) and width > 0 for width in widths):
+    if not widths or not all(isinstance(width, Integral) and int(width) > 0 for width in widths):
         raise ValueError(
             f"hidden_layer_sizes is {sizes!r}, but must be one or more widths, such as (256, 64)."
         )

@@ -34,7 +34,7 @@ _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 2000, 20_000
 _RATE_TIMES_ROOT_HIDDEN = 0.16
 _FIRST_WEIGHTS, _DECAY = 3.0, 1e-4
 _CHAINS, _FEW_CHAINS, _SWEEPS = 64, 16, 3
-_STEPS_AT_FULL_RATE = 200
+_STEPS_AT_FULL_RATE, _GAUSSIAN_SHARE_OF_RATE = 200, 0.1
 _LEAST_SHARE_OF_VARIANCE, _FEWEST_ROWS_FOR_VARIANCE = 0.12, 20
 # Times a column's spread. Columns with a narrower scale would drown the others in the features.
 _LEAST_SCALE = 0.4
@@ -55,19 +55,20 @@ class Pretrainer(struct.PyTreeNode):
         return cls(jnp.float32(rate or own), length, rate is not None, batch_size < _CHAINS)
 
     def init(self, key: Array, rbm: RBM, data: Array) -> Any:
-        return self._rule().init(key, rbm, data)
+        return self._rule(rbm).init(key, rbm, data)
 
     def step(self, key: Array, state: Any, batch: Array, **options: Any) -> tuple[Any, Any]:
         draw_key, key = jax.random.split(key)
         if isinstance(state.rbm.visible, Bernoulli):
             # Grey levels vary less than the chains do, and would leave the features faint.
             batch = uniform(draw_key, batch.shape, jnp.float32) < batch
-        return self._rule().step(key, state, batch, **options)
+        return self._rule(state.rbm).step(key, state, batch, **options)
 
-    def _rule(self) -> Trainer:
+    def _rule(self, rbm: RBM) -> Trainer:
         if self.uses_sgd:
-            # Only Gaussian units have slopes beyond 1.
-            optimizer = optax.chain(optax.clip(1), optax.sgd(self.rate))
+            # Gaussian units have steeper slopes than binary ones, and unbounded ones too.
+            rate = self.rate * (1 if rbm.visible.sites else _GAUSSIAN_SHARE_OF_RATE)
+            optimizer = optax.chain(optax.clip(1), optax.sgd(rate))
         elif self.num_steps is None:
             optimizer = optax.adam(
                 lambda step: self.rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)

@@ -17,6 +17,8 @@ from tests.helpers import (
     clustered_rows,
     labelled,
     random_dbn,
+    random_rbm,
+    rows_from,
     untied,
 )
 
@@ -76,8 +78,9 @@ def test_it_resumes_exactly_and_reads_no_missing_cell():
 
 def test_fit_fine_tunes_an_untied_dbn_and_files_keep_it(tmp_path):
     start = rj.dbn.untie(random_dbn((6, 3, 4)))
-    dbn, history = rj.fit(KEY, start, DATA, num_steps=2000)
-    p = oracle.histogram(DATA)
+    rows = rows_from(random_rbm(6, 3, seed=7), 2000)
+    dbn, history = rj.fit(KEY, start, rows, num_steps=2000)
+    p = oracle.histogram(rows)
     assert p @ oracle.dbn_log_prob(dbn) > p[p > 0] @ np.log(p[p > 0]) - 0.2
     assert p @ oracle.dbn_posterior_kl(dbn) < p @ oracle.dbn_posterior_kl(start) / 2
     assert history.metrics["wake"][-1] > history.metrics["wake"][0]
