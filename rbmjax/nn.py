@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jax import Array
 
 from rbmjax._checks import check_count, check_width
@@ -15,6 +14,14 @@ from rbmjax.rbm import RBM, rescale, transpose
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
 from rbmjax.units.table import Table
+
+try:
+    from flax import nnx
+except ImportError as error:
+    raise ImportError(
+        f"rj.nn needs Flax NNX, which does not load under JAX {jax.__version__} ({error}). "
+        "Upgrade Flax or, if it is the newest, install the JAX before this one."
+    ) from error
 
 __all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
 

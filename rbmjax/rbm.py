@@ -25,7 +25,7 @@ _Tree = TypeVar("_Tree")
 
 
 class RBM(Brief):
-    """Two layers of units and the `(visible, hidden)` weights W between them.
+    """Two layers of units, `visible` and `hidden`, and the `(visible, hidden)` `weights` W.
 
     p(v, h) = exp(-E(v, h)) / Z, where E(v, h) = U_v(v) + U_h(h) - v'Wh.
     """

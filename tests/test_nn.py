@@ -3,7 +3,6 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from flax import nnx
 from scipy import stats
 
 import rbmjax as rj
@@ -17,6 +16,8 @@ from tests.helpers import (
     random_dbn,
     untied,
 )
+
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it can lag behind the newest JAX
 
 ROWS = clustered_rows(64)
 REAL = rj.DBN(

@@ -35,7 +35,11 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path):
 )
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples(page)), {"__name__": "__main__"})
+    names = {"__name__": "__main__"}
+    for example in examples(page):
+        if "import nnx" in example:
+            pytest.importorskip("flax.nnx", exc_type=ImportError)
+        exec(example, names)
 
 
 def test_import_is_light_and_leaves_jax_as_it_was(tmp_path):

@@ -15,7 +15,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from rbmjax import nn
 from rbmjax._data import checked_weights
 from rbmjax.sklearn import arrays, finetuning, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
@@ -45,7 +44,7 @@ class _Network(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "network_")
+        return hasattr(self, "_network")
 
     def _fit(
         self,
@@ -73,8 +72,8 @@ class _Network(BaseEstimator):
             float(self._noise(X.shape[1]) if self.input_noise is None else self.input_noise),
         )
         self.n_iter_ = settings.num_steps // -(-len(train.X) // batch_size)
-        network = nn.classifier(arrays.next_key(rng), self.model_, targets.shape[1])
-        self.network_ = finetuning.fine_tune(
+        network = finetuning.Network.start(arrays.next_key(rng), self.model_, targets.shape[1])
+        self._network = finetuning.fine_tune(
             arrays.next_key(rng),
             network,
             loss,
@@ -114,13 +113,13 @@ class _Network(BaseEstimator):
 
     def _outputs(self, X: Any) -> np.ndarray:
         X = arrays.checked_rows(self, X)
-        return finetuning.outputs(self.network_, X).astype(np.float64)
+        return self._network.outputs(X).astype(np.float64)
 
 
 class DBNClassifier(ClassifierMixin, _Network):
     """A DBN that is pretrained on the rows, and then fine-tuned on their classes.
 
-    After `fit`, `model_` is the pretrained `rj.DBN`, and `network_` the `rj.nn.Classifier`.
+    After `fit`, `model_` is the pretrained `rj.DBN`.
 
     Args:
         hidden_layer_sizes: The widths, from the lowest up.
@@ -168,7 +167,7 @@ class DBNClassifier(ClassifierMixin, _Network):
             X, one_hots.astype(np.float32), sample_weight, X_unlabeled, optax.softmax_cross_entropy
         )
         rows = arrays.watched(len(codes))
-        right = finetuning.outputs(self.network_, X[rows]).argmax(axis=1) == codes[rows]
+        right = self._network.outputs(X[rows]).argmax(axis=1) == codes[rows]
         if right.mean() <= one_hots[rows].mean(axis=0).max() < 1:
             message = (
                 f"The predictions are no better than one class for every training row. {_CURE}"
@@ -224,9 +223,7 @@ class DBNRegressor(RegressorMixin, _Network):
         )
         if np.ptp(columns, axis=0).any():
             rows = arrays.dense(X[arrays.watched(len(columns))])
-            arrays.warn_if_constant(
-                "predictions", rows, finetuning.outputs(self.network_, rows), _CURE
-            )
+            arrays.warn_if_constant("predictions", rows, self._network.outputs(rows), _CURE)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
