@@ -127,7 +127,7 @@ def layer(units):
     kind = type(units).__name__
     if kind in ("Concat", "Table"):
         return _product([layer(part) for part in units.parts])
-    p = {name: np.float64(x) for name, x in vars(units).items() if hasattr(x, "shape")}
+    p = {name: np.asarray(x, np.float64) for name, x in vars(units).items() if hasattr(x, "shape")}
     sites = [dict(zip(p, values, strict=True)) for values in zip(*p.values(), strict=True)]
     return _product([_site(kind, **site) for site in sites])
 
@@ -150,7 +150,7 @@ def _product(layers):
 def joint(rbm):
     """The states of both layers of any RBM, and the log of exp(-E) times the cells, by [v, h]."""
     (v, log_v), (h, log_h) = layer(rbm.visible), layer(rbm.hidden)
-    return v, h, log_v[:, None] + log_h + v @ np.float64(rbm.weights) @ h.T
+    return v, h, log_v[:, None] + log_h + v @ np.asarray(rbm.weights, float) @ h.T
 
 
 def dbm_log_f(dbm):
@@ -158,7 +158,7 @@ def dbm_log_f(dbm):
     xs, own = zip(*map(layer, dbm.units), strict=True)
     log_f = sum(np.meshgrid(*own, indexing="ij", sparse=True))
     for axis, weights in enumerate(dbm.weights):
-        log_f = log_f + _along(xs[axis] @ np.float64(weights) @ xs[axis + 1].T, axis, len(xs))
+        log_f = log_f + _along(xs[axis] @ np.asarray(weights, float) @ xs[axis + 1].T, axis, len(xs))
     return xs, log_f
 
 

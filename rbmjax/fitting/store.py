@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import re
 import shutil
 import warnings
@@ -28,6 +29,7 @@ class Store:
 
         # orbax's packed format cannot be read back from a path that has brackets in it.
         self._orbax = orbax.Checkpointer(orbax.PyTreeCheckpointHandler(use_ocdbt=False))
+        logging.getLogger("absl").addFilter(_is_news)
         self.folder = folder
         self._sound: list[Path] = []  # known to be whole, oldest first
 
@@ -118,3 +120,8 @@ def _remove(paths: Iterable[Path]) -> None:
     with contextlib.suppress(OSError):
         for path in list(paths):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """At each save, orbax would warn that it found nothing packed to merge."""
+    return "Skipping merge of OCDBT" not in str(record.msg)

@@ -67,10 +67,11 @@ def test_a_broken_run_ends_where_a_whole_one_does(tmp_path, options):
     assert checkpoints(tmp_path) == last and len(last) == 2
 
 
-def test_a_larger_num_steps_goes_on(tmp_path):
+def test_a_larger_num_steps_goes_on(tmp_path, caplog):
     folder = tmp_path / "hidden=[4]"
     fit(folder, num_steps=np.int64(120))
     assert_identical(fit(folder, data=DATA.astype(float))[0], fit()[0])
+    assert not caplog.records
 
 
 @pytest.fixture(scope="module")
