@@ -51,7 +51,7 @@ def read(options: argparse.Namespace) -> Data:
     if not is_array:
         frame = _read_csv(path, options)
         table = rj.Table.init(frame)
-        return Data(table, *_split(table.encode(frame), options.seed))
+        return Data(table, *_split(table.encode(frame), options.seed), image_shape=(table.size,))
     arrays = _read_arrays(path)
     rows = [x.reshape(len(x), -1) / np.float32(options.divide_by) for x in arrays]
     train, valid, test = rows if len(rows) == len(_SPLITS) else _split(rows[0], options.seed)

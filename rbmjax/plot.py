@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["annealing", "chain", "filters", "hidden_activity", "history", "projection", "samples"]
 
-Shape = tuple[int, int] | None
+Shape = tuple[int, ...] | None
 
 _MOST_ROWS = 2000
 _GAP_COLOUR = "0.85"
@@ -55,8 +55,8 @@ def samples(
 ) -> Axes:
     """`(rows, pixels)` or `(rows, height, width)` as a grid `columns` wide. High values are dark.
 
-    `shape` is an image's height and width, by default a square. Rows that make no square are
-    drawn as a table.
+    `shape` is an image's height and width, by default a square. Rows that make no square, or whose
+    `shape` is `(pixels,)`, are drawn as a table.
     """
     if (rows := as_array("rows", rows)).ndim == 3:
         rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
@@ -217,9 +217,9 @@ def _image_shape(size: int, shape: Shape) -> Shape:
     if shape is None:
         side = math.isqrt(size)
         return (side, side) if side**2 == size and side > 3 else None
-    if len(shape) != 2 or math.prod(shape) != size:
+    if len(shape) > 2 or math.prod(shape) != size:
         raise ValueError(f"shape is {shape}, but must be the height and width of {size} pixels.")
-    return shape
+    return shape if len(shape) == 2 else None
 
 
 def _show_rows(

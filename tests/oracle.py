@@ -158,7 +158,9 @@ def dbm_log_f(dbm):
     xs, own = zip(*map(layer, dbm.units), strict=True)
     log_f = sum(np.meshgrid(*own, indexing="ij", sparse=True))
     for axis, weights in enumerate(dbm.weights):
-        log_f = log_f + _along(xs[axis] @ np.asarray(weights, float) @ xs[axis + 1].T, axis, len(xs))
+        log_f = log_f + _along(
+            xs[axis] @ np.asarray(weights, float) @ xs[axis + 1].T, axis, len(xs)
+        )
     return xs, log_f
 
 

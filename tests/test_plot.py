@@ -44,7 +44,8 @@ def test_samples_fill_a_grid_in_reading_order(ax):
 def test_rows_that_are_no_images_make_a_table_on_new_axes():
     ax = rj.plot.samples(IMAGES[:, :7])
     assert_close(pixels(ax), IMAGES[:, :7])
-    pyplot.close(ax.figure)
+    assert_close(pixels(rj.plot.samples(IMAGES, shape=(16,))), IMAGES)
+    pyplot.close("all")
 
 
 @pytest.mark.parametrize("model", [labelled(random_dbn((16, 3))), random_dbm((16, 3, 2))], ids=repr)
