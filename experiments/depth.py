@@ -30,7 +30,7 @@ def train_all(key: jax.Array, rows: jax.Array) -> dict[str, Any]:
 
     def grown(dbn: rj.DBN, width: int, start: str, passed: str) -> rj.DBN:
         deeper = rj.dbn.add_layer(next(keys), dbn, width, tied=start == "tied")
-        options = STEPS | {"first_layer": len(dbn.layers), "propagate": PROPAGATE[passed]}
+        options: Any = STEPS | {"first_layer": len(dbn.layers), "propagate": PROPAGATE[passed]}
         return rj.greedy_stack(next(keys), deeper, rows, trainer=UPPER, **options)[0]
 
     rbm = shallow(NARROW)
