@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 from haplotypes import split_by_person
+from recipe import annealed
 from sklearn.impute import KNNImputer, SimpleImputer
 
 import rbmjax as rj
@@ -31,11 +31,7 @@ def brier(imputer: Imputer, holed: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 def for_clusters(num_steps: int = 2000) -> dict[str, Any]:
     """A row's other cells tell its cluster, so CD's poor cluster weights do no harm."""
-    trainer = rj.cd(
-        optax.adam(optax.cosine_decay_schedule(2e-3, num_steps)),
-        sampler=rj.gibbs(num_sweeps=3),
-        penalty=lambda rbm: 3e-3 * rj.penalties.l2(rbm),
-    )
+    trainer = annealed(rj.cd, num_steps, rate=2e-3, decay=3e-3, num_sweeps=3)
     return {"trainer": trainer, "num_steps": num_steps}
 
 

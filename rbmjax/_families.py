@@ -12,7 +12,7 @@ from rbmjax.dbm import inference, likelihood
 from rbmjax.dbm.model import DBM, check_dbm
 from rbmjax.dbn import exact
 from rbmjax.dbn.bounds import log_weights, observed_bound
-from rbmjax.dbn.model import DBN, check_dbn, upward
+from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.dbn.stacking import lift_through
 from rbmjax.labelled import Labelled
 from rbmjax.rbm import RBM, check_rbm
@@ -49,10 +49,17 @@ def undirected(model: Deep) -> RBM:
     return model.layers[-1] if isinstance(model, DBN) else likelihood.odd_first(model)
 
 
-def map_first_rbm(function: Callable[[RBM], RBM], model: Deep) -> Deep:
-    """The model with `function` applied to the RBM between the data and the first hidden layer."""
+def first_rbm(model: Deep) -> RBM:
+    """The RBM between the data and the first hidden layer."""
     if isinstance(model, DBM):
-        rbm = function(RBM(model.visible, model.units[1], model.weights[0]))
+        return RBM(model.visible, model.units[1], model.weights[0])
+    return downward(model)[0]
+
+
+def map_first_rbm(function: Callable[[RBM], RBM], model: Deep) -> Deep:
+    """The model with `function` applied to its `first_rbm`, and to q's copy of that."""
+    if isinstance(model, DBM):
+        rbm = function(first_rbm(model))
         return DBM((rbm.visible, rbm.hidden, *model.units[2:]), (rbm.weights, *model.weights[1:]))
     if model.num_labels and depth(model) == 1:
         top = Labelled.split(model.layers[0])

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rbmjax._data import ArrayInput, as_array
-from rbmjax._families import as_deep
+from rbmjax._families import as_deep, first_rbm
 from rbmjax.dbm.inference import mean_field
 from rbmjax.dbm.model import DBM
-from rbmjax.dbn.model import DBN, downward
+from rbmjax.dbn.model import DBN
 from rbmjax.dbn.passes import encode
 from rbmjax.evaluation.report import Report
 from rbmjax.rbm import RBM, unitless_weights
@@ -37,12 +37,7 @@ def filters(
 
     Red excites and blue inhibits. `shape` is as in `samples`.
     """
-    deep = as_deep(model)
-    if isinstance(deep, DBM):
-        rbm = RBM(deep.visible, deep.units[1], deep.weights[0])
-    else:
-        rbm = downward(deep)[0]
-    weights = np.asarray(unitless_weights(rbm)).T
+    weights = np.asarray(unitless_weights(first_rbm(as_deep(model)))).T
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
     return _show_rows(

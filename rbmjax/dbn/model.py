@@ -41,9 +41,13 @@ class DBN(Brief):
         return downward(self)[0].visible
 
     def _summary(self) -> str:
-        words = [describe(self.visible), *(describe(rbm.hidden) for rbm in self.layers)]
-        words += [f"{self.num_labels} labels"] if self.num_labels else []
+        words = describe_layers(self)
         return model_summary(self, words if self.recognition is None else [*words, "untied"])
+
+
+def describe_layers(dbn: DBN) -> list[str]:
+    words = [describe(dbn.visible), *(describe(rbm.hidden) for rbm in dbn.layers)]
+    return [*words, f"{dbn.num_labels} labels"] if dbn.num_labels else words
 
 
 def downward(dbn: DBN) -> tuple[RBM, ...]:

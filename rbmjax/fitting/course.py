@@ -81,6 +81,10 @@ class Course:
         return self.assembled({index: stage.model for index, stage in self.stages.items()})
 
     @property
+    def has_diverged(self) -> bool:
+        return any(stage.has_diverged for stage in self.stages.values())
+
+    @property
     def history(self) -> History:
         histories = [
             self.stages[index].history if index in self.stages else History({}, settings={})

@@ -16,11 +16,12 @@ from rbmjax._data import row_chunks
 from rbmjax._families import Deep
 from rbmjax._labels import Labels
 from rbmjax.dbm.model import DBM
+from rbmjax.dbn.model import describe_layers
 from rbmjax.fitting.course import Course
 from rbmjax.fitting.stage import Stage
 from rbmjax.rbm import RBM
 from rbmjax.training.descent import Descent, DescentState
-from rbmjax.training.history import DeepState
+from rbmjax.training.history import parts_of
 from rbmjax.units.parts import describe
 
 Facts = dict[str, Any]
@@ -48,8 +49,7 @@ def facts_of_stage(stage: Stage) -> Facts:
         return facts | {"trainer": "the default"}
     facts |= dict(_fields("trainer", plan.trainer))
     if isinstance(plan.trainer, Descent):
-        state = stage.progress.state.trainer
-        part = state.parts[0] if isinstance(state, DeepState) else state
+        part = parts_of(stage.progress.state.trainer)[0]
         steps, penalty = _probe(plan.trainer, part, plan.num_steps)
         facts["the optimizer's first steps"], *facts["the optimizer's later steps"] = steps.tolist()
         facts["the penalty"] = penalty.tolist()
@@ -101,8 +101,7 @@ def _shape_of(model: Deep) -> str:
         kind, layers = "DBM", [*map(describe, model.units)]
     else:
         kind = "stack" if model.recognition is None else "untied stack"
-        layers = [describe(model.visible), *(describe(rbm.hidden) for rbm in model.layers)]
-        layers += [f"{model.num_labels} labels"] if model.num_labels else []
+        layers = describe_layers(model)
     return f"a {jnp.result_type(*jax.tree.leaves(model))} {kind} of {', '.join(layers)}"
 
 

@@ -97,7 +97,7 @@ def fit(
         _warn_if_trained(course)
         try:
             run_course(course, keeper, progress)
-            if [*course.stages.values()][-1].has_diverged:
+            if course.has_diverged:
                 raise DivergenceError(
                     f"Training diverged {_where(course)}: the next update made parameters NaN or "
                     "infinite. Lower the learning rate. This error's .model is the last good "
@@ -123,10 +123,9 @@ def run_course(course: Course, keeper: Keeper | None, progress: bool | None) -> 
                 keeper.enter(index, stage)
             if stage.is_done:
                 continue
-            pieces = stage.train()
-            next(pieces)
+            stage.compile()  # or the progress bar would count that as training
             with _progress_bar(progress, course, index, stage) as bar:
-                for length in pieces:
+                for length in stage.train():
                     if (score := stage.progress.score) is not None:
                         bar.set_postfix(valid=f"{score.valid:.2f}", refresh=False)
                     bar.update(length)
@@ -137,7 +136,7 @@ def run_course(course: Course, keeper: Keeper | None, progress: bool | None) -> 
             if keeper:
                 keeper.save()
     finally:
-        if keeper and not any(stage.has_diverged for stage in course.stages.values()):
+        if keeper and not course.has_diverged:
             keeper.save()
 
 

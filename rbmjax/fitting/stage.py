@@ -89,12 +89,13 @@ class Stage:
         has_overfitted = self.plan.may_stop_early and self.progress.overfit_records >= _PATIENCE
         return has_overfitted or self._recorded_step >= self.plan.num_steps
 
+    def compile(self) -> None:
+        self._advance(0)
+
     def train(self) -> Iterator[int]:
         """Yield each piece's length, until done or until the next update would not be finite."""
         num_steps, piece = self.plan.num_steps, 1
         every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
-        self._advance(0)  # compile now, or the progress bar would count that as training
-        yield 0
         while not self.is_done:
             length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
             if length <= 0:

@@ -65,7 +65,7 @@ class _Network(BaseEstimator):
         is_held_out = rng.permutation(len(X)) < (count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0)
         is_held_out &= examples.weight[~is_held_out].any()
         train, valid = examples.at(~is_held_out), examples.at(is_held_out)
-        widths = checked_widths(self.hidden_layer_sizes)
+        widths = [rbm.hidden.size for rbm in self.model_.layers]
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
             pretraining.count_steps(len(train.X), batch_size, self.n_iter),

@@ -122,9 +122,10 @@ def pretrain(
     trainers = [Pretrainer.of(rate, rbm.hidden.size, batch_size, num_steps) for rbm in dbn.layers]
     course = Course(key, dbn, rows, 0, trainers, num_steps, batch_size)
     run_course(course, None, verbose)
-    check_converged(not any(stage.has_diverged for stage in course.stages.values()))
-    assert isinstance(course.model, DBN)
-    return course.model
+    check_converged(not course.has_diverged)
+    trained = course.model
+    assert isinstance(trained, DBN)
+    return trained
 
 
 def check_converged(is_finite: Any) -> None:

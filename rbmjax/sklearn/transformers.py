@@ -44,7 +44,8 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`. A row of weight 2 counts as two."""
         X, weight = self._training_rows(X, sample_weight, is_first=True)
-        self.n_iter_ = self._count_steps(X) // math.ceil(len(X) / self._batch_size)
+        num_steps = pretraining.count_steps(len(X), self._batch_size, self.n_iter)
+        self.n_iter_ = num_steps // math.ceil(len(X) / self._batch_size)
         self._keep(
             pretraining.pretrain(
                 self._key(),
@@ -52,7 +53,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
                 X,
                 weight,
                 rate=self.learning_rate,
-                num_steps=self._count_steps(X),
+                num_steps=num_steps,
                 batch_size=self._batch_size,
                 verbose=bool(self.verbose),
             )
@@ -72,12 +73,11 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         Binary units need rows of 0 and 1.
         """
         X, key = arrays.dense(arrays.checked_rows(self, X)), jax.random.key(0)
-        check_values("X", X, self._dbn.visible, means=False, missing=False)
-        log_z = evaluate(key, self._dbn, X[:1]).log_z
+        dbn = self._dbn
+        check_values("X", X, dbn.visible, means=False, missing=False)
+        log_z = evaluate(key, dbn, X[:1]).log_z
         keys = (jax.random.fold_in(key, block) for block in range(1, len(X) + 1))
-        return arrays.in_blocks(
-            lambda rows: bounds.elbo(next(keys), self._dbn, rows, log_z=log_z), X
-        )
+        return arrays.in_blocks(lambda rows: bounds.elbo(next(keys), dbn, rows, log_z=log_z), X)
 
     def sample(self, n_samples: int = 1, *, n_steps: int = 1000) -> np.ndarray:
         """New rows, from the ends of Gibbs chains of `n_steps` sweeps. Each call draws afresh."""
@@ -115,9 +115,6 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _features(self, X: Any) -> np.ndarray:
         return arrays.in_blocks(functools.partial(passes.encode, self._dbn), X)
-
-    def _count_steps(self, X: np.ndarray) -> int:
-        return pretraining.count_steps(len(X), self._batch_size, self.n_iter)
 
     def _training_rows(self, X: Any, sample_weight: Any, *, is_first: bool) -> tuple[Any, Any]:
         check_options(self)
@@ -233,8 +230,9 @@ class RBM(_Transformer):
     def gibbs(self, v: Any) -> np.ndarray:
         """One sweep from these rows, with fresh draws at each call. Binary units give bools."""
         check_is_fitted(self)
-        rows = np.array(gibbs_step(self._key(), self.model_, arrays.dense(v)))
-        return rows.astype(bool) if self.model_.visible.sites else rows
+        rbm = self.model_
+        rows = np.array(gibbs_step(self._key(), rbm, arrays.dense(v)))
+        return rows.astype(bool) if rbm.visible.sites else rows
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The pseudo-likelihood, summed over every column where `BernoulliRBM` draws one.
@@ -301,10 +299,11 @@ def _score(rbm: shallow.RBM, v: Array) -> Array:
     if not isinstance(rbm.visible, Bernoulli):
         return -shallow.free_energy(rbm, v)
     field = shallow.hidden_field(rbm, v)
+    unflipped = rbm.hidden.cgf(field)
 
     def of_column(column: tuple[Array, Array, Array]) -> Array:
         change, bias, weights = column
-        gain = rbm.hidden.cgf(field + change[:, None] * weights) - rbm.hidden.cgf(field)
+        gain = rbm.hidden.cgf(field + change[:, None] * weights) - unflipped
         return jax.nn.log_sigmoid(-gain - change * bias)
 
     return jax.lax.map(of_column, (1 - 2 * v.T, rbm.visible.bias, rbm.weights)).sum(axis=0)

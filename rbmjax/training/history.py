@@ -22,6 +22,11 @@ class DeepState(struct.PyTreeNode):
         raise NotImplementedError
 
 
+def parts_of(trainer_state: Any) -> tuple[Any, ...]:
+    """The states that each hold an `rbm`: a deep state's parts, or else the state itself."""
+    return trainer_state.parts if isinstance(trainer_state, DeepState) else (trainer_state,)
+
+
 class TrainState(Brief):
     """Where a run stands: its step count, its trainer's state, and its place in the data."""
 

@@ -12,7 +12,7 @@ from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.training.batches import Cursor, Feed, make_feed, make_salt
-from rbmjax.training.history import DeepState, History, TrainState
+from rbmjax.training.history import History, TrainState, parts_of
 from rbmjax.training.protocol import Trainer, check_trainer
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
@@ -170,8 +170,7 @@ def _resume(state: TrainState, fresh: TrainState) -> TrainState:
 
 
 def _rbms(trainer_state: Any) -> list[RBM]:
-    parts = trainer_state.parts if isinstance(trainer_state, DeepState) else [trainer_state]
-    return [part.rbm for part in parts]
+    return [part.rbm for part in parts_of(trainer_state)]
 
 
 def _layout(tree: Any) -> Any:
