@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from flax import nnx
 from recipe import Run
+
+from rbmjax.nn import nnx
 
 
 def fine_tune(

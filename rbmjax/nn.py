@@ -8,20 +8,13 @@ from jax import Array
 
 from rbmjax._checks import check_count, check_width
 from rbmjax._data import ArrayInput, as_array
+from rbmjax._nnx import nnx
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.labelled import Labelled, mean_over_labels
 from rbmjax.rbm import RBM, rescale, transpose
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
 from rbmjax.units.table import Table
-
-try:
-    from flax import nnx
-except ImportError as error:
-    raise ImportError(
-        f"rj.nn needs Flax NNX, which does not load under JAX {jax.__version__} ({error}). "
-        "Upgrade Flax or, if it is the newest, install the JAX before this one."
-    ) from error
 
 __all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import rbmjax as rj
+from rbmjax.nn import nnx
 from tests.helpers import (
     KEY,
     assert_close,
@@ -16,8 +17,6 @@ from tests.helpers import (
     random_dbn,
     untied,
 )
-
-nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it can lag behind the newest JAX
 
 ROWS = clustered_rows(64)
 REAL = rj.DBN(

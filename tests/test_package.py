@@ -37,8 +37,6 @@ def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in examples(page):
-        if "import nnx" in example:
-            pytest.importorskip("flax.nnx", exc_type=ImportError)
         exec(example, names)
 
 

@@ -61,7 +61,6 @@ def test_a_folder_serves_one_script_with_one_set_of_options(start_run, tmp_path)
 
 
 def test_fine_tuning_that_was_stopped_ends_where_an_unbroken_run_does(start_run, tmp_path):
-    pytest.importorskip("flax.nnx", exc_type=ImportError)
     from backprop import fine_tune
 
     rows = rj.datasets.digits().train[:200]

@@ -57,7 +57,7 @@ def lines(prefix, module):
 
 @pytest.mark.parametrize("name", ["", *MODULES])
 def test_the_interface_is_as_pinned(name):
-    module = pytest.importorskip(f"rbmjax.{name}", exc_type=ImportError) if name else rj
+    module = getattr(rj, name) if name else rj
     prefix = f"rj.{name}" if name else "rj"
     pinned = [
         line
@@ -69,7 +69,7 @@ def test_the_interface_is_as_pinned(name):
 
 
 def test_the_networks_keep_their_parts():
-    nn, key = pytest.importorskip("rbmjax.nn", exc_type=ImportError), jax.random.key(0)
+    nn, key = rj.nn, jax.random.key(0)
     dbn = rj.init_dbn(key, (4, 3))
     classifier, autoencoder = nn.classifier(key, dbn, 2), nn.autoencoder(dbn)
     parts = classifier.encoder[0], classifier.head, autoencoder.encoder[0], autoencoder.decoder[0]
