@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # The install leaves bytecode to the first import, and the tests start several processes.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-slow lint docs bench
+.PHONY: demo test test-slow lint docs bench accelerator
 
 demo: $(VENV)/has-plot  ## DATA=mnist for binarized MNIST
 	$(BIN)/python experiments/demo.py --data $(DATA)
@@ -26,6 +26,9 @@ lint: $(VENV)/has-lint $(VENV)/has-plot
 
 docs: $(VENV)/has-docs
 	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
+
+accelerator: $(VENV)/has-test  ## checks and timings on JAX's default device
+	$(BIN)/python experiments/benchmark/accelerator.py $(OPTIONS)
 
 # A forced OpenBLAS kernel would slow scikit-learn and flatter us.
 bench: $(VENV)/has-plot $(PEERS)/has-peers

@@ -3,13 +3,24 @@ import os
 
 import jax
 
-jax.config.update("jax_num_cpu_devices", 4)  # for meshes; other tests use the first
 
-# Most tests spend longer compiling than running.
-gc.set_threshold(200_000)
-jax.config.update("jax_include_full_tracebacks_in_locations", False)
-if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
-    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
-        " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
-        " --xla_cpu_parallel_codegen_split_count=1"
+def pytest_addoption(parser):
+    parser.addoption(
+        "--user-flags",
+        action="store_true",
+        help="compile as a user's program does, and not with the flags that compile fastest",
     )
+
+
+def pytest_configure(config):
+    gc.set_threshold(200_000)
+    if config.getoption("--user-flags"):
+        return
+    jax.config.update("jax_num_cpu_devices", 4)  # for meshes; other tests use the first
+    # Most tests spend longer compiling than running.
+    jax.config.update("jax_include_full_tracebacks_in_locations", False)
+    if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
+        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
+            " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+            " --xla_cpu_parallel_codegen_split_count=1"
+        )

@@ -36,6 +36,7 @@ def test_energy():
     [(4, 3), (4, 3, 2, 2), (rj.Gaussian.init(1), rj.Spin.init(2), rj.Categorical.init(1, 3))],
     ids=["one", "three", "mixed"],
 )
+@pytest.mark.oracle
 def test_exact_likelihood(sizes):
     dbm = random_dbm(sizes, scale=1)
     v = oracle.layer(dbm.visible)[0]
@@ -44,6 +45,7 @@ def test_exact_likelihood(sizes):
     assert_close(rj.dbm.exact_log_prob(dbm, v[near]), oracle.dbm_log_prob(dbm)[near] - np.log(cell))
 
 
+@pytest.mark.oracle
 def test_samples_follow_the_model():
     rows = rj.dbm.sample(KEY, DBM, num_samples=20_000, num_steps=50)
     assert_frequencies(rows, np.exp(oracle.dbm_log_prob(DBM)))
@@ -83,6 +85,7 @@ def test_missing_cells_are_summed_out_of_the_bound():
     assert 0 < gap.min() <= gap.max() < 0.02
 
 
+@pytest.mark.oracle
 def test_ais_and_evaluate():
     found = rj.dbm.ais(KEY, DBM, num_steps=200, data=V)
     assert abs(found.value - LOG_Z) < 4 * found.stderr < 0.1

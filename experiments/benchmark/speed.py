@@ -14,7 +14,7 @@ from summary import LIMIT, OURS, PEERS, as_table, draw
 from work import WORKS
 
 _PAUSE = 0.15  # threads spin on after a job, and would slow the next
-_ENVIRONMENT = os.environ | {
+ENVIRONMENT = os.environ | {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # leave the peers a GPU
     "PYTHONWARNINGS": "ignore::FutureWarning",
 }
@@ -24,7 +24,7 @@ class Worker:
     def __init__(self, stack: contextlib.ExitStack, python: str, *arguments: str) -> None:
         command = [python, str(Path(__file__).with_name("worker.py")), *arguments]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self._process = stack.enter_context(subprocess.Popen(command, env=_ENVIRONMENT, **pipes))
+        self._process = stack.enter_context(subprocess.Popen(command, env=ENVIRONMENT, **pipes))
         self._name = arguments[0]
 
     def reply(self) -> Any:
@@ -37,17 +37,18 @@ class Worker:
         return self.reply()
 
 
-def measure(index: int, peers_python: str | None, rounds: int) -> list[dict[str, Any]]:
+def measure(index: int, options: argparse.Namespace) -> list[dict[str, Any]]:
     """A record for each task and contestant at one size."""
     commands = {name: [sys.executable, "ours", dtype] for dtype, name in OURS.items()}
     commands[LIMIT] = [sys.executable, "products"]
-    if peers_python:
-        commands |= {name: [peers_python, module] for name, module in PEERS.items()}
-    work, records = WORKS[index], []
+    if options.peers:
+        commands |= {name: [options.peers, module] for name, module in PEERS.items()}
+    work, rounds, records = WORKS[index], options.rounds, []
+    print(f"timing {work.name}", file=sys.stderr, flush=True)
     with contextlib.ExitStack() as stack:
         workers = {
-            name: Worker(stack, python, module, str(index), *options)
-            for name, (python, module, *options) in commands.items()
+            name: Worker(stack, python, module, str(index), *extra)
+            for name, (python, module, *extra) in commands.items()
         }
         hellos = {name: worker.reply() for name, worker in workers.items()}
         jobs = [(task, name) for task in work.tasks for name in workers]
@@ -61,7 +62,7 @@ def measure(index: int, peers_python: str | None, rounds: int) -> list[dict[str,
                 "task": task,
                 "contestant": name,
                 "about": hellos[name]["about"],
-                "ms": [round(1000 * x / work.steps(task), 4) for x in seconds],
+                "ms": [round(1000 * x / hellos[name]["tasks"][task], 5) for x in seconds],
                 "compile_seconds": round(max(first["seconds"] - sum(seconds) / rounds, 0), 2),
                 "megabytes": round(others[-1]["megabytes"]),
             }
@@ -69,26 +70,30 @@ def measure(index: int, peers_python: str | None, rounds: int) -> list[dict[str,
     return records
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_timing_options(parser: argparse.ArgumentParser) -> None:
+    def count(text: str) -> int:
+        if int(text) < 1:
+            parser.error("--rounds must be at least 1")
+        return int(text)
+
     parser.add_argument(
         "--peers", help="a Python that has peers.txt; without it, rbmjax runs alone"
     )
-    parser.add_argument("--rounds", type=int, default=9, help="timings of each job")
+    parser.add_argument("--rounds", type=count, default=9, help="timings of each job")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_timing_options(parser)
     parser.add_argument("--out", type=Path, default=Path("runs/speed"), help="the output folder")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
 
-    records = []
-    for index, work in enumerate(WORKS):
-        print(f"timing {work.name}", file=sys.stderr, flush=True)
-        records += measure(index, options.peers, options.rounds)
+    records = [x for index in range(len(WORKS)) for x in measure(index, options)]
     options.out.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, records))
     (options.out / "speed.json").write_text(f"[\n{lines}\n]\n")
     draw(records, options.out / "speed.png")
-    print(*dict.fromkeys(record["about"] for record in records), "", as_table(records), sep="\n")
+    print(as_table(records))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ def as_table(records: list[Record]) -> str:
             rows.append(["" if place else size, task, *times, _speed_up(found), compiling])
         peaks = {record["contestant"]: record["megabytes"] for record in of_size}
         rows.append(["", "peak MB", *(str(peaks.get(name, "")) for name in _COLUMNS), "", ""])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    abouts = dict.fromkeys(record["about"] for record in records)
+    return "\n".join([*abouts, "", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
 def draw(records: list[Record], path: Path) -> None:

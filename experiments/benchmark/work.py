@@ -11,6 +11,7 @@ AIS, EXACT = "AIS step", "exact log Z"
 
 _SWEEPS_A_STEP = {SWEEP: 1, PCD_1: 2, PCD_10: 10, AIS: 1}
 _MOST_SWEEPS, _SWEEPS_TIMES_WEIGHTS, _FEWEST_STEPS = 3000, 10**8, 3
+_ACCELERATOR_LEAD = 100
 _BATCHES = 16
 
 Jobs = dict[str, Callable[[], Any]]  # by task; each call takes `work.steps(task)` steps
@@ -20,16 +21,18 @@ class Work(NamedTuple):
     visible: int
     hidden: int
     tasks: tuple[str, ...] = (SWEEP, PCD_1, PCD_10, AIS)
+    is_accelerated: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.visible} x {self.hidden}"
 
     def steps(self, task: str) -> int:
-        """Enough for a few tenths of a second on a CPU."""
+        """Enough that starting a job, which takes milliseconds, does not count."""
         if task == EXACT:
             return 1
-        sweeps = min(_SWEEPS_TIMES_WEIGHTS // (self.visible * self.hidden), _MOST_SWEEPS)
+        budget = _SWEEPS_TIMES_WEIGHTS * (_ACCELERATOR_LEAD if self.is_accelerated else 1)
+        sweeps = min(budget // (self.visible * self.hidden), _MOST_SWEEPS)
         return max(sweeps // _SWEEPS_A_STEP[task], _FEWEST_STEPS)
 
     def batches(self) -> np.ndarray:

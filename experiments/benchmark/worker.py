@@ -12,9 +12,11 @@ from work import WORKS
 def main() -> None:
     module, index, *options = sys.argv[1:]
     replies, sys.stdout = sys.stdout, sys.stderr  # a peer may print
-    contestant, work = importlib.import_module(f"contestants.{module}"), WORKS[int(index)]
+    contestant = importlib.import_module(f"contestants.{module}")
+    work = WORKS[int(index)]._replace(is_accelerated=not contestant.about().endswith("on cpu"))
     jobs = contestant.jobs(work, *options)
-    hello = {"tasks": [task for task in work.tasks if task in jobs], "about": contestant.about()}
+    steps = {task: work.steps(task) for task in work.tasks if task in jobs}
+    hello = {"tasks": steps, "about": contestant.about()}
     print(json.dumps(hello), file=replies, flush=True)
     for line in sys.stdin:
         started = time.perf_counter()

@@ -38,6 +38,7 @@ def kinds(**options):
 
 
 @kinds()
+@pytest.mark.oracle
 def test_exact_likelihood_bound_and_gap(dbn):
     log_p, elbo = rj.dbn.exact_log_prob(dbn, V), rj.dbn.exact_elbo(dbn, V)
     assert_close(log_p, oracle.dbn_log_prob(dbn))
@@ -73,6 +74,7 @@ def test_joint():
 
 
 @kinds()
+@pytest.mark.oracle
 def test_the_drawn_bound_is_unbiased(dbn):
     log_z = logsumexp(oracle.joint(dbn.layers[-1])[2])
     bound = jax.vmap(lambda key: rj.dbn.elbo(key, dbn, V, log_z=log_z, num_samples=4))
@@ -86,6 +88,7 @@ def test_the_importance_weighted_likelihood_is_unbiased_for_p(dbn):
     assert_mean(np.exp(estimate(jax.random.split(KEY, 500)) - oracle.dbn_log_prob(dbn)), 1)
 
 
+@pytest.mark.oracle
 def test_samples_follow_the_model():
     rows = rj.dbn.sample(KEY, DBN, num_samples=40_000, num_steps=50)
     assert_frequencies(rows, np.exp(oracle.dbn_log_prob(DBN)))

@@ -23,6 +23,7 @@ DATA = rows_from(RBM, 500)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 9), (9, 3), (11, 12)])
+@pytest.mark.oracle
 def test_exact_log_z_over_either_layer(shape):
     rbm = random_rbm(*shape)
     assert_close(rj.exact_log_partition(rbm), oracle.log_z(rbm))
@@ -33,6 +34,7 @@ def test_exact_log_z_with_huge_weights():
     assert_close(rj.exact_log_partition(rbm), oracle.log_z(rbm), atol=1e-3)
 
 
+@pytest.mark.oracle
 def test_exact_log_z_of_a_wide_model_with_a_closed_form():
     rbm = rj.RBM(
         rj.Bernoulli(jnp.full(300, -1.0)),
@@ -54,6 +56,7 @@ def test_an_exact_sum_too_large_is_refused(shape):
 
 
 @pytest.mark.parametrize("data", [DATA, None], ids=["data", "own chains"])
+@pytest.mark.oracle
 def test_ais_agrees_with_enumeration(data):
     estimate = rj.ais(KEY, RBM, num_steps=1000, data=data)
     assert abs(estimate.value - oracle.log_z(RBM)) < 4 * estimate.stderr < 0.05
@@ -103,6 +106,7 @@ def test_likelihoods_ask_for_the_highest_precision():
     assert all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.oracle
 def test_reverse_ais_is_unbiased_for_the_distribution_in_which_ais_ends():
     rbm, v, num_steps = random_rbm(scale=1.5), oracle.states(4), 3
     data = np.concatenate([v, v])  # the means of fair coins, so that the path scales the model
@@ -124,6 +128,7 @@ def test_a_long_reverse_anneal_agrees_with_enumeration():
 
 
 @pytest.mark.parametrize("shape", [(4, 7), (7, 4), (11, 12)])
+@pytest.mark.oracle
 def test_exact_samples_have_the_right_frequencies(shape):
     rbm = random_rbm(*shape, scale=0.7)
     rows = rj.exact_sample(KEY, rbm, num_samples=20_000)
@@ -152,6 +157,7 @@ def test_thirty_units_are_summed_in_bounded_memory():
     ],
     ids=["coins", "spins", "categories", "large weights"],
 )
+@pytest.mark.oracle
 def test_a_large_exact_sum_and_its_gradient_match_float64(few, many, scale):
     rbm = jax.tree.map(lambda x: scale * x, paired(many, few))
     (run,) = few.sites

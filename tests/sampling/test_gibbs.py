@@ -30,6 +30,7 @@ def test_a_step_makes_the_stated_number_of_sweeps():
 
 
 @pytest.mark.parametrize("dtype", [None, jnp.bfloat16])
+@pytest.mark.oracle
 def test_samples_follow_the_model(dtype):
     sampler = rj.gibbs(compute_dtype=dtype)
     rows = rj.sample(KEY, RBM, num_samples=COUNT, num_steps=50, sampler=sampler)
@@ -37,6 +38,7 @@ def test_samples_follow_the_model(dtype):
     assert_frequencies(rows, P)
 
 
+@pytest.mark.oracle
 def test_bfloat16_rounds_the_weights_and_nothing_else():
     rbm = random_rbm(40, 30)
     rounded = rbm.replace(weights=rbm.weights.astype(jnp.bfloat16).astype(jnp.float32))
@@ -46,6 +48,7 @@ def test_bfloat16_rounds_the_weights_and_nothing_else():
     assert (fast != rj.sample(KEY, rbm, **options)).any()
 
 
+@pytest.mark.oracle
 def test_clamped_chains_follow_the_conditional():
     clamp, start = np.array([True, False, False, True]), np.array([1, 0, 0, 0])
     p = P * (V[:, clamp] == start[clamp]).all(axis=1)

@@ -21,6 +21,7 @@ LOG_MASSES = np.where(
 MEANS = softmax(LOG_MASSES, axis=1) @ V
 
 
+@pytest.mark.oracle
 def test_imputed_means_and_draws_against_quadrature():
     draws = rj.impute(KEY, RBM, ROWS, num_samples=4000, draws=True)
     assert_mean(draws, MEANS)

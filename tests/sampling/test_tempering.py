@@ -33,6 +33,7 @@ from tests.helpers import (
     ],
     ids=["gibbs", "gibbs in bfloat16", "parallel", "parallel in bfloat16", "trajectory"],
 )
+@pytest.mark.oracle
 def test_every_sampler_passes_the_public_check(sampler):
     distances = rj.testing.check_sampler(KEY, sampler, num_samples=2048, num_steps=100)
     assert len(distances) == 3
@@ -91,6 +92,7 @@ def run(sampler, rbm, num_chains, num_steps):
     return jax.lax.scan(lambda state, key: sampler.step(key, rbm, state), state, keys)[1]
 
 
+@pytest.mark.oracle
 def test_swap_rates_match_enumeration():
     rbm, ladder = random_rbm(), [0, 0.4, 1]
     logs = [oracle.log_marginal(jax.tree.map(lambda x, t=t: t * x, rbm)) for t in ladder]

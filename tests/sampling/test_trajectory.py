@@ -28,6 +28,7 @@ def trained():
     return rj.train(KEY, START, ROWS, trainer=TRAINER, **options)
 
 
+@pytest.mark.oracle
 def test_training_gives_the_clusters_their_weights(trained):
     share = np.exp(oracle.log_marginal(trained[0])) @ (oracle.states(12).mean(axis=1) > 0.5)
     assert share == pytest.approx(0.3, abs=0.02)

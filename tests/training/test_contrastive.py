@@ -53,6 +53,7 @@ def centered_gradient():
     ],
     ids=["cd", "pcd, few chains", "pcd, many chains"],
 )
+@pytest.mark.oracle
 def test_mean_update_is_the_exact_gradient_once_chains_mix(trainer):
     assert_mean_update(updates(trainer), oracle.contrast(RBM, P_DATA, P_MODEL))
 
@@ -77,6 +78,7 @@ def test_pcd1_keeps_its_chains_so_it_reaches_the_exact_gradient():
     assert_mean_update(gradients, oracle.contrast(RBM, P_DATA, P_MODEL))
 
 
+@pytest.mark.oracle
 def test_centered_update():
     (da, db, dw), m, offset = centered_gradient()
     expected = [da - dw @ offset, db - m @ dw, dw]

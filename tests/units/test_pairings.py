@@ -33,6 +33,7 @@ def name(units):
     ],
     ids=name,
 )
+@pytest.mark.oracle
 def test_exact_log_z_and_ais_against_quadrature(visible, hidden):
     rbm = paired(visible, hidden)
     v, _, log_f = oracle.joint(rbm)
