@@ -19,6 +19,7 @@ import optax
 import psutil
 
 import rbmjax as rj
+from rbmjax._checks import local_path
 
 
 class Run:
@@ -41,7 +42,8 @@ class Run:
         if takes_dtype:
             parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of the products")
         self.options = options = parser.parse_args()
-        self.folder: Path = options.out or Path("runs", name, f"{options.split}-{options.seed}")
+        default = Path("runs", name, f"{options.split}-{options.seed}")
+        self.folder = local_path("--out", options.out or default)
         self.split: str = options.split
         self._key = jax.random.key(options.seed)
         self._results: list[dict[str, Any]] = []

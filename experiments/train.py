@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from recipe import annealed
 
 import rbmjax as rj
+from rbmjax._checks import local_path
 
 PACKAGES = ("rbmjax", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
 NUM_SAMPLES = 256
@@ -43,7 +44,7 @@ def parse() -> argparse.Namespace:
 
 
 def run(options: argparse.Namespace) -> None:
-    data, folder = user_data.read(options), Path(options.out)
+    data, folder = user_data.read(options), local_path("--out", options.out)
     init_key, fit_key, score_key, sample_key = jax.random.split(jax.random.key(options.seed), 4)
     if options.model == "rbm":
         start: Any = rj.init_rbm(init_key, data.units, options.hidden[0], data=data.train)
@@ -88,14 +89,12 @@ def run(options: argparse.Namespace) -> None:
 
 
 def score(key: jax.Array, model: Any, data: user_data.Data) -> str:
-    rows, notes = data.test[~np.isnan(data.test).any(axis=1)], ""
-    if len(rows) < len(data.test):
-        notes += f"\n{len(data.test) - len(rows)} test rows have missing cells, and are not scored."
-    if not len(rows):
-        return notes.strip()
+    rows, notes, is_missing = data.test, "", np.isnan(data.test)
+    if count := is_missing.any(axis=1).sum():
+        notes += f"\n{count} test rows have missing cells, and are scored on their others."
     draw_key, key = jax.random.split(key)
-    if not data.units.supports(rows).all():
-        rows = np.asarray(jax.random.bernoulli(draw_key, rows))
+    if not np.all(data.units.supports(rows) | is_missing):
+        rows = np.where(is_missing, np.nan, jax.random.bernoulli(draw_key, rows))
         notes += "\nGrey levels are scored on one binary draw."
     return f"{rj.evaluate(key, model, rows, train=data.train)}{notes}"
 

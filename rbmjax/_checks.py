@@ -1,7 +1,10 @@
-"""Checks of shapes and counts, which work at trace time."""
+"""Checks of shapes, counts and paths, which work at trace time."""
 
+import os
+import re
 from collections.abc import Sized
 from numbers import Integral
+from pathlib import Path
 
 from jax import Array
 
@@ -14,6 +17,13 @@ def check_count(name: str, value: object, *, least: int = 1) -> None:
         )
     if int(value) < least:
         raise ValueError(f"{name} is {value}, but must be at least {least}.")
+
+
+def check_steps(name: str, value: int, *, least: int = 1) -> None:
+    """Require a count of steps that a loop's 32-bit counter can reach."""
+    check_count(name, value, least=least)
+    if value >= 2**31:
+        raise ValueError(f"{name} is {value:,}, but the limit is 2^31 - 1. Lower {name}.")
 
 
 def check_width(name: str, x: Array, size: int) -> None:
@@ -67,3 +77,13 @@ def check_parameters(units: object, **axes: tuple[str, ...]) -> dict[str, int]:
                 "use jax.vmap."
             )
     return lengths
+
+
+def local_path(name: str, path: str | os.PathLike[str]) -> Path:
+    """Refuse a URL, which `Path` would take for a folder named "gs:". A drive has one letter."""
+    if re.match(r"[a-zA-Z][\w+.-]+:/", text := os.fspath(path)):
+        raise ValueError(
+            f"{name} is {text}, but must be a local path. Mount the bucket, as gcsfuse does, or "
+            "copy between it and a local folder."
+        )
+    return Path(path)

@@ -8,24 +8,34 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rbmjax._frames import as_pandas, in_order, is_frame
 from rbmjax._hosts import check_same_everywhere, failing_together, spans_processes
-from rbmjax._source import Chunks, Source, on_shares
+from rbmjax._source import Chunks, Source, has_missing, on_shares
 
 # What a user may pass for an array: one of any kind, a list or a DataFrame.
 ArrayInput: TypeAlias = Any
 
 _ROWS_TO_COMPARE = 16
+_FILL_THEM = (
+    "Fill them first, with rj.impute. For an expectation over the missing cells, average the "
+    "results on the rows of rj.impute(..., draws=True)."
+)
 
 
 def as_array(name: str, x: Any, units: Any = None) -> Any:
     """A list, DataFrame or array as an array of numbers, in its own compact type if it has one.
 
-    If `units` are a `Table`, they read a DataFrame, or a row of one, by its columns' names.
+    If `units` know their columns' names, they read a DataFrame, or a row of one, by those.
     """
     if isinstance(x, jax.Array):
         return x
-    if is_labelled(x, units):
-        return units.encode(x) if x.ndim == 2 else units.encode(x.to_frame().T)[0]
+    if _is_a_named_row(x, units):
+        return as_array(name, x.to_frame().T, units)[0]
+    if is_frame(x):
+        x = as_pandas(name, x)
+        if hasattr(units, "columns"):
+            return units.encode(x)
+        x = in_order(name, x, names) if (names := _labels_of(units)) else x
     if hasattr(x, "toarray"):
         raise TypeError(
             f"{name} is a sparse matrix, which only fit, evaluate and the init functions take. "
@@ -52,6 +62,14 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
         # JAX would wrap these round to 32 bits.
         return array.astype(np.float64) if max(array.max(), -int(array.min())) >= 2**31 else array
     return array
+
+
+def as_mask(name: str, x: Any, units: Any) -> Any:
+    """A flag for each column of a state. A frame has one for each column of a `Table`."""
+    if not hasattr(units, "columns"):
+        return as_array(name, x, units)
+    x = as_pandas(name, x) if is_frame(x) else x
+    return as_array(name, x[units.names] if hasattr(x, "iloc") else x)
 
 
 def as_source(name: str, x: Any, units: Any) -> Any:
@@ -82,13 +100,25 @@ def _new_source(name: str, x: Any, units: Any) -> Any:
     return array if is_traced(array) else Source(np.asarray(array))
 
 
-def is_labelled(x: Any, units: Any) -> bool:
-    """Whether `x` is from pandas, and `units` know their columns by name."""
-    return hasattr(x, "iloc") and hasattr(units, "columns")
+def _labels_of(units: Any) -> Any:
+    return units._names.labels if hasattr(units, "_names") else None
+
+
+def _is_a_named_row(x: Any, units: Any) -> bool:
+    is_series = hasattr(x, "iloc") and x.ndim == 1
+    return is_series and (hasattr(units, "columns") or bool(_labels_of(units)))
 
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def check_untraced(name: str, instead: str, *arguments: Any) -> None:
+    if is_traced(arguments):
+        raise TypeError(
+            f"{name} runs on the host, so it cannot go under jax.jit, vmap, scan or grad. There, "
+            f"use {instead}. Or call {name} in a Python loop."
+        )
 
 
 def refuse_cells(
@@ -119,24 +149,10 @@ def refuse_cells(
         raise ValueError(f"{name} has {cell_count} {what}; the first is {first}. {cure}")
 
 
-def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
-    """Row weights in float64, scaled to a mean of 1 so that float32 can hold them too."""
-    if sample_weight is None:
-        return None
-    weight = np.asarray(as_array("sample_weight", sample_weight), np.float64)
-    if weight.shape != (num_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weight.shape}, but expected ({num_rows},): one weight a row."
-        )
-    bad = np.flatnonzero(~np.isfinite(weight) | (weight < 0))
-    if bad.size:
-        raise ValueError(
-            f"sample_weight is negative, NaN or infinite in {bad.size} of its rows; the first is "
-            f"{weight[bad[0]]} at row {bad[0]}. Use finite weights of 0 or more."
-        )
-    if not weight.any():
-        raise ValueError("sample_weight is zero in every row. Give at least one row some weight.")
-    return weight / weight.mean()
+def refuse_missing(name: str, x: Any, cure: str = _FILL_THEM) -> None:
+    """Refuse a NaN in an array on the host."""
+    if isinstance(x, np.ndarray) and x.ndim and x.size and has_missing(x):
+        refuse_cells(name, x, np.isnan, "missing", cure)
 
 
 def check_finite_model(model: Any) -> None:

@@ -1,12 +1,18 @@
 """Refusing at once what cannot fit, before the system kills the process for trying."""
 
-import functools
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from rbmjax._checks import check_count, check_steps
+
 _ALWAYS_FITS = 2**26  # bytes
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def check_fits(
@@ -19,12 +25,17 @@ def check_fits(
     shards = jax.device_count() if shards is None else shards
     if jax.default_backend() == "cpu":  # a process's devices share its memory
         shards = min(shards, jax.process_count())
-    if needed > shards * device_bytes():
-        holders = "the device has" if shards == 1 else f"{shards} devices have"
-        raise MemoryError(
-            f"{what} would need at least {_in_words(needed)} of memory, but {holders} "
-            f"{_in_words(shards * device_bytes())}. {cure}"
-        )
+    holders = "the device has" if shards == 1 else f"{shards} devices have"
+    _require(what, needed, holders, shards * device_bytes(), cure)
+
+
+def check_fits_on_host(what: str, cells: int, dtype: DTypeLike, cure: str) -> None:
+    if (needed := int(cells) * np.dtype(dtype).itemsize) >= _ALWAYS_FITS:
+        _require(what, needed, "this process may have", host_bytes(), cure)
+
+
+def check_layer_fits(count: int, dtype: DTypeLike) -> None:
+    check_fits(f"A layer of {count:,} parameters", count, dtype, "Use fewer units.", shards=1)
 
 
 def check_chains_fit(name: str, count: int, weights: jax.Array) -> None:
@@ -32,12 +43,48 @@ def check_chains_fit(name: str, count: int, weights: jax.Array) -> None:
     check_fits(f"{count:,} chains of {width:,} units", int(count) * width, weights.dtype, cure)
 
 
-@functools.cache
+def check_steps_fit(name: str, count: int, *, least: int = 1, width: int = 2) -> None:
+    """Require a count for a scan that keeps `width` numbers a step: by default, a key."""
+    check_count(name, count, least=least)
+    check_fits(f"{name}={count:,}", int(count) * width, np.float32, f"Lower {name}.", shards=1)
+    check_steps(name, count, least=least)
+
+
 def device_bytes() -> int:
+    stats = jax.local_devices()[0].memory_stats() or {}  # a CPU has none
+    return stats.get("bytes_limit") or host_bytes()
+
+
+def host_bytes() -> int:
+    """The least of the machine's memory, a container's or a job's limit, and that of ulimit -v."""
     import psutil
 
-    stats = jax.local_devices()[0].memory_stats() or {}  # a CPU has none
-    return stats.get("bytes_limit") or psutil.virtual_memory().total
+    limits = [psutil.virtual_memory().total, *_group_limits()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            limits.append(max(most - process.memory_info().vms, 1))
+    return min(limits)
+
+
+def _group_limits() -> Iterator[int]:
+    """Those of this process's control group and of the groups above it, in version 1 or 2."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        file, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group[1:])
+        for folder in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # not mounted, or "max"
+                yield int((_ALL_GROUPS / controllers / folder / file).read_text())
+
+
+def _require(what: str, needed: int, holders: str, available: int, cure: str) -> None:
+    if needed > available:
+        raise MemoryError(
+            f"{what} would need at least {_in_words(needed)} of memory, but {holders} "
+            f"{_in_words(available)}. {cure}"
+        )
 
 
 def _in_words(count: float) -> str:

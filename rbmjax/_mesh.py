@@ -98,7 +98,7 @@ def off_the_mesh(tree: _T) -> _T:
 @jax.jit
 def _spread(tree: Any) -> Any:
     def place(chains: tuple[int, ...] | None, path: Any, x: Any) -> Any:
-        if hasattr(x, "v") and chains is None:
+        if _holds_chains(x) and chains is None:
             return jax.tree.map_with_path(functools.partial(place, x.v.shape), x)
         axes: list[str | None] = [None] * x.ndim
         if jax.tree_util.GetAttrKey("weights") in path and x.ndim >= 2:
@@ -107,9 +107,12 @@ def _spread(tree: Any) -> Any:
             axes[-2] = ROWS
         return lax.with_sharding_constraint(x, sharding(*axes))
 
-    return jax.tree.map_with_path(
-        functools.partial(place, None), tree, is_leaf=lambda node: hasattr(node, "v")
-    )
+    return jax.tree.map_with_path(functools.partial(place, None), tree, is_leaf=_holds_chains)
+
+
+def _holds_chains(node: Any) -> bool:
+    """Whether this is a sampler's state. Some optimisers have a `v` too, but theirs is a model."""
+    return hasattr(getattr(node, "v", None), "shape")
 
 
 def _checked(mesh: Any) -> Mesh:

@@ -8,6 +8,7 @@ instead: from `<name>.npz`, or else from the files as they are downloaded.
 import dataclasses
 import gzip
 import os
+import socket
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -16,9 +17,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbmjax._checks import local_path
+
 __all__ = ["Dataset", "binarized_mnist", "digits", "mnist"]
 
 _PIXELS = 784
+_TIMEOUT = 20  # seconds of silence from a server
 _MNIST_VALID_SHARE = 6  # the last sixth of the training images, as in binarized MNIST
 
 
@@ -81,15 +85,17 @@ class _Source(NamedTuple):
     url: str
     parse: Callable[[Path], np.ndarray]
     files: dict[str, tuple[str, str]]  # from an array's name to its file and that file's SHA-256
+    elsewhere: str  # a second source
 
 
 def _read(source: _Source) -> dict[str, np.ndarray]:
     folder = os.environ.get("RBMJAX_DATA")
     if not folder:
-        paths = {name: _download(source.url, *file) for name, file in source.files.items()}
+        paths = {name: _download(source, *file) for name, file in source.files.items()}
         return {name: source.parse(path) for name, path in paths.items()}
+    path = local_path("RBMJAX_DATA", folder).expanduser()
     try:
-        arrays = _read_folder(source, Path(folder).expanduser())
+        arrays = _read_folder(source, path)
         for name in source.files:
             _check_array(name, arrays[name])
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -105,7 +111,11 @@ def _read_folder(source: _Source, folder: Path) -> dict[str, np.ndarray]:
     if not packed.exists():
         return {name: source.parse(folder / file) for name, (file, _) in source.files.items()}
     with packed.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-        return dict(archive)
+        arrays = dict(archive)
+    for name in source.files:  # as the authors of MADE published them
+        if (rows := arrays.get(f"{name}_data")) is not None and np.isin(rows, (0, 1)).all():
+            arrays[name] = rows.astype(np.uint8)
+    return arrays
 
 
 def _check_array(name: str, array: np.ndarray) -> None:
@@ -115,18 +125,22 @@ def _check_array(name: str, array: np.ndarray) -> None:
         )
 
 
-def _download(url: str, file: str, sha256: str) -> Path:
+def _download(source: _Source, file: str, sha256: str) -> Path:
     from sklearn.datasets import fetch_file, get_data_home
 
     cache = Path(get_data_home()) / "rbmjax"
     cache.mkdir(exist_ok=True)
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(before or _TIMEOUT)  # fetch_file takes none
     try:
-        return fetch_file(url + file, folder=cache, sha256=sha256)
+        return fetch_file(source.url + file, folder=cache, sha256=sha256, n_retries=1)
     except OSError as error:
         raise OSError(
-            f"Could not download {url}{file}: {error}. Try again, or put the files in a folder and "
-            "name it in RBMJAX_DATA."
+            f"Could not download {source.url}{file}: {error}. Try again, or put {source.elsewhere} "
+            "in a folder and name it in RBMJAX_DATA."
         ) from error
+    finally:
+        socket.setdefaulttimeout(before)
 
 
 def _parse_amat(path: Path) -> np.ndarray:
@@ -163,6 +177,7 @@ _MNIST = _Source(
             "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
         ),
     },
+    "the same four files from https://ossci-datasets.s3.amazonaws.com/mnist/",
 )
 
 _BINARIZED_MNIST = _Source(
@@ -183,4 +198,5 @@ _BINARIZED_MNIST = _Source(
             "e6687bfea3f820c174f33b7865140b2a2dd2930ef786f35d45795fc193b5ab2c",
         ),
     },
+    "https://github.com/mgermain/MADE/releases/download/ICML2015/binarized_mnist.npz",
 )

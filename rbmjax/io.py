@@ -1,8 +1,10 @@
 """Model files: safetensors, with the model's structure as JSON in the header."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import uuid
 import zlib
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rbmjax._checks import local_path
 from rbmjax._families import as_deep
 from rbmjax._hosts import to_host
 from rbmjax._registry import TYPES, name_in_files
@@ -22,9 +25,12 @@ from rbmjax.dbm.model import DBM
 from rbmjax.dbn.model import DBN
 from rbmjax.rbm import RBM
 from rbmjax.sampling.ladder import Ladder, check_ladder
+from rbmjax.units.base import ColumnNames
+from rbmjax.units.naming import names_of
 
 _FORMAT = "rbmjax"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_OURS = ("_kind", "_names")  # the fields of UnitsBase
 
 TYPES |= {cls.__name__: cls for cls in (RBM, DBN, DBM, Ladder)}
 
@@ -34,6 +40,7 @@ def save(path: str | os.PathLike[str], model: RBM | DBN | DBM | Ladder) -> None:
 
     If the weights are split over processes, all must call it, since it gathers them.
     """
+    path = local_path("path", path)
     _check_parts(model)
     tensors: dict[str, np.ndarray] = {}
     structure = json.dumps(_encode(model, "model", tensors))
@@ -43,13 +50,13 @@ def save(path: str | os.PathLike[str], model: RBM | DBN | DBM | Ladder) -> None:
         "structure": structure,
         "crc32": checksum(structure, tensors),
     }
-    _write_atomically(Path(path), safetensors.numpy.save(tensors, metadata=header))
+    _write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read the model or the ladder that `save` wrote. Nothing in the file is run."""
     # Python's own errors for a missing file or a folder are clearer than the library's.
-    Path(path).open("rb").close()
+    local_path("path", path).open("rb").close()
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
@@ -117,7 +124,11 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     known = TYPES.get(name_in_files(kind))
     if known is None or known.__module__ != kind.__module__:
         raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")
-    fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.name != "_kind"}
+    fields = {
+        f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.name not in _OURS
+    }
+    if names := names_of(node):
+        fields["_names"] = names
     return {
         "type": name_in_files(kind),
         "fields": {key: _encode(value, f"{name}.{key}", tensors) for key, value in fields.items()},
@@ -137,7 +148,12 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
             "rj.register_units first; if not, upgrade rbmjax."
         )
     fields = {key: _decode(value, tensors) for key, value in dict(node["fields"]).items()}
-    return TYPES[node["type"]](**fields)
+    if "_names" in fields:
+        fields["_names"] = ColumnNames(tuple(fields["_names"]))
+    built = TYPES[node["type"]](**fields)
+    if (names := names_of(built)) and not len(names) == len(set(names)) == built.size:
+        raise ValueError(f"its {built.size} columns do not have a name each")
+    return built
 
 
 def checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
@@ -153,6 +169,8 @@ def _write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, partial)  # first, so that a private model is never open
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

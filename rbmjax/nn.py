@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbmjax._checks import check_count, check_width
-from rbmjax._data import ArrayInput, as_array
+from rbmjax._data import ArrayInput, as_array, refuse_missing
 from rbmjax._nnx import nnx
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.labelled import Labelled, mean_over_labels
 from rbmjax.rbm import RBM, rescale, transpose
+from rbmjax.units.base import ColumnNames, UnitsBase
+from rbmjax.units.naming import names_of
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
 from rbmjax.units.table import Table
@@ -63,13 +65,17 @@ class _Encoder(nnx.Module):
         check_dbn(dbn)
         top = Layer(dbn.layers[-1], has_label=bool(dbn.num_labels))
         self.encoder = nnx.List([*map(Layer, upward(dbn)[:-1]), top])
-        self.table = nnx.static(
-            Table((), dbn.visible.columns) if isinstance(dbn.visible, Table) else None
+        # For reading frames: the columns' names and labels, without the arrays.
+        visible, names = dbn.visible, ColumnNames(names_of(dbn.visible))
+        reader = (
+            Table((), visible.columns) if isinstance(visible, Table) else UnitsBase(_names=names)
         )
+        self.table = nnx.static(reader if isinstance(visible, Table) or names.labels else None)
 
     def encode(self, x: ArrayInput) -> Array:
         """The top layer's activations, which start out as those of `rj.dbn.encode`."""
         x = as_array("x", x, self.table)
+        refuse_missing("x", x)
         for layer in self.encoder:
             x = layer(x)
         return x

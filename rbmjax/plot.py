@@ -15,6 +15,7 @@ from rbmjax.dbn.passes import encode
 from rbmjax.evaluation.report import Report
 from rbmjax.rbm import RBM, unitless_weights
 from rbmjax.training.history import History
+from rbmjax.units.naming import reader_for
 
 try:
     from matplotlib import pyplot
@@ -149,7 +150,11 @@ def projection(
     """Data and samples on two of the data's principal components, to show missed clusters."""
     from sklearn.decomposition import PCA
 
-    tables = [_table("data", data), _table("samples", samples)]
+    reader = reader_for(data)
+    tables = [
+        _table(name, as_array(name, x, reader))
+        for name, x in (("data", data), ("samples", samples))
+    ]
     if tables[0].shape[1] != tables[1].shape[1]:
         raise ValueError(f"data and samples have unlike shapes: {[x.shape for x in tables]}.")
     tables = [_without_holes(_some(x)) for x in tables]

@@ -1,5 +1,6 @@
 """The restricted Boltzmann machine: its parameters, energies and conditionals."""
 
+import itertools
 from typing import Any, TypeVar
 
 import jax
@@ -10,17 +11,19 @@ from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_shape, check_width
 from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, checked_weights, is_traced
+from rbmjax._data import ArrayInput, is_traced
 from rbmjax._linalg import precise_matmul
 from rbmjax._memory import check_fits
 from rbmjax._mesh import HIDDEN, check_hidden_size, count_shards, spread, takes_mesh
 from rbmjax._reports import Brief, model_summary
+from rbmjax._weights import checked_weights
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
 from rbmjax.units.matching import match_table, parameter_dtype
+from rbmjax.units.naming import names_for, with_names
 from rbmjax.units.parts import describe, map_parts
 from rbmjax.units.protocol import Units
-from rbmjax.units.scaling import Scaling, is_real
+from rbmjax.units.scaling import Scaling, binary_coding, is_real, is_recoded
 from rbmjax.units.support import checked_training_table
 
 _INITIAL_WEIGHT_SCALE = 0.01
@@ -58,10 +61,12 @@ def init_rbm(
     An int stands for that many float32 Bernoulli units. Given `data`, of shape `(rows, visible)`,
     the visible units start at its moments, with NaNs skipped: the model then starts about as good
     as independent units. Weights are small for the scale of real-valued units, whatever that is.
-    They are made in parts along the second axis of `mesh`, for a model too large for one device.
+    A DataFrame leaves its columns' names with the model, which then reads frames by those. Weights
+    are made in parts along the second axis of `mesh`, for a model too large for one device.
     """
-    below, above = in_one_dtype((as_units("visible", visible), as_units("hidden", hidden)))
-    check_weights_fit(key, below.size, above.size, parameter_dtype(below))
+    below, above = as_layers(key, {"visible": visible, "hidden": hidden})
+    names = names_for(below, data)
+    below = with_names(below, below, names)
     if data is not None:
         data = checked_training_table(data, below)
         if not is_traced(sample_weight):
@@ -72,17 +77,20 @@ def init_rbm(
         raise ValueError("sample_weight weighs the rows of data, so pass data too.")
     rbm = _with_small_weights(key, below, above)
     check_rbm(rbm)
-    if not has_real_units(rbm):
-        return rbm
-    ours, theirs = Scaling.of(below), Scaling.of(above)
-    standard = RBM(ours.inverse.apply(below), theirs.inverse.apply(above), rbm.weights)
-    return spread(rescale(standard, ours, theirs))
+    if has_real_units(rbm):
+        ours, theirs = Scaling.of(below), Scaling.of(above)
+        standard = RBM(ours.inverse.apply(below), theirs.inverse.apply(above), rbm.weights)
+        rbm = spread(rescale(standard, ours, theirs))
+    return with_names(rbm, rbm.visible, names)
 
 
 @jax.jit
 def _with_small_weights(key: Array, visible: Units, hidden: Units) -> RBM:
     noise = jax.random.normal(key, (visible.size, hidden.size), parameter_dtype(visible))
-    return spread(RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise))
+    rbm = RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise)
+    if is_recoded(visible) or is_recoded(hidden):  # the same model as on states of 0 and 1
+        rbm = _with_product_of(rbm, binary_coding(visible), binary_coding(hidden))
+    return spread(rbm)
 
 
 def check_weights_fit(key: Array, num_visible: int, num_hidden: int, dtype: DTypeLike) -> None:
@@ -125,6 +133,9 @@ def sharpen(rbm: RBM, n: int) -> RBM:
     """
     check_rbm(rbm)
     check_count("n", n)
+    check_fits(
+        f"{n:,} copies of the weights", int(n) * rbm.weights.size, rbm.weights.dtype, "Lower n."
+    )
 
     def sharpened(part: Any) -> Units:
         if not hasattr(part, "sharpened"):
@@ -139,10 +150,16 @@ def sharpen(rbm: RBM, n: int) -> RBM:
 @jax.jit
 def rescale(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
     """The same distribution, once both layers have gone through these changes of variable."""
+    layers = visible.apply(rbm.visible), hidden.apply(rbm.hidden)
+    return _with_product_of(RBM(*layers, rbm.weights), visible, hidden)
+
+
+def _with_product_of(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
+    """The RBM whose energy has these weights between the standardized states."""
     weights = rbm.weights / visible.spread[:, None] / hidden.spread
     return RBM(
-        visible.apply(rbm.visible).shifted(-precise_matmul(hidden.origin, weights.T)),
-        hidden.apply(rbm.hidden).shifted(-precise_matmul(visible.origin, weights)),
+        rbm.visible.shifted(-precise_matmul(hidden.origin, weights.T)),
+        rbm.hidden.shifted(-precise_matmul(visible.origin, weights)),
         weights,
     )
 
@@ -192,16 +209,27 @@ def has_real_units(rbm: RBM) -> bool:
 
 
 def unitless_weights(rbm: RBM) -> Array:
-    """The weights between units of scale 1."""
-    return Scaling.of(rbm.visible).spread[:, None] * rbm.weights * Scaling.of(rbm.hidden).spread
+    """The weights between real units of scale 1, and two-valued units that are 0 or 1."""
+    below, above = (
+        Scaling.of(x).spread * binary_coding(x).spread for x in (rbm.visible, rbm.hidden)
+    )
+    return below[:, None] * rbm.weights * above
 
 
-def as_units(name: str, layer: Any) -> Units:
+def as_layers(key: Array, layers: dict[str, Any]) -> list[Units]:
+    """Units of one type for these sizes or units, once the weights between them are sure to fit."""
+    sizes = [size_of(name, layer) for name, layer in layers.items()]
+    given = jax.tree.leaves([layer for layer in layers.values() if hasattr(layer, "cgf")])
+    for pair in itertools.pairwise(sizes):
+        check_weights_fit(key, *pair, jnp.result_type(*given, jnp.float32))
+    return in_one_dtype([x if hasattr(x, "cgf") else Bernoulli.init(x) for x in layers.values()])
+
+
+def size_of(name: str, layer: Any) -> int:
     if hasattr(layer, "cgf"):
-        return layer
+        return layer.size
     check_count(name, layer)
-    check_fits(f"A layer of {layer:,} units", layer, jnp.float32, "Use fewer units.", 1)
-    return Bernoulli.init(layer)
+    return int(layer)
 
 
 def in_one_dtype(parameters: _Tree) -> _Tree:

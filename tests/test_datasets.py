@@ -2,6 +2,7 @@ import functools
 import gzip
 import hashlib
 import http.server
+import socket
 import struct
 import threading
 
@@ -99,6 +100,31 @@ def test_a_download_with_the_wrong_checksum_is_refused_and_not_kept(requests, or
     with pytest.raises(OSError, match=r"SHA256.*RBMJAX_DATA"):
         rj.datasets.binarized_mnist()
     assert not list((originals / "cache" / "rbmjax").iterdir())
+
+
+def test_a_silent_server_times_out_and_a_second_source_is_named(originals, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(datasets, "_TIMEOUT", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/"
+        monkeypatch.setattr(
+            datasets, "_BINARIZED_MNIST", datasets._BINARIZED_MNIST._replace(url=url)
+        )
+        with (
+            pytest.warns(UserWarning, match="Retry"),
+            pytest.raises(OSError, match=r"timed out.*MADE"),
+        ):
+            rj.datasets.binarized_mnist()
+    assert socket.getdefaulttimeout() is None
+
+
+def test_the_file_of_the_second_source_is_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("RBMJAX_DATA", str(tmp_path))
+    arrays = {f"{split}_data": np.float32(rows) for split, rows in BINARY.items()}
+    np.savez(tmp_path / "binarized_mnist", inputsize=784, **arrays)
+    np.testing.assert_array_equal(
+        rj.datasets.binarized_mnist().valid, np.uint8(BINARY["valid"]), strict=True
+    )
 
 
 def test_a_folder_of_originals_needs_no_download(requests, originals, monkeypatch):

@@ -130,6 +130,27 @@ def test_reverse_ais_that_overshoots_draws_a_warning():
     assert report.reverse > oracle.log_marginal(rbm)[0] + 1
 
 
+def far_modes(hidden_bias):
+    """All zeros or all ones. With a bias of -29.5, the ones have 99.97% of the mass."""
+    units = rj.Bernoulli(jnp.full(30, -16.0)), rj.Bernoulli(jnp.full(16, hidden_bias))
+    return rj.RBM(*units, jnp.full((30, 16), 2.0))
+
+
+@pytest.mark.parametrize("model", [far_modes(-29.5), rj.transpose(far_modes(-29.5))])
+def test_rows_that_no_chain_reaches_draw_a_warning(model):
+    rows = np.repeat([0, 1], [90, 10])[:, None] * np.ones(model.visible.size)
+    with pytest.warns(UserWarning, match=r"About 10\.0% of the rows lie in a mode that no chain"):
+        report = rj.evaluate(KEY, model, rows, train=rows[:90], force_ais=True, num_steps=1000)
+    assert report.ess > 100  # so nothing else would tell
+    assert report.log_z < rj.exact_log_partition(model) - 5
+
+
+def test_rows_that_the_model_itself_never_gives_draw_none():
+    rbm, rows = far_modes(-40.0), np.repeat([0, 1], [90, 10])[:, None] * np.ones(30)
+    report = rj.evaluate(KEY, rbm, rows, train=rows, force_ais=True, num_steps=1000)
+    assert abs(report.log_z - rj.exact_log_partition(rbm)) < 4 * report.stderr
+
+
 def test_an_exact_score_is_its_own_cautious_side():
     report = rj.evaluate(KEY, RBM, ROWS[:10], two_sided=True)
     assert report.cautious == report.optimistic == report.log_likelihood

@@ -99,9 +99,9 @@ def test_foreign_files_are_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(io, "_FORMAT_VERSION", 2)
+        future.setattr(io, "_FORMAT_VERSION", 99)
         rj.save(path, RBM)
-    with pytest.raises(ValueError, match=r"format version 2, which is newer.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99, which is newer.*Upgrade"):
         rj.load(path)
 
 
@@ -137,3 +137,10 @@ def test_what_could_not_be_loaded_is_not_saved(path):
     with pytest.raises(ValueError, match="batch of models"):
         rj.save(path, stacked(RBM, RBM))
     assert_identical(rj.load(path), RBM)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_a_private_file_stays_private(path):
+    path.chmod(0o600)
+    rj.save(path, RBM)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -111,7 +111,7 @@ def test_init_starts_near_the_independent_model_of_the_data():
     assert_close(np.exp(oracle.log_marginal(rbm)) @ V, data.mean(axis=0), atol=0.01)
     assert_close(jax.jit(lambda data: rj.init_rbm(KEY, 4, 3, data=data))(data), rbm)
     weighted = rj.init_rbm(KEY, 4, 3, data=data, sample_weight=data[:, 1].tolist())
-    assert weighted.visible.bias[1] > 8
+    assert_close(weighted, rj.init_rbm(KEY, 4, 3, data=data[data[:, 1]]))
 
 
 def test_init_follows_the_type_of_the_units():

@@ -17,10 +17,10 @@ from tests import oracle
 from tests.helpers import assert_close, assert_frequencies, assert_mean, clustered_rows
 
 ROWS = clustered_rows(200)
-IN_EXPECTATION = "Batches are drawn by weight, so a weight equals repeats only in expectation."
+SHUFFLED = "The check shuffles the rows too, and their order decides the batches."
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": IN_EXPECTATION,
-    "check_sample_weight_equivalence_on_sparse_data": IN_EXPECTATION,
+    "check_sample_weight_equivalence_on_dense_data": SHUFFLED,
+    "check_sample_weight_equivalence_on_sparse_data": SHUFFLED,
 }
 
 
@@ -74,7 +74,7 @@ def test_partial_fit_learns_from_chunks_of_any_size():
         rbm.partial_fit(ROWS[rng.choice(200, size)])
     independent = -scipy.stats.bernoulli.entropy(ROWS.mean(axis=0)).sum()
     assert rbm.log_likelihood(ROWS).mean() > independent + 1
-    with pytest.raises(ValueError, match="out of range for Bernoulli"):
+    with pytest.raises(ValueError, match="out of range for binary"):
         rbm.partial_fit(ROWS * 2)
 
 
@@ -134,7 +134,7 @@ def test_it_warns_of_features_or_predictions_that_never_vary():
         (RBM(0), "n_components == 0"),
         (RBM(learning_rate=0), "learning_rate == 0"),
         (RBM(units="binary"), "must be one of"),
-        (RBM(units="bernoulli"), "divide grey levels"),
+        (RBM(units="bernoulli"), "Scale the columns"),
         (DBN(()), "one or more widths"),
         (DBNRegressor(validation_fraction=1), "validation_fraction == 1"),
     ],
@@ -170,3 +170,48 @@ def test_the_defaults_do_well_on_raw_diabetes_data():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     ours, ridge = (cross_val_score(m, X, y).mean() for m in (DBNRegressor(random_state=0), Ridge()))
     assert ours > ridge - 0.05
+
+
+def test_minus_one_marks_a_row_without_a_label():
+    X, y = load_digits(return_X_y=True)
+    X, marked = X[:600] / 16, np.where(np.arange(600) < 100, y[:600], -1)
+    options = {"hidden_layer_sizes": (32,), "n_iter": 300, "pretrain_iter": 20, "random_state": 0}
+    ours = DBNClassifier(**options).fit(X, marked)
+    apart = DBNClassifier(**options).fit(X[:100], y[:100], X_unlabeled=X[100:])
+    assert ours.classes_.tolist() == [*range(10)]
+    assert_close(ours.predict_proba(X), apart.predict_proba(X), atol=0)
+
+
+@pytest.mark.parametrize(
+    ("values", "unlabeled", "classes"),
+    [
+        ([-1, 1], "auto", [-1, 1]),
+        ([-2, -1, 0, 1], "auto", [-2, -1, 0, 1]),
+        ([-1, 0, 1], -1, [0, 1]),
+        ([-1, 0, 1, 2], None, [-1, 0, 1, 2]),
+        (["?", "a", "b"], "?", ["a", "b"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_minus_one_may_be_a_class(values, unlabeled, classes):
+    estimator = DBNClassifier((4,), n_iter=1, pretrain_iter=0, unlabeled=unlabeled)
+    assert estimator.fit(ROWS, np.resize(values, 200)).classes_.tolist() == classes
+    with pytest.warns(UserWarning, match="read as three classes.*unlabeled=-1"):
+        estimator.set_params(unlabeled="auto").fit(ROWS, np.resize([-1, 0, 1], 200))
+
+
+def test_a_later_chunk_may_overshoot_as_a_scaler_does():
+    def after(value):
+        chunk = ROWS.astype(float)
+        chunk[0, 0] = value
+        return RBM(4, random_state=0).partial_fit(np.tile(ROWS, (2, 1))).partial_fit(chunk).model_
+
+    assert_close(after(1.05), after(1), atol=0)
+    with pytest.warns(UserWarning, match="far outside .* in 1 of its cells"):
+        assert_close(after(7), after(1), atol=0)
+
+
+@pytest.mark.parametrize("kind", [RBM, DBN, DBNClassifier])
+def test_bad_cells_are_counted_before_any_padding(kind):
+    with pytest.raises(ValueError, match=r"X has 600 cells .* pass units='gaussian'"):
+        kind(units="bernoulli").fit(np.full((100, 6), 9.0), ROWS[:100, 0])

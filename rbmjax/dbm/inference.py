@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rbmjax._checks import check_count, check_width
+from rbmjax._checks import check_steps, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
+from rbmjax._memory import check_steps_fit
 from rbmjax.dbm.model import DBM, check_dbm
 from rbmjax.rbm import in_one_dtype
 from rbmjax.units.matching import neutral
@@ -61,13 +62,13 @@ def elbo(
 
 @compiled("num_samples", "num_steps")
 def best_bound(
-    key: Array, dbm: DBM, v: Array, observed: Array | None, num_samples: int, num_steps: int
+    key: Array, dbm: DBM, rows: Array, observed: Array | None, num_samples: int, num_steps: int
 ) -> Array:
     """The bound plus log Z, on the likelihood of the observed cells."""
-    check_count("num_samples", num_samples)
+    check_steps_fit("num_samples", num_samples, width=2 + rows.size // dbm.visible.size)
 
     def from_start(key: Array | None) -> Array:
-        return _bound(dbm, settle(dbm, v, observed, num_steps, key), observed)
+        return _bound(dbm, settle(dbm, rows, observed, num_steps, key), observed)
 
     if num_samples == 1:
         return from_start(None)
@@ -82,7 +83,7 @@ def settle(
 
     It starts from a pass up or, given a key, from random states.
     """
-    check_count("num_steps", num_steps, least=0)
+    check_steps("num_steps", num_steps, least=0)
     dbm = in_one_dtype(dbm)
     units, weights, top = dbm.units, dbm.weights, len(dbm.weights)
     v = v.astype(weights[0].dtype)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,8 +11,7 @@ from jax.sharding import Mesh
 
 from rbmjax import rbm as shallow
 from rbmjax._checks import check_layer_count, check_shape, check_width
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, as_array
+from rbmjax._data import ArrayInput, as_array, refuse_missing
 from rbmjax._mesh import takes_mesh
 from rbmjax._reports import Brief, model_summary
 from rbmjax.dbn.building import init_dbn
@@ -59,10 +59,15 @@ def init_dbm(
     return dbm
 
 
-@compiled()
 def energy(dbm: DBM, states: Sequence[ArrayInput]) -> Array:
     """E(v, h1, ..., hL). Each of `states` has shape `(..., width)`, and the result `(...)`."""
-    return shallow.energy(as_rbm(dbm), *by_parity(dbm, states))
+    check_dbm(dbm)
+    return _energy(dbm, *by_parity(dbm, states))
+
+
+@jax.jit
+def _energy(dbm: DBM, even: Array, odd: Array) -> Array:
+    return shallow.energy(as_rbm(dbm), even, odd)
 
 
 def as_rbm(dbm: DBM) -> RBM:
@@ -103,6 +108,7 @@ def by_parity(dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, Array]:
     states = [as_array(f"states[{i}]", x, dbm.units[i]) for i, x in enumerate(states)]
     for index, (x, units) in enumerate(zip(states, dbm.units, strict=True)):
         check_width(f"states[{index}]", x, units.size)
+        refuse_missing(f"states[{index}]", x)
     shape = np.broadcast_shapes(*(x.shape[:-1] for x in states))
     states = [jnp.broadcast_to(x, (*shape, x.shape[-1])) for x in states]
     return jnp.concatenate(states[::2], axis=-1), jnp.concatenate(states[1::2], axis=-1)

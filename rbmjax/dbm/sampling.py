@@ -9,19 +9,24 @@ from jax.sharding import Mesh
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._mesh import takes_mesh
-from rbmjax.dbm.model import DBM, as_rbm, by_parity, interleaved
+from rbmjax.dbm.model import DBM, as_rbm, by_parity, check_dbm, interleaved
 from rbmjax.rbm import sample_hidden, sample_visible
 from rbmjax.sampling import chains
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.concat import Concat
 
 
-@compiled()
 def gibbs_step(key: Array, dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, ...]:
     """One sweep from `(v, h1, ..., hL)`: draw the odd layers given the even, then the even."""
+    check_dbm(dbm)
+    return _sweep(key, dbm, by_parity(dbm, states)[0])
+
+
+@jax.jit
+def _sweep(key: Array, dbm: DBM, even: Array) -> tuple[Array, ...]:
     rbm, (odd_key, even_key) = as_rbm(dbm), jax.random.split(key)
     assert isinstance(rbm.visible, Concat) and isinstance(rbm.hidden, Concat)
-    odd = sample_hidden(odd_key, rbm, by_parity(dbm, states)[0])
+    odd = sample_hidden(odd_key, rbm, even)
     even = sample_visible(even_key, rbm, odd)
     return interleaved(
         [x for _, x in rbm.visible.split(even)], [x for _, x in rbm.hidden.split(odd)]

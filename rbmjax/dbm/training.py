@@ -9,7 +9,7 @@ import optax
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_shape, check_table
+from rbmjax._checks import check_shape, check_steps, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._mesh import takes_mesh
@@ -115,7 +115,7 @@ def train(
     """
     check_dbm(dbm)
     check_table("data", data.shape, dbm.visible.size)
-    check_count("mean_field_steps", mean_field_steps)
+    check_steps("mean_field_steps", mean_field_steps)
     feed = make_feed(data, batch_size, sample_weight, observed)
     rule = Joint(chosen_trainer(trainer, optimizer), mean_field_steps)
     return run(key, dbm, feed, rule, num_steps, state, monitor, every)

@@ -12,6 +12,7 @@ from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._labels import Labels
 from rbmjax._linalg import precise_matmul
+from rbmjax._memory import check_steps_fit
 from rbmjax.dbn.model import DBN, check_dbn, downward, top_log_f, upward
 from rbmjax.labelled import Labelled
 from rbmjax.rbm import energy, hidden_field, hidden_mean, visible_field
@@ -68,17 +69,18 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     check_count("num_samples", num_samples)
     if len(dbn.layers) == 1:
         return top_log_f(dbn, v)[None]
+    check_steps_fit("num_samples", num_samples, width=2 + v.size // dbn.visible.size)
     return lax.map(lambda key: _log_weight(key, dbn, v), jax.random.split(key, num_samples))
 
 
 @compiled("num_samples")
-def observed_bound(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
-    """A bound on log Z + log p(the cells of `v` that are not NaN), by importance sampling."""
+def observed_bound(key: Array, dbn: DBN, rows: Array, num_samples: int) -> Array:
+    """A bound on log Z + log p(the cells of `rows` that are not NaN), by importance sampling."""
     fill_key, draw_key, weight_key = jax.random.split(key, 3)
-    rbm, q, observed = downward(dbn)[0], upward(dbn)[0], ~jnp.isnan(v)
-    field = visible_field(rbm, hidden_mean(q, fill(fill_key, q, v, observed)))
-    draws = rbm.visible.sample(draw_key, jnp.broadcast_to(field, (num_samples, *v.shape)))
-    draws = jnp.where(observed, v, draws)
+    rbm, q, observed = downward(dbn)[0], upward(dbn)[0], ~jnp.isnan(rows)
+    field = visible_field(rbm, hidden_mean(q, fill(fill_key, q, rows, observed)))
+    draws = rbm.visible.sample(draw_key, jnp.broadcast_to(field, (num_samples, *rows.shape)))
+    draws = jnp.where(observed, rows, draws)
     log_q = log_marginal(rbm.visible, draws, field, ~observed)
     return jax.nn.logsumexp(_log_weight(weight_key, dbn, draws) - log_q, axis=0, b=1 / num_samples)
 

@@ -11,13 +11,14 @@ from jax.sharding import Mesh
 
 from rbmjax._checks import check_count
 from rbmjax._data import ArrayInput
+from rbmjax._memory import check_fits
 from rbmjax._mesh import spread, takes_mesh
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.labelled import Labelled
-from rbmjax.rbm import RBM, as_units, check_weights_fit, in_one_dtype, init_rbm, transpose
+from rbmjax.rbm import RBM, as_layers, check_weights_fit, init_rbm, size_of, transpose
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
-from rbmjax.units.matching import neutral, parameter_dtype
+from rbmjax.units.matching import neutral
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
 
@@ -40,9 +41,7 @@ def init_dbn(
             f"sizes is {sizes!r}, but must be a tuple of the visible width and at least one hidden "
             "width, such as (784, 500, 2000)."
         )
-    units = in_one_dtype([as_units(f"sizes[{index}]", size) for index, size in enumerate(sizes)])
-    for below, above in itertools.pairwise(units):
-        check_weights_fit(key, below.size, above.size, parameter_dtype(below))
+    units = as_layers(key, {f"sizes[{index}]": size for index, size in enumerate(sizes)})
     dbn = DBN(
         tuple(
             init_rbm(jax.random.fold_in(key, index), *pair, data=None if index else data)
@@ -62,6 +61,9 @@ def add_labels(dbn: DBN, num_labels: int) -> DBN:
     if dbn.num_labels:
         raise ValueError(f"dbn has {dbn.num_labels} labels already. Start from one without.")
     *lower, top = dbn.layers
+    check_fits(
+        f"{num_labels:,} labels", int(num_labels) * top.hidden.size, top.weights.dtype, "Use fewer."
+    )
     weights = jnp.zeros((num_labels, top.hidden.size), top.weights.dtype)
     top = Labelled(top, weights[:, 0], weights).joined()
     return dbn.replace(layers=(*lower, top), num_labels=int(num_labels))
@@ -100,7 +102,8 @@ def add_layer(
     if tied:
         new = spread(_mirror_image(key, old, size))
     else:
-        new = init_rbm(key, neutral(old.hidden), as_units("size", size))
+        size_of("size", size)
+        new = init_rbm(key, neutral(old.hidden), size)
     deeper = DBN((*lower, old, new), None if dbn.recognition is None else upward(dbn))
     return add_labels(deeper, dbn.num_labels) if dbn.num_labels else deeper
 

@@ -12,6 +12,7 @@ from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, check_finite_model
 from rbmjax._linalg import precise_matmul
+from rbmjax._memory import check_chains_fit, check_steps_fit
 from rbmjax._reports import as_lines, voiced
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
 from rbmjax.rbm import RBM, check_rbm, free_energy, unitless_weights
@@ -79,7 +80,8 @@ def check_chains(
     check_rbm(rbm)
     check_finite_model(rbm)
     check_count("num_chains", num_chains, least=3)
-    check_count("num_steps", num_steps, least=8)
+    check_chains_fit("num_chains", num_chains, rbm.weights)
+    check_steps_fit("num_steps", num_steps, least=8, width=int(num_chains) * _DIRECTIONS)
     if data is not None:
         data = checked_table("data", data, rbm.visible, means=True, missing=True)[:]
     trace, info = _trace(key, rbm, data, sampler_or_gibbs(sampler), num_chains, num_steps)

@@ -10,6 +10,7 @@ from rbmjax._checks import check_table
 from rbmjax._data import ArrayInput, as_array, refuse_cells
 from rbmjax._reports import as_lines, voiced
 from rbmjax._source import row_chunks
+from rbmjax.units.naming import reader_for
 
 _MOST_ERROR_OVER_NOISE = 3.0
 _FALSE_ALARM_RATE = 1e-3
@@ -62,11 +63,12 @@ def check_samples(
     when samples lie nearer to the training rows than held-out rows do (a one-sided Mann-Whitney
     test at 0.001). Both assume independent rows, such as one sample from each chain.
     """
-    samples = _checked("samples", samples, None)
-    held_out = _checked("held_out", held_out, samples.shape[1])
+    reader = reader_for(samples, train, held_out)
+    samples = _checked("samples", as_array("samples", samples, reader), None)
+    held_out = _checked("held_out", as_array("held_out", held_out, reader), samples.shape[1])
     near = far = None
     if train is not None:
-        train = _checked("train", train, samples.shape[1])
+        train = _checked("train", as_array("train", train, reader), samples.shape[1])
         near, far = _nearest(samples, train), _nearest(held_out, train)
     means, covariances = map(_difference, _moments(samples), _moments(held_out))
     doubts = [*_moment_doubts(means=means, covariances=covariances), *_copying_doubts(near, far)]
@@ -127,7 +129,7 @@ def _copying_doubts(near: np.ndarray | None, far: np.ndarray | None) -> Iterator
 
 
 def _checked(name: str, rows: ArrayInput, width: int | None) -> np.ndarray:
-    rows = np.asarray(as_array(name, rows))
+    rows = np.asarray(rows)
     if rows.ndim == 2 and width not in (None, rows.shape[1]):
         raise ValueError(
             f"{name} has {rows.shape[1]} columns, but samples has {width}. Pass rows of one kind."

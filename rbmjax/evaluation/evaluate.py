@@ -1,20 +1,34 @@
 """`evaluate`: the likelihood of any model, by the best method that it can afford."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count
-from rbmjax._data import ArrayInput, check_finite_model, checked_weights
-from rbmjax._families import Deep, as_deep, depth, enumeration_cost, exact_log_prob
+from rbmjax._checks import check_count, check_steps
+from rbmjax._data import ArrayInput, check_finite_model, check_untraced
+from rbmjax._families import (
+    Deep,
+    as_deep,
+    depth,
+    enumeration_cost,
+    exact_log_prob,
+    to_undirected,
+    undirected,
+)
 from rbmjax._mesh import spread, takes_mesh
 from rbmjax._reports import voiced
-from rbmjax._source import row_chunks
+from rbmjax._source import Source, has_missing, row_chunks
+from rbmjax._weights import are_counts, checked_weights, count_rows, some_rows
+from rbmjax.dbn.model import DBN
+from rbmjax.evaluation.missing import annealed_mean, exact_mean
 from rbmjax.evaluation.partition import doubts, log_partition, two_sided_log_partition
 from rbmjax.evaluation.report import Method, Report
-from rbmjax.evaluation.scores import Effort, mean_bound, mean_over_rows, some_rows
+from rbmjax.evaluation.scores import Effort, RowMean, mean_bound, mean_over_rows
+from rbmjax.likelihood.exact import partition_cost
 from rbmjax.rbm import RBM
 from rbmjax.units.support import checked_table
 
@@ -43,10 +57,12 @@ def evaluate(
 
     It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a deep
     model is scored by its lower bound. A label is summed out. Rows go through in chunks, so memory
-    does not grow with them.
+    does not grow with them. A warning tells of rows in a mode that AIS never reached.
 
     Args:
-        data: `(rows, visible)` states, in any form that `fit` takes.
+        data: `(rows, visible)` states, in any form that `fit` takes. NaN marks a missing cell, and
+            its row is scored on the others: by a sum if that is as short, or else by AIS with
+            those clamped, or by a deep model's bound.
         train: The training rows, whose moments are the best start for AIS. Without them it starts
             from the model's own chains.
         sample_weight: `(rows,)`, for a weighted mean.
@@ -59,15 +75,16 @@ def evaluate(
         force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
         mesh: Devices to split AIS's chains over, as in `fit`.
     """
+    check_untraced("evaluate", "rj.ais and rj.log_prob", key, model, data, train, sample_weight)
     model = spread(as_deep(model))
     check_finite_model(model)
     check_count("num_chains", num_chains, least=2)
-    check_count("num_steps", num_steps)
+    check_steps("num_steps", num_steps)
     check_count("max_steps", max_steps)
     if not tolerance > 0:
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = model.visible
-    data = checked_table("data", data, visible)
+    data = checked_table("data", data, visible, missing=True)
     weight = checked_weights(sample_weight, len(data))
     train_key, partition_key, row_key = jax.random.split(key, 3)
     if train is not None:
@@ -80,37 +97,57 @@ def evaluate(
             partition_key, model, train, data, weight, effort, tolerance, max_steps
         )
     else:
-        log_z = log_partition(partition_key, model, train, effort)
-    is_deep = depth(model) > 1
-    method: Method
-    if is_deep and not force_ais and _enumeration_is_cheap(model, data):
-        rows = mean_over_rows(lambda chunk: [exact_log_prob(model, data[chunk])], data, weight)
-        method, log_likelihood = "exact", rows.value
-    else:
-        rows = mean_bound(row_key, model, data, weight, effort)
-        log_likelihood = rows.value - log_z.value
-        if log_z.ess is None:
-            method = "elbo" if is_deep else "exact"
-        else:
-            method = "elbo+ais" if is_deep else "ais"
-
+        log_z = log_partition(partition_key, model, train, effort, (data, weight))
+    rows, kind, bias = _score_rows(row_key, model, data, weight, log_z.value, effort)
+    method: Any = kind if log_z.ess is None else "ais" if kind == "exact" else f"{kind}+ais"
     reverse = reverse_stderr = None
     if log_z.reverse:
         reverse = rows.value - log_z.reverse.value
         reverse_stderr = math.hypot(log_z.reverse.stderr, rows.stderr)
     return Report(
-        log_likelihood=log_likelihood,
+        log_likelihood=rows.value - log_z.value,
         stderr=math.hypot(log_z.stderr, rows.stderr),
         method=method,
         log_z=log_z.value,
-        warnings=voiced(doubts(log_z, tolerance)),
+        warnings=voiced([*doubts(log_z, tolerance), *_doubts_of_bias(bias, tolerance, num_steps)]),
         row_std=rows.std,
-        num_rows=len(data),
+        num_rows=count_rows(data, weight) if are_counts(weight) else len(data),
         ess=log_z.ess,
         num_steps=log_z.num_steps,
         reverse=reverse,
         reverse_stderr=reverse_stderr,
     )
+
+
+def _score_rows(
+    key: Array, model: Deep, data: Source, weight: Any, log_z: float, effort: Effort
+) -> tuple[RowMean, Method, float]:
+    """The mean score plus log Z, its method, and any bias that was taken from it."""
+    is_deep = depth(model) > 1
+    if has_missing(data):
+        # A deep model's sums hold its exact log Z.
+        may_sum = not is_deep or partition_cost(undirected(model)) <= effort.exact_terms
+        if may_sum and (rows := exact_mean(model, data, weight, log_z, _EXACT_TERMS)):
+            return rows, "exact", 0
+        if isinstance(model, DBN) and not is_deep:
+            row_key, fill_key, ais_key = jax.random.split(key, 3)
+            filled = to_undirected(fill_key, model, some_rows(row_key, data, weight, _ROWS_FOR_AIS))
+            rows, bias = annealed_mean(ais_key, model, data, weight, filled, effort)
+            return rows, "clamped", bias
+        return mean_bound(key, model, data, weight, effort), "elbo", 0
+    if is_deep and effort.exact_terms and _enumeration_is_cheap(model, data):
+        rows = mean_over_rows(lambda chunk: [exact_log_prob(model, data[chunk])], data, weight)
+        return rows._replace(value=rows.value + log_z), "exact", 0
+    return mean_bound(key, model, data, weight, effort), "elbo" if is_deep else "exact", 0
+
+
+def _doubts_of_bias(bias: float, tolerance: float, num_steps: int) -> Iterator[str]:
+    if not bias <= tolerance / 5:
+        yield (
+            f"The chains that sum out the missing cells disagree, by {bias:.2f} nats a row, so the "
+            "likelihood may be too low by more than its error bar. Raise num_steps above "
+            f"{num_steps}."
+        )
 
 
 def _enumeration_is_cheap(model: Deep, data: ArrayInput) -> bool:

@@ -6,13 +6,15 @@ from typing import Literal
 
 from rbmjax._reports import as_lines
 
-Method = Literal["exact", "ais", "elbo", "elbo+ais"]
+Method = Literal["exact", "ais", "elbo", "elbo+ais", "clamped", "clamped+ais"]
 
 _METHOD_IN_WORDS = {
     "exact": "exact, by enumeration",
     "ais": "log Z by AIS, which errs towards a higher likelihood",
     "elbo": "a lower bound (the ELBO), with an exact log Z",
     "elbo+ais": "an estimate of a lower bound (the ELBO), with log Z by AIS",
+    "clamped": "missing cells summed out by AIS, with an exact log Z",
+    "clamped+ais": "missing cells summed out by AIS, and log Z by AIS",
 }
 
 
@@ -23,7 +25,8 @@ class Report:
     Attributes:
         log_likelihood: The mean over rows, in nats; a bound on it if the method says "elbo".
         stderr: The estimator's standard error, which is 0 for the exact method.
-        method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`.
+        method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`. Where AIS sums out missing cells,
+            `"clamped"` or `"clamped+ais"`.
         log_z: The log partition function; for a DBN, its top RBM's.
         warnings: Reasons to doubt the figure, in plain words.
         row_std: The standard deviation over rows.

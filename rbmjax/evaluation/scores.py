@@ -10,7 +10,7 @@ from jax import Array
 
 from rbmjax._families import Deep, bound_estimates
 from rbmjax._hosts import to_host
-from rbmjax._source import Source, row_chunks, sample_size
+from rbmjax._source import Source, row_chunks
 
 
 class Effort(NamedTuple):
@@ -42,29 +42,16 @@ def mean_bound(
 
 
 def mean_over_rows(
-    estimate: Callable[[slice], list[Array]], data: Any, weight: np.ndarray | None
+    estimate: Callable[[slice], list[Any]], data: Any, weight: np.ndarray | None
 ) -> RowMean:
     """Average in chunks. `estimate` gives their exact values, or two independent estimates."""
     sums = np.zeros(4)
     for rows in row_chunks(data):
         estimates = np.array([to_host(x) for x in estimate(rows)], np.float64)
         values, errors = estimates.mean(axis=0), (estimates[0] - estimates[-1]) / 2
-        w = np.ones(len(values)) if weight is None else weight[rows]
+        w = np.ones(len(values)) if weight is None else weight[rows].astype(np.float64)
         sums += np.sum([w, w * values, w * values**2, (w * errors) ** 2], axis=1)
     total, first, second, squared_error = sums.tolist()
     mean = first / total
     std = math.sqrt(max(second / total - mean**2, 0))
     return RowMean(mean, math.sqrt(squared_error) / total, std)
-
-
-def some_rows(key: Array, data: Source, weight: np.ndarray | None, limit: int) -> np.ndarray:
-    return data[some_places(key, data, weight, limit)]
-
-
-def some_places(key: Array, data: Source, weight: np.ndarray | None, limit: int) -> np.ndarray:
-    """Every row if they are few and unweighted; otherwise up to `limit`, drawn by weight."""
-    limit = sample_size(limit, data.shape[1])
-    if weight is None and len(data) <= limit:
-        return np.arange(len(data))
-    rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
-    return rng.choice(len(data), limit, p=None if weight is None else weight / weight.sum())

@@ -16,17 +16,36 @@ _WEIGHT_NORM_FOR_MODES = 4
 
 
 def warn_if_trained(course: Course) -> None:
-    if 0 not in course.plans or not course.plans[0].is_tempered:
-        return
     start = course.start
-    rbm = start.layers[0] if isinstance(start, DBN) and course.is_layered else undirected(start)
-    if jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES:
-        warn(
-            "The data are clustered and the model is already trained, so the ladder will lack the "
-            "early snapshots that link its clusters, and their weights may come out wrong. Start "
-            "from a new model with a larger num_steps, or pass the result and its ladder to "
-            "rj.diagnostics.check_chains."
-        )
+    for index, plan in course.plans.items():
+        is_a_layer = isinstance(start, DBN) and course.is_layered
+        rbm = start.layers[index] if isinstance(start, DBN) and is_a_layer else undirected(start)
+        if plan.is_tempered and jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES:
+            what = f"layers[{index}] is tied or" if index else "the model is"
+            cure = "a layer added with tied=False" if index else "a new model"
+            warn(
+                f"Training is tempered, for clustered data, but {what} already trained. The ladder "
+                "will lack the early snapshots that link the clusters, so their weights may come "
+                f"out wrong. Start from {cure} and a larger num_steps, or pass the result and its "
+                "ladder to rj.diagnostics.check_chains."
+            )
+
+
+def warn_if_restarted(course: Course) -> None:
+    for stage in course.stages.values():
+        if stage.progress.num_restarts and (rate := stage.plan.options.learning_rate):
+            warn(
+                f"Training diverged at learning_rate={rate:g}, so it went back to its last good "
+                f"model and finished at {stage.plan.settings['learning_rate']:.2g}. A run that "
+                "starts at that rate or below may end better."
+            )
+
+
+def lower_the_rate(course: Course) -> str:
+    plan = [*course.stages.values()][-1].plan
+    if plan.is_default:
+        return f"Pass a learning_rate below {plan.settings['learning_rate']:.2g}"
+    return "Lower the learning rate of the trainer's optimiser"
 
 
 def warn_if_poor(course: Course) -> None:
@@ -41,6 +60,5 @@ def warn_if_poor(course: Course) -> None:
     if not score.train >= independent - slack:
         warn(
             f"Training ended worse than independent units: {score.train:.2f} nats a training row "
-            f"against {independent:.2f}. Lower the learning rate, or raise num_steps or the "
-            "sampler's sweeps."
+            f"against {independent:.2f}. {lower_the_rate(course)}, or raise num_steps."
         )

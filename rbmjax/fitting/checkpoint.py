@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._hosts import check_same_everywhere, failing_together, gathered, is_leader, to_host
-from rbmjax.fitting import fingerprint
+from rbmjax.fitting import fingerprint, version_1
 from rbmjax.fitting.course import Course
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays, Store
@@ -33,6 +33,8 @@ class Keeper:
 
     def enter(self, index: int, stage: Stage) -> None:
         """Note a stage's settings, before its first step."""
+        if not stage.is_done:
+            self._store.check_writable()
         if index not in self._stages:
             self._stages[index] = fingerprint.facts_of_stage(stage)
 
@@ -50,6 +52,7 @@ class Keeper:
         manifest = {
             "call": self._call,
             "stages": {str(index): facts for index, facts in self._stages.items()},
+            "defaults": {str(index): course.plans[index].defaults for index in stages},
             "metrics": {str(index): [*stage.progress.records] for index, stage in stages.items()},
             "given": self._given,
             "returned": [fingerprint.facts_of_parameters(model) for model in models],
@@ -60,12 +63,15 @@ class Keeper:
             self._saved = self._position()
         self._saved_at = time.monotonic()
 
-    def _position(self) -> list[tuple[int, bool]]:
-        return [(stage.step, stage.is_done) for stage in self._course.stages.values() if stage.step]
+    def _position(self) -> list[tuple[int, int, bool]]:
+        stages = [stage for stage in self._course.stages.values() if stage.step]
+        return [(stage.step, stage.progress.num_restarts, stage.is_done) for stage in stages]
 
     def _resume(self, manifest: dict[str, Any], arrays: Arrays) -> None:
         course = self._course
-        self._refuse(*fingerprint.differences(manifest["call"], self._call))
+        if manifest["format_version"] == 1:
+            manifest = version_1.migrated_manifest(manifest, course, self._call)
+        self._refuse(*fingerprint.differences(manifest["call"], self._call).values())
         if any(fingerprint.agree(known, self._given[0]) for known in manifest["given"]):
             self._given = manifest["given"]
         elif any(fingerprint.agree(known, self._given[0]) for known in manifest["returned"]):
@@ -73,17 +79,26 @@ class Keeper:
         else:
             self._refuse("the model's parameters: they are not those that it began or stopped at")
         course.start = self._filled(course.start, "start", arrays)
-        saved = {int(index): facts for index, facts in manifest["stages"].items()}
-        for (index, facts), (_, stage) in zip(saved.items(), course.each_stage(), strict=False):
-            self.enter(index, stage)
-            goes_further = index == max(saved) and stage.plan.num_steps > facts["num_steps"]
-            skipped = fingerprint.SCHEDULED if goes_further else ()
-            found = fingerprint.differences(facts, self._stages[index], skipped)
-            where = f" in layers[{index}]" if len(course.plans) > 1 else ""
-            self._refuse(*(difference + where for difference in found))
+        for index, defaults in manifest["defaults"].items():
+            course.adopt(int(index), defaults, manifest["stages"][index]["num_steps"])
+        for _, (index, stage) in zip(manifest["stages"], course.each_stage(), strict=False):
+            self._check_stage(manifest, index, stage)
             prefix, names = f"stages.{index}", manifest["metrics"][str(index)]
+            if manifest["format_version"] == 1:
+                arrays = version_1.migrated_arrays(arrays, _flatten({prefix: stage.progress}))
             records = {name: arrays[f"{prefix}.records.{name.replace('/', '.')}"] for name in names}
             stage.progress = self._filled(stage.progress, prefix, arrays)._replace(records=records)
+
+    def _check_stage(self, manifest: dict[str, Any], index: int, stage: Stage) -> None:
+        saved = manifest["stages"][str(index)]
+        ours = self._stages[index] = fingerprint.facts_of_stage(stage)
+        if manifest["format_version"] == 1:
+            ours = version_1.facts_of_stage(stage, saved)
+        found = fingerprint.differences(saved, ours)
+        if str(index + 1) not in manifest["stages"] and stage.plan.num_steps > saved["num_steps"]:
+            found = {x: found[x] for x in found if not fingerprint.follows_num_steps(x, stage)}
+        where = f" in layers[{index}]" if len(self._course.plans) > 1 else ""
+        self._refuse(*(difference + where for difference in found.values()))
 
     def _filled(self, template: Any, prefix: str, arrays: Arrays) -> Any:
         def leaf(path: Any, like: Any) -> Any:

@@ -12,7 +12,7 @@ from rbmjax._families import Deep, depth, map_first_rbm
 from rbmjax._mesh import spread
 from rbmjax.dbn.model import DBN, check_first_layer, per_layer, upward, with_layers
 from rbmjax.dbn.stacking import lift_through
-from rbmjax.fitting.defaults import make_plan
+from rbmjax.fitting.defaults import Options, make_plan
 from rbmjax.fitting.judge import Judge
 from rbmjax.fitting.rows import Rows
 from rbmjax.fitting.stage import Stage
@@ -36,9 +36,7 @@ class Course:
         model: Deep,
         rows: Rows,
         first_layer: int,
-        trainer: Any,
-        num_steps: Any,
-        batch_size: int | None,
+        options: Options,
         draw_states: bool,
     ) -> None:
         self.start, self.rows = jax.tree.map(jnp.asarray, spread(model)), rows
@@ -51,26 +49,33 @@ class Course:
         self.draws_states = draw_states and has_means(model.visible, rows.data)
         if isinstance(model, DBN) and self.is_layered:
             check_first_layer(model, first_layer)
-            trainers = per_layer(model, "trainer", trainer)
-            check_unsupervised(trainers[first_layer:-1])
-            lengths = per_layer(model, "num_steps", num_steps)
-            self.plans = {
-                i: make_plan(model.layers[i], i, survey, trainers[i], lengths[i], batch_size)
+            each = _options_by_layer(model, options)
+            check_unsupervised(own.trainer for own in each[first_layer:-1])
+            self._planners = {
+                i: functools.partial(make_plan, model.layers[i], i, survey, each[i])
                 for i in range(first_layer, len(model.layers))
             }
-        elif first_layer != 0 or {type(trainer), type(num_steps)} & {tuple, list}:
+        elif first_layer != 0 or set(map(type, options)) & {tuple, list}:
             raise ValueError(
                 "A DBM, or a DBN that is untied, trains all its layers at once. Give it one "
-                "trainer and one num_steps, and no first_layer."
+                "trainer and one num_steps, learning_rate or weight_decay, and no first_layer."
             )
         else:
-            self.plans = {0: make_plan(model, 0, survey, trainer, num_steps, batch_size)}
+            self._planners = {0: functools.partial(make_plan, model, 0, survey, options)}
+        self.plans = {index: plan() for index, plan in self._planners.items()}
         is_supervised = any(plan.is_supervised for plan in self.plans.values())
         if is_supervised and rows.valid is not None and rows.valid_labels is None:
             raise ValueError("This trainer is judged by its labels, so pass valid_labels too.")
         if first_layer == 0 and is_real(model.visible):
             self.start = spread(map_first_rbm(self._in_the_units_of_the_data, self.start))
         self.judge = Judge(judge_key, model.visible, rows)
+
+    def adopt(self, index: int, defaults: dict[str, Any], num_steps: int) -> None:
+        """Plan a stage anew, with the defaults that a checkpoint saved for a run of this length."""
+        plan = self._planners[index](defaults)
+        if plan.num_steps > num_steps and not plan.is_tempered:  # a longer run wants a lower rate
+            plan = self._planners[index]({x: defaults[x] for x in defaults if x != "learning_rate"})
+        self.plans[index] = plan
 
     def each_stage(self) -> Iterator[tuple[int, Stage]]:
         """The stages in order, each built on what the caller has made of those before."""
@@ -115,7 +120,9 @@ class Course:
             return DBN((*model.layers[:index], result), recognition, labels.count if labels else 0)
 
         key, data = self._keys[index], self.rows.data
-        feed = make_feed(data, plan.batch_size, self.rows.sample_weight, None, lift, labels)
+        feed = make_feed(
+            data, plan.settings["batch_size"], self.rows.sample_weight, None, lift, labels
+        )
         feed = feed.replace(drawn_as=model.visible if self.draws_states else None)
         return Stage(key, start, in_context, Supply(key, feed, data), plan, self.judge)
 
@@ -126,3 +133,13 @@ class Course:
             return rbm
         matched = match_table(rbm.visible, self.rows.data, self.rows.sample_weight)
         return rescale(rbm, Scaling.of(matched), Scaling.of(rbm.hidden))
+
+
+def _options_by_layer(dbn: DBN, options: Options) -> list[Options]:
+    """One rate or one decay for all layers serves those that have no trainer of their own."""
+    each = [*map(Options, *(per_layer(dbn, *pair) for pair in options._asdict().items()))]
+    if all(own.trainer is not None for own in each):
+        return each
+    names = ("learning_rate", "weight_decay")
+    shared = dict.fromkeys(x for x in names if type(getattr(options, x)) not in (tuple, list))
+    return [own if own.trainer is None else own._replace(**shared) for own in each]

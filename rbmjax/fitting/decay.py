@@ -45,7 +45,7 @@ def rebalance_decay(trainer_state: Any, train: Array, valid: Array) -> Any:
         for field in (train_field, valid_field)
     )
     gap, stderr = seen.mean() - unseen.mean(), seen.std() * jnp.sqrt(1 / len(seen) + 1 / len(valid))
-    size = jnp.sum(trainer_state.standard_rbm.weights**2) + jnp.finfo(decay.dtype).tiny
+    size = jnp.sum(trainer_state.parameters.weights**2) + jnp.finfo(decay.dtype).tiny
     wanted = jnp.clip(decay, (gap - stderr) / size, (gap + stderr) / size)
     decay = jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
     optimizer = trainer_state.optimizer._replace(hyperparams={"weight_decay": decay})

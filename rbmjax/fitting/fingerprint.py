@@ -1,7 +1,7 @@
 """What a checkpoint must agree on with the call that resumes it, as plain values."""
 
+import contextlib
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from rbmjax._families import Deep
@@ -19,21 +18,19 @@ from rbmjax._source import Chunks, Source, on_shares
 from rbmjax.dbm.model import DBM
 from rbmjax.dbn.model import describe_layers
 from rbmjax.fitting.course import Course
+from rbmjax.fitting.probes import probe_optimizer, probe_penalty
 from rbmjax.fitting.stage import Stage
-from rbmjax.rbm import RBM
-from rbmjax.training.descent import Descent, DescentState
+from rbmjax.training.descent import Descent
 from rbmjax.training.history import parts_of
 from rbmjax.units.parts import describe
 
 Facts = dict[str, Any]
 
 _TOLERANCE = 1e-4  # relative; another processor rounds in another way
-# These follow num_steps, so they are not compared once that has grown.
-SCHEDULED = ("num_steps", "learning_rate", "the optimizer's later steps")
 
 
 def facts_of_call(key: Array, course: Course) -> Facts:
-    facts = {name: _summary(value) for name, value in course.rows._asdict().items()}
+    facts = {name: summary(value) for name, value in course.rows._asdict().items()}
     return facts | {
         "key": jax.random.key_data(key).tolist(),
         "the model": _shape_of(course.start),
@@ -45,31 +42,42 @@ def facts_of_call(key: Array, course: Course) -> Facts:
 def facts_of_stage(stage: Stage) -> Facts:
     """Those of a stage that has yet to take a step."""
     plan = stage.plan
-    facts = {"batch_size": plan.batch_size} | plan.settings
-    if "learning_rate" in plan.settings:  # fit's own trainer, which those settings describe
+    facts = dict(plan.settings)
+    if plan.is_default:  # its settings describe it
         del facts["precision"]  # it suits the machine
         return facts | {"trainer": "the default"}
-    facts |= dict(_fields("trainer", plan.trainer))
+    rbm = parts_of(stage.progress.state.trainer)[0].rbm
+    for name, value in _fields("trainer", plan.trainer):
+        if not hasattr(value, "update"):
+            facts[name] = value
+            continue
+        # A user's own trainer may give its optimiser something other than the model.
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            first, *later = probe_optimizer(value, rbm, plan.num_steps).tolist()
+            whose = f"the {name.removeprefix('trainer.')}'s"
+            facts |= {f"{whose} first steps": first, f"{whose} later steps": later}
     if isinstance(plan.trainer, Descent):
-        part = parts_of(stage.progress.state.trainer)[0]
-        steps, penalty = _probe(plan.trainer, part, plan.num_steps)
-        facts["the optimizer's first steps"], *facts["the optimizer's later steps"] = steps.tolist()
-        facts["the penalty"] = penalty.tolist()
+        facts["the penalty"] = probe_penalty(plan.trainer, rbm).tolist()
     return facts
 
 
-def facts_of_parameters(model: Deep) -> list[float]:
+def follows_num_steps(name: str, stage: Stage) -> bool:
+    """Whether a longer run has another value for this fact."""
+    is_chosen_rate = name == "learning_rate" and stage.plan.options.learning_rate is None
+    return is_chosen_rate or name == "num_steps" or name.endswith("later steps")
+
+
+def facts_of_parameters(tree: Any) -> list[float]:
     """Each array's length, and that less its share along a fixed line."""
-    arrays = (to_host(x).astype(np.float64).ravel() for x in jax.tree.leaves(model))
+    arrays = (to_host(x).astype(np.float64).ravel() for x in jax.tree.leaves(tree))
     pairs = [(np.sqrt(np.sum(x**2)), np.sum(x * np.cos(np.arange(x.size)))) for x in arrays]
     return [float(value) for length, along in pairs for value in (length, 10 * length - along)]
 
 
-def differences(saved: Facts, ours: Facts, skipped: tuple[str, ...] = ()) -> Iterator[str]:
-    for name in dict.fromkeys([*saved, *ours]):
-        old, new = saved.get(name), ours.get(name)
-        if name not in skipped and not agree(old, new):
-            yield f"{name}: {_shown(old)} there, but {_shown(new)} here"
+def differences(saved: Facts, ours: Facts) -> dict[str, str]:
+    """For each fact that differs, how it does."""
+    pairs = {name: (saved.get(name), ours.get(name)) for name in saved | ours}
+    return {name: f"{name}: {_contrast(*pair)}" for name, pair in pairs.items() if not agree(*pair)}
 
 
 def agree(old: Any, new: Any) -> bool:
@@ -80,13 +88,19 @@ def agree(old: Any, new: Any) -> bool:
     return bool(old == new)
 
 
+def _contrast(old: Any, new: Any) -> str:
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > 2:
+        return next(_contrast(*pair) for pair in zip(old, new, strict=True) if not agree(*pair))
+    return f"{_shown(old)} there, but {_shown(new)} here"
+
+
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_shown, value))}]"
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _summary(rows: Any) -> str | None:
+def summary(rows: Any) -> str | None:
     """The shape and a hash of the values, whatever type holds them."""
     if rows is None:
         return None
@@ -115,9 +129,12 @@ def _shape_of(model: Deep) -> str:
 
 
 def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
-    """The class of a trainer or a sampler, and those of its fields that are plain values."""
-    if node is None or isinstance(node, int | float | str | np.generic):
+    """The class of a trainer or a sampler, and its fields: plain values, arrays, optimisers."""
+    is_optimizer = hasattr(node, "init") and hasattr(node, "update") and not hasattr(node, "step")
+    if node is None or is_optimizer or isinstance(node, int | float | str | np.generic):
         yield name, node
+    elif isinstance(node, Array | np.ndarray) and jnp.issubdtype(node.dtype, jnp.number):
+        yield name, facts_of_parameters(node)
     elif isinstance(node, np.dtype):
         yield name, str(node)
     elif type(node) is tuple:
@@ -134,32 +151,3 @@ def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
         for field in names:
             if field != "penalty":
                 yield from _fields(f"{name}.{field}", getattr(node, field))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _probe(trainer: Descent, state: DescentState, num_steps: int) -> tuple[Array, Array]:
-    """Functions cannot be compared, but what they make of fixed inputs can.
-
-    That is the optimiser's answer to a few gradients at five points of the run, and the penalty's
-    slope. Large parameters make a weight decay show.
-    """
-
-    def filled(value: Any) -> RBM:
-        return jax.tree.map(lambda x: jnp.full_like(x, value), state.rbm)
-
-    def distance(count: Array) -> Array:
-        def at_count(x: Array) -> Array:
-            return count.astype(x.dtype) if x.dtype == jnp.int32 and not x.shape else x
-
-        def step(moments: Any, slope: Array) -> tuple[Any, Array]:
-            moments = jax.tree.map(at_count, moments)
-            steps, moments = trainer.optimizer.update(filled(slope), moments, filled(100))
-            return moments, abs(steps.weights).mean()
-
-        return jax.lax.scan(step, state.optimizer, jnp.array([0.3, 0.01, 0.1]))[1].sum()
-
-    rbm = filled(0.1)
-    rows = jnp.ones((2, rbm.visible.size), rbm.weights.dtype)
-    plain = DescentState(rbm, (), None, None)
-    slope = optax.tree.norm(trainer.penalty_gradient(plain, rows)) if trainer.penalty else 0.0
-    return jax.lax.map(distance, jnp.arange(5) * (num_steps // 5)), jnp.asarray(slope)

@@ -9,16 +9,19 @@ from typing import Any, TypeVar
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._data import ArrayInput, check_finite_model
+from rbmjax._arguments import named_result
+from rbmjax._data import ArrayInput, check_finite_model, check_untraced
 from rbmjax._families import as_deep, depth
+from rbmjax._frames import Names
 from rbmjax._hosts import is_leader, spans_processes
 from rbmjax._mesh import off_the_mesh, takes_mesh
 from rbmjax._reports import warn
 from rbmjax.dbm.model import DBM
 from rbmjax.dbn.model import DBN
-from rbmjax.fitting.cautions import warn_if_poor, warn_if_trained
+from rbmjax.fitting.cautions import lower_the_rate, warn_if_poor, warn_if_restarted, warn_if_trained
 from rbmjax.fitting.checkpoint import Keeper
 from rbmjax.fitting.course import Course
+from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.request import check_request, check_same_stage
 from rbmjax.fitting.rows import Rows
 from rbmjax.fitting.signals import signals_in_step, sigterm_as_exit
@@ -27,6 +30,7 @@ from rbmjax.fitting.store import locked_store
 from rbmjax.rbm import RBM
 from rbmjax.training.history import History
 from rbmjax.training.protocol import Trainer
+from rbmjax.units.naming import names_for, with_names
 
 _Model = TypeVar("_Model", RBM, DBN, DBM)
 
@@ -48,6 +52,8 @@ def fit(
     trainer: Trainer | Sequence[Trainer | None] | None = None,
     num_steps: int | Sequence[int | None] | None = None,
     batch_size: int | None = None,
+    learning_rate: float | Sequence[float | None] | None = None,
+    weight_decay: float | Sequence[float | None] | None = None,
     valid: ArrayInput = None,
     labels: ArrayInput = None,
     valid_labels: ArrayInput = None,
@@ -67,16 +73,23 @@ def fit(
 
     Args:
         data: `(rows, visible)`, as an array, list, DataFrame or SciPy sparse matrix. NaN marks a
-            missing cell. Large or memory-mapped data go to the device a few batches at a time.
+            missing cell. Large or memory-mapped data go to the device a few batches at a time. A
+            model that is fitted on a DataFrame reads later ones by their columns' names.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, which
             on clustered data uses trajectory tempering and leaves a `history.ladder`.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
+        learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
+            for each. If training starts to diverge, that trainer goes back to its last good model
+            and carries on at a third of the rate.
+        weight_decay: Likewise, the factor of half the sum of squared weights in its loss. One that
+            you give stays as it is.
         valid: Held-out rows. With them, the result is the model that scored best along the way,
             the default weight decay adapts, and a run of default length stops if it overfits.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         valid_labels: Those of `valid`, which then count in its score.
-        sample_weight: `(rows,)`. A row of weight 2 counts as two rows.
+        sample_weight: `(rows,)`. If all are whole numbers, a row of weight 2 counts as two rows.
+            Otherwise only their proportions count.
         draw_states: Whether each batch draws states from values between them, such as a 0 or a 1
             from a grey level. If not, the trainer gets those values as they are.
         first_layer: A DBN's layers below this one stay as they are.
@@ -88,14 +101,29 @@ def fit(
             axis the hidden units. If it spans processes, each makes the same call.
 
     Raises:
-        DivergenceError: If a parameter becomes NaN or infinite. It carries the last good model.
+        DivergenceError: If a parameter becomes NaN or infinite, under a trainer that you passed or
+            after eight cuts of the default one's rate. It carries the last good model.
     """
+    check_untraced(
+        "fit",
+        "rj.train, or rj.greedy_stack for a DBN",
+        key,
+        model,
+        data,
+        valid,
+        labels,
+        sample_weight,
+        learning_rate,
+        weight_decay,
+    )
     deep = as_deep(model)
     check_request(
         key,
         deep,
         num_steps=num_steps,
         batch_size=batch_size,
+        learning_rate=learning_rate,
+        weight_decay=weight_decay,
         valid=valid is None,
         labels=labels,
         valid_labels=valid_labels,
@@ -105,10 +133,11 @@ def fit(
         checkpoint=checkpoint is None,
     )
     check_finite_model(deep)
+    names = names_for(deep.visible, data)
+    deep = with_names(deep, deep.visible, names)
     rows = Rows.checked(deep, data, sample_weight, labels, valid, valid_labels)
-    course: Course = Course(
-        key, deep, rows, first_layer, trainer, num_steps, batch_size, draw_states
-    )
+    options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
+    course = Course(key, deep, rows, first_layer, options, draw_states)
     with contextlib.ExitStack() as stack:
         keeper = None
         if checkpoint is not None:
@@ -122,10 +151,11 @@ def fit(
             if course.has_diverged:
                 raise DivergenceError(
                     f"Training diverged {_where(course)}: the next update made parameters NaN or "
-                    "infinite. Lower the learning rate. This error's .model is the last good "
+                    f"infinite. {lower_the_rate(course)}. This error's .model is the last good "
                     "model.",
-                    *_result(model, course),
+                    *_result(model, course, names),
                 )
+            warn_if_restarted(course)
             warn_if_poor(course)
             between_pieces()
         except KeyboardInterrupt:
@@ -133,7 +163,7 @@ def fit(
                 for stage in course.stages.values():
                     stage.record()
             warn(f"fit was interrupted {_where(course)}, and returns the model so far.")
-    return _result(model, course)
+    return _result(model, course, names)
 
 
 def run_course(
@@ -172,13 +202,14 @@ def run_course(
             keeper.save()
 
 
-def _result(model: RBM | DBN | DBM, course: Course) -> tuple[Any, History]:
+def _result(model: RBM | DBN | DBM, course: Course, names: Names | None) -> tuple[Any, History]:
     if not isinstance(model, RBM):
-        return off_the_mesh((course.model, course.history))
-    stage = course.stages.get(0)
-    return (
-        off_the_mesh((stage.model, stage.history)) if stage else (model, History({}, settings={}))
-    )
+        pair: tuple[Any, History] = course.model, course.history
+    elif stage := course.stages.get(0):
+        pair = stage.model, stage.history
+    else:
+        pair = model, History({}, settings={})
+    return named_result(off_the_mesh(pair), names)
 
 
 def _where(course: Course) -> str:

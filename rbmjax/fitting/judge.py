@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from rbmjax._families import Deep, to_undirected
+from rbmjax._families import Deep, to_undirected, undirected
 from rbmjax._labels import Labels
 from rbmjax._source import has_missing
+from rbmjax._weights import some_places
 from rbmjax.dbn.model import DBN, upward
 from rbmjax.dbn.passes import label_log_prob
 from rbmjax.evaluation.partition import log_partition
-from rbmjax.evaluation.scores import Effort, mean_bound, some_places
+from rbmjax.evaluation.scores import Effort, mean_bound
+from rbmjax.fitting import divergence
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.rows import Rows
 from rbmjax.sampling.ladder import Ladder
@@ -76,6 +79,11 @@ class Judge:
             valid = valid._replace(states=jnp.where(real_columns(visible), inside, valid.states))
         return [train, valid]
 
+    @functools.cached_property
+    def _few_rows(self) -> Array:
+        rows = np.asarray(self._splits[0].states)
+        return jnp.asarray(np.random.default_rng(0).permutation(rows)[: divergence.NUM_ROWS])
+
     def score(self, model: Deep, plan: Plan, ladder: Ladder | None) -> Score:
         """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
         values, stderr = [0.0] * len(self._splits), 0.0
@@ -90,6 +98,11 @@ class Judge:
         """The training and validation rows, as the top RBM sees them."""
         pairs = zip(jax.random.split(self._lift_key), self._splits, strict=True)
         return [to_undirected(key, model, split.states) for key, split in pairs]
+
+    def optimistic_gain(self, model: Deep) -> float:
+        """At most what the model's undirected part gains over independent units, in nats a row."""
+        rows = to_undirected(self._lift_key, model, self._few_rows)
+        return float(divergence.optimistic_gain(self._key, undirected(model), rows))
 
     def score_units(self, units: Units) -> float:
         """The training score of independent units, and of a guess at any labels."""

@@ -46,7 +46,7 @@ def check_same_stage(stage: Stage) -> None:
         return
     first, *others = gathered(fingerprint.facts_of_stage(stage))
     for index, theirs in enumerate(others, 1):
-        if found := next(fingerprint.differences(theirs, first), None):
+        if found := next(iter(fingerprint.differences(theirs, first).values()), None):
             raise ValueError(f"Process 0 (here) and process {index} differ in {found}. {_CURE}")
 
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rbmjax._data import checked_weights
 from rbmjax._families import Deep
 from rbmjax._labels import Labels, check_one_a_row, checked_labels
 from rbmjax._source import Source
+from rbmjax._weights import checked_weights
 from rbmjax.dbn.model import DBN, check_training_labels
 from rbmjax.units.support import checked_table, checked_training_table
 

@@ -1,6 +1,8 @@
 """Ctrl-C and SIGTERM during a fit."""
 
 import contextlib
+import ctypes
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -54,9 +56,21 @@ def _python_handlers() -> dict[int, Any]:
 @contextlib.contextmanager
 def _handled_by(handler: Callable[[int, Any], None], numbers: list[Any]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
-    before = {number: signal.signal(number, handler) for number in numbers if is_main}
+    with contextlib.ExitStack() as stack:
+        for number in numbers if is_main else ():
+            if os.name == "posix":
+                stack.enter_context(_native_handler_kept(number))
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextlib.contextmanager
+def _native_handler_kept(number: int) -> Iterator[None]:
+    """Python cannot see, and so cannot restore, a handler from C, such as jax.distributed's."""
+    sigaction = ctypes.CDLL(None).sigaction
+    saved = ctypes.create_string_buffer(512)  # more than any system's struct sigaction
+    sigaction(number, None, saved)
     try:
         yield
     finally:
-        for number, old in before.items():
-            signal.signal(number, old)
+        sigaction(number, saved, None)

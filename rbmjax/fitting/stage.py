@@ -1,5 +1,6 @@
 """Training one layer, or one whole model, in compiled pieces short enough to interrupt."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +24,9 @@ _SECONDS_PER_PIECE = 0.25
 _RECORDS, _RECORDS_WITH_VALID = 100, 20
 _SNAPSHOTS = 4
 _PATIENCE = 5  # records
+_RATE_DIVISOR, _MOST_RESTARTS = 3, 8
+_GAINED_NATS = 0.2
+_DIVERGED_NATS = 5  # the bound behind this is out by as much less than once in 100 times
 
 
 class _Snapshot(NamedTuple):
@@ -42,6 +46,9 @@ class Progress(NamedTuple):
     highest: Score | None
     overfit_records: int
     records: dict[str, np.ndarray]
+    last_good: TrainState | None  # for fit's own trainer, where to restart from after a divergence
+    highest_gain: float = 0.0  # of the last good states
+    num_restarts: int = 0
 
 
 class Stage:
@@ -60,16 +67,31 @@ class Stage:
         judge: Judge,
     ) -> None:
         self._key, self._in_context, self._supply = key, in_context, supply
-        self.plan, self._judge, self._start = plan, judge, _Snapshot(0, start)
+        self._first_plan, self._judge, self._start = plan, judge, _Snapshot(0, start)
         state = begin(key, start, supply.to_begin(), plan.rule)
         self._no_totals = zero_totals(key, state, supply.at(0), plan.rule)
         supply.release()  # a stage that was resumed at its end never trains
-        score = self._judged(start) if judge.has_valid else None
+        score = judge.score(in_context(start), plan, None) if judge.has_valid else None
         best, recent = self._start, (self._start,) * _SNAPSHOTS
+        self._first_state = state if plan.is_default else None
         self.progress = Progress(
-            state, self._no_totals, best, state.ladder, recent, score, score, 0, {}
+            state,
+            self._no_totals,
+            best,
+            state.ladder,
+            recent,
+            score,
+            score,
+            0,
+            {},
+            self._first_state,
         )
         self.has_diverged = False
+
+    @property
+    def plan(self) -> Plan:
+        plan, count = self._first_plan, self.progress.num_restarts
+        return plan.with_rate_over(_RATE_DIVISOR**count) if count else plan
 
     @property
     def step(self) -> int:
@@ -84,6 +106,8 @@ class Stage:
         best, ladder = self._choice()
         metrics = {"step": np.zeros(0, int)} | self.progress.records
         outcome = {"batch_size": self._supply.batch_size, "best_step": best.step}
+        if self.plan.is_default:
+            outcome["num_restarts"] = self.progress.num_restarts
         return History(metrics, settings=self.plan.settings | outcome, ladder=ladder)
 
     @property
@@ -95,14 +119,17 @@ class Stage:
         self._advance(0)
 
     def train(self) -> Iterator[int]:
-        """Yield each piece's length, until done or until the next update would not be finite."""
+        """Yield each change in the step, until done or until training has diverged for good."""
         num_steps, piece = self.plan.num_steps, 1
         every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
         while not self.is_done:
             length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
             length = min(length, self._supply.steps_left(self.step))
             if length <= 0:
-                self.record()
+                if self._may_restart and self._is_diverging():
+                    yield self._restart()
+                else:
+                    self.record()
                 continue
             started = time.perf_counter()
             state, totals = self._advance(length)
@@ -112,6 +139,9 @@ class Stage:
                 steps_per_second = min(gathered(length / (time.perf_counter() - started)))
                 piece = max(1, min(2 * piece, int(_SECONDS_PER_PIECE * steps_per_second)))
                 yield length
+            elif self._may_restart:
+                piece = 1
+                yield self._restart()
             elif length > 1:
                 piece = 1  # go through the piece again, to stop at the very step
             else:
@@ -141,6 +171,52 @@ class Stage:
         """The score of the model as training left it."""
         state = self.progress.state
         return self.progress.score or self._judged(state.model, state.ladder)
+
+    @property
+    def _may_restart(self) -> bool:
+        return self.plan.is_default and self.progress.num_restarts < _MOST_RESTARTS
+
+    @functools.cached_property
+    def _least_good_gain(self) -> float:
+        return min(self._judge.optimistic_gain(self._in_context(self._start.model)), 0)
+
+    def _is_diverging(self) -> bool:
+        """Whether the model is surely far worse than both its start and independent units.
+
+        A rate that has been cut may still be high enough to kill every hidden unit. So such a run
+        must also have gained something by half-way.
+        """
+        now = self.progress
+        gain = self._judge.optimistic_gain(self._in_context(now.state.model))
+        gain -= self._least_good_gain
+        if gain >= max(now.highest_gain / 2, _GAINED_NATS):
+            highest = max(gain, now.highest_gain)
+            self.progress = now._replace(last_good=now.state, highest_gain=highest)
+        must_gain = now.num_restarts and 2 * self.step >= self.plan.num_steps
+        has_stalled = bool(must_gain) and not self.progress.highest_gain
+        return has_stalled or not gain > -_DIVERGED_NATS
+
+    def _restart(self) -> int:
+        """Go back to the last good state with a lower rate, and give the change in the step."""
+        now, state = self.progress, self.progress.last_good
+        assert state is not None
+        good = _Snapshot(int(state.step), state.model)
+        count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= good.step)
+        if now.highest is None or now.best.step > good.step:
+            now = now._replace(best=good, best_ladder=state.ladder)
+            score = now.highest and self._judged(good.model, state.ladder)
+            now = now._replace(score=score, highest=score)
+        self.progress = now._replace(
+            state=state,
+            totals=self._no_totals,
+            recent=(good,) * _SNAPSHOTS,
+            overfit_records=0,
+            records={name: x[:count] for name, x in now.records.items() if count},
+            last_good=self._first_state,  # in case that state leads to no other good one
+            highest_gain=now.highest_gain if good.step else 0.0,
+            num_restarts=now.num_restarts + 1,
+        )
+        return good.step - int(now.state.step)
 
     def _retreat(self) -> None:
         """After a divergence, choose a sound model: the last finite one may be vast already."""

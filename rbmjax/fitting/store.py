@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -12,21 +13,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from rbmjax._hosts import failing_together, is_leader
+from rbmjax._checks import local_path
+from rbmjax._hosts import failing_together, gathered, is_leader
 from rbmjax._reports import warn
 from rbmjax.fitting.signals import signals_held
 from rbmjax.io import checksum
 
 Arrays = dict[str, np.ndarray]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _KEPT = 2
 _NAME = re.compile(r"checkpoint-(\d+)")
 _UNFINISHED = "checkpoint-*.orbax-checkpoint-tmp*"
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, is_writable: bool) -> None:
         import orbax.checkpoint as orbax
 
         own = jax.process_index()
@@ -35,7 +37,7 @@ class Store:
         handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
         self._orbax = orbax.Checkpointer(handler, multiprocessing_options=alone)
         logging.getLogger("absl").addFilter(_is_news)
-        self.folder = folder
+        self.folder, self._is_writable = folder, is_writable
         self._sound: list[Path] = []  # known to be whole, oldest first
 
     def read_newest(self) -> tuple[dict[str, Any], Arrays] | None:
@@ -64,6 +66,13 @@ class Store:
                 "to start again, pass another."
             )
         return None
+
+    def check_writable(self) -> None:
+        if not self._is_writable:
+            raise PermissionError(
+                f"{self.folder} is read-only, and holds no run that has finished this call. Copy "
+                "it to where you can write, and pass the copy as checkpoint."
+            )
 
     def write(self, manifest: dict[str, Any], arrays: Arrays) -> bool:
         """Add a checkpoint, and only then drop older ones. If that fails, warn and give False."""
@@ -94,15 +103,16 @@ class Store:
 @contextlib.contextmanager
 def locked_store(folder: Any) -> Iterator[Store]:
     """The leading process holds the lock, which the system drops however that process ends."""
-    folder = Path(folder).expanduser().resolve()
+    folder = local_path("checkpoint", folder).expanduser().resolve()
     with contextlib.ExitStack() as stack:
         with failing_together():
             if folder.is_file():
                 raise NotADirectoryError(f"checkpoint is the file {folder}, but must be a folder.")
             folder.mkdir(parents=True, exist_ok=True)
-            if is_leader():
+            is_writable = os.access(folder, os.W_OK)
+            if is_leader() and is_writable:
                 stack.enter_context(_lock(folder))
-        yield Store(folder)
+        yield Store(folder, gathered(is_writable)[0])
 
 
 def _lock(folder: Path) -> Any:

@@ -66,7 +66,7 @@ class Supply:
         return self._filled(spread(jnp.asarray(self._source[:])))
 
     def _find(self, window: int) -> np.ndarray:
-        cursor: Any = divmod(window * self._length * self.batch_size, len(self._source))
+        cursor: Any = divmod(window * self._length * self.batch_size, self._blank.num_rows)
         return to_host(rows_ahead(self._key, self._blank, Cursor(*cursor), self._length))
 
     def _read(self, window: int) -> Feed:

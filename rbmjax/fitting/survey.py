@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._source import Chunks, Source, on_shares
-from rbmjax.evaluation.scores import some_rows
+from rbmjax._weights import count_rows, some_rows
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import coin_lengths, is_real
 
@@ -21,7 +21,7 @@ _LEAST_DISTANCE = 1.6
 
 
 class Survey(NamedTuple):
-    num_rows: int  # that have weight
+    num_rows: int  # that the data stand for
     has_few_patterns: bool
     cluster_distance: float  # between the centres of clusters, or 0 if there are none
 
@@ -45,7 +45,7 @@ def survey_rows(key: Array, units: Units, data: Source, weight: np.ndarray | Non
     if has_few_patterns:
         distance = max(distance, _distance_between_neighbours(patterns))
     return Survey(
-        num_rows=len(data) if weight is None else int((weight > 0).sum()),
+        num_rows=count_rows(data, weight),
         has_few_patterns=has_few_patterns,
         cluster_distance=round(float(distance), 1),  # so that like data share a compiled trainer
     )

@@ -9,7 +9,7 @@ from rbmjax._checks import check_count, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_chains_fit
+from rbmjax._memory import check_chains_fit, check_steps_fit
 from rbmjax._mesh import by_rows, spread, takes_mesh
 from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm import RBM, check_rbm, free_energy, in_one_dtype
@@ -43,11 +43,20 @@ def ais(
     no chain found. Distrust it when `ess` is small. The counts are static. `data` is not
     checked: values out of range give NaN. `mesh` splits the chains, as in `sample`.
     """
+    return ais_and_ends(key, rbm, num_chains, num_steps, data)[0]
+
+
+@compiled("num_chains", "num_steps")
+def ais_and_ends(
+    key: Array, rbm: RBM, num_chains: int, num_steps: int, data: Array | None
+) -> tuple[Estimate, Array]:
+    """`ais`, and the rows at which its chains end."""
     path_key, start_key, step_key = jax.random.split(key, 3)
     path, ts = _plan(path_key, rbm, data, num_steps)
     _check_chains(rbm, num_chains, 1)
     v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
-    return log_mean(path.first_log_z + _anneal(step_key, path, v, ts))
+    v, log_weights = _anneal(step_key, path, v, ts)
+    return log_mean(path.first_log_z + log_weights), v
 
 
 @takes_mesh
@@ -83,7 +92,7 @@ def _reverse_ais(
     path, ts = _plan(path_key, rbm, data, num_steps)
     starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
     # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
-    log_weights = _anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
+    _, log_weights = _anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
     log_weights = log_weights.reshape(num_chains, *v.shape[:-1])
     return log_mean(log_weights - free_energy(path.rbm, v) - path.first_log_z)
 
@@ -96,7 +105,7 @@ def _check_chains(rbm: RBM, num_chains: int, num_rows: int) -> None:
 def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Path, Array]:
     """The path to the model, and values of t that slow down towards it, where chains mix worst."""
     check_rbm(rbm)
-    check_count("num_steps", num_steps)
+    check_steps_fit("num_steps", num_steps, width=5)  # two keys, and t
     rbm = spread(in_one_dtype(rbm))
     if data is None:
         data = sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
@@ -106,8 +115,8 @@ def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Pat
     return Path(visible, covering(rbm.hidden, visible, rbm.weights.T), rbm), ts
 
 
-def _anneal(key: Array, path: Path, v: Array, ts: Array) -> Array:
-    """The log weights of chains that go from the rows of `v` through these values of t."""
+def _anneal(key: Array, path: Path, v: Array, ts: Array) -> tuple[Array, Array]:
+    """The ends and log weights of chains that go from the rows of `v` through these t."""
     weights = path.rbm.weights
 
     def log_f(t: Array, v: Array, field: Array) -> Array:
@@ -124,5 +133,5 @@ def _anneal(key: Array, path: Path, v: Array, ts: Array) -> Array:
         return by_rows((v, log_weights)), None
 
     keys = jax.random.split(key, (len(ts) - 1, 2))
-    (_, log_weights), _ = lax.scan(step, (v, jnp.zeros_like(v[:, 0])), (keys, ts[:-1], ts[1:]))
-    return spread(log_weights)
+    (v, log_weights), _ = lax.scan(step, (v, jnp.zeros_like(v[:, 0])), (keys, ts[:-1], ts[1:]))
+    return v, spread(log_weights)

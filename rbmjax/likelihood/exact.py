@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
+from rbmjax._memory import check_fits
 from rbmjax.likelihood import tabled
 from rbmjax.rbm import RBM, check_rbm, free_energy, sample_hidden, transpose
 from rbmjax.units.states import block_length, count_states, map_states, states_at
@@ -39,6 +40,8 @@ def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
     """
     _check_size(rbm, "sample", "Run chains with rj.sample.")
     check_count("num_samples", num_samples)
+    cells = int(num_samples) * sum(rbm.weights.shape)
+    check_fits(f"{num_samples:,} samples", cells, rbm.weights.dtype, "Lower num_samples.", shards=1)
     group_key, member_key, other_key = jax.random.split(key, 3)
     turned = _smaller_layer_first(rbm)
     units, dtype = turned.visible, rbm.weights.dtype

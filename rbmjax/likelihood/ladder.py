@@ -6,6 +6,7 @@ from jax import Array, lax
 
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
+from rbmjax._memory import check_chains_fit, check_steps_fit
 from rbmjax.likelihood.estimate import Estimate
 from rbmjax.rbm import RBM
 from rbmjax.sampling.chains import scattered_start
@@ -31,9 +32,10 @@ def ladder_log_partition(
     """
     check_ladder(ladder, rbm)
     check_count("num_chains", num_chains, least=2)
-    check_count("num_steps", num_steps, least=2)
+    check_steps_fit("num_steps", num_steps, least=2)
     ladder = topped_with(ladder, rbm)
     rungs, num_rungs = snapshot_rungs(ladder), len(ladder.steps)
+    check_chains_fit("num_chains", int(num_chains) * num_rungs, rbm.weights)
     start_key, warm_key, step_key = jax.random.split(key, 3)
 
     def step(carry: _Carry, key: Array) -> tuple[_Carry, Array]:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
-from rbmjax._memory import check_chains_fit
+from rbmjax._memory import check_chains_fit, check_steps_fit
 from rbmjax._mesh import by_rows, spread, takes_mesh
 from rbmjax.rbm import RBM, check_rbm, sample_visible
 from rbmjax.sampling.gibbs import check_clamp, sampler_or_gibbs
@@ -40,7 +40,7 @@ def sample(
     """
     check_rbm(rbm)
     check_count("num_samples", num_samples)
-    check_count("num_steps", num_steps, least=0)
+    check_steps_fit("num_steps", num_steps, least=0)
     check_chains_fit("num_samples", num_samples, rbm.weights)
     sampler, rbm = sampler_or_gibbs(sampler), spread(rbm)
     start_key, init_key, step_key = jax.random.split(key, 3)

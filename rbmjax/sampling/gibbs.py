@@ -9,10 +9,11 @@ from flax import struct
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_count, check_width
+from rbmjax._checks import check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
 from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
+from rbmjax._memory import check_steps_fit
 from rbmjax.rbm import RBM, check_rbm, has_real_units
 from rbmjax.sampling.protocol import Sampler
 
@@ -26,7 +27,7 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
     states would be rounded too, always runs in full precision. A trainer with this sampler
     makes its own two products in the same type.
     """
-    check_count("num_sweeps", num_sweeps)
+    check_steps_fit("num_sweeps", num_sweeps)
     return _Gibbs(num_sweeps, checked_compute_dtype(compute_dtype))
 
 

@@ -7,6 +7,7 @@ from jax import Array, lax
 from rbmjax._checks import check_count, check_width
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, as_array
+from rbmjax._memory import check_fits
 from rbmjax.labelled import Labelled, count_labels
 from rbmjax.rbm import RBM, check_rbm, sample_hidden, visible_mean
 from rbmjax.sampling.chains import sample
@@ -74,7 +75,7 @@ def blank(rows: Array, observed: Array) -> Array:
 def _impute(
     key: Array,
     rbm: RBM,
-    v: Array,
+    holed: Array,
     num_samples: int,
     num_steps: int,
     sampler: Sampler | None,
@@ -82,6 +83,13 @@ def _impute(
 ) -> Array:
     check_count("num_samples", num_samples)
     check_count("num_steps", num_steps)
+    if draws:
+        check_fits(
+            f"{num_samples:,} draws of these rows",
+            int(num_samples) * holed.size,
+            rbm.weights.dtype,
+            "Lower num_samples, or pass fewer rows at a time.",
+        )
 
     def for_row(key_and_row: tuple[Array, Array]) -> Array:
         (chain_key, hidden_key), row = key_and_row
@@ -101,9 +109,11 @@ def _impute(
             observed, row, visible_mean(rbm, sample_hidden(hidden_key, rbm, ends)).mean(0)
         )
 
-    rows = v.astype(rbm.weights.dtype).reshape(-1, rbm.visible.size)
+    rows = holed.astype(rbm.weights.dtype).reshape(-1, rbm.visible.size)
     keys = jax.random.split(key, (len(rows), 2))
     filled = lax.map(for_row, (keys, rows), batch_size=-(-_CHAINS_AT_ONCE // num_samples))
     return (
-        filled.swapaxes(0, 1).reshape(num_samples, *v.shape) if draws else filled.reshape(v.shape)
+        filled.swapaxes(0, 1).reshape(num_samples, *holed.shape)
+        if draws
+        else filled.reshape(holed.shape)
     )

@@ -12,6 +12,7 @@ from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput, as_array, is_traced
 from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
+from rbmjax._memory import check_steps_fit
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.sampling.chains import scattered_start
 from rbmjax.sampling.exchange import Replicas, Rungs, exchange, shifted
@@ -45,7 +46,7 @@ def parallel_tempering(
         ladder: Values of t to use instead, rising to 1. `tune_ladder` finds good ones.
         compute_dtype: As for `gibbs`.
     """
-    check_count("num_sweeps", num_sweeps)
+    check_steps_fit("num_sweeps", num_sweeps)
     if ladder is None:
         num_replicas = _NUM_REPLICAS if num_replicas is None else num_replicas
         check_count("num_replicas", num_replicas, least=2)
@@ -72,7 +73,7 @@ def tune_ladder(
     check_rbm(rbm)
     check_count("num_replicas", num_replicas, least=2)
     check_count("num_chains", num_chains)
-    check_count("num_steps", num_steps)
+    check_steps_fit("num_steps", num_steps)
     rbm = in_one_dtype(rbm)
     start_key, step_key = jax.random.split(key)
     even = jnp.linspace(0, 1, num_replicas, dtype=rbm.weights.dtype)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from rbmjax._checks import check_count
 from rbmjax._compile import compiled
 from rbmjax._linalg import precise_matmul
+from rbmjax._memory import check_steps_fit
 from rbmjax.rbm import RBM, hidden_mean
 from rbmjax.sampling.exchange import Replicas, compare, exchange
 from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, topped_with
@@ -41,7 +42,7 @@ def trajectory_tempering(
         num_replicas: Rungs, the model among them; by default 16.
         ladder: Rungs to use as they are. None is added or changed.
     """
-    check_count("num_sweeps", num_sweeps)
+    check_steps_fit("num_sweeps", num_sweeps)
     if ladder is ...:  # not None, which is the history.ladder of a run that kept none
         num_replicas = _NUM_REPLICAS if num_replicas is None else num_replicas
         check_count("num_replicas", num_replicas, least=3)
@@ -50,6 +51,10 @@ def trajectory_tempering(
     if num_replicas is not None:
         raise ValueError("A ladder sets the number of replicas, so leave num_replicas out.")
     return _TrajectoryTempering(ladder, len(ladder.steps), num_sweeps)
+
+
+def builds_a_ladder(sampler: object) -> bool:
+    return isinstance(sampler, _TrajectoryTempering) and sampler.ladder is None
 
 
 class _TrajectoryState(struct.PyTreeNode):

@@ -11,13 +11,18 @@ from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmjax._memory import check_fits
+from rbmjax._arguments import named_result
+from rbmjax._memory import check_fits_on_host
+from rbmjax._reports import warn
+from rbmjax._weights import are_counts, checked_weights
 
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096
 _ROWS_TO_WATCH = 1024
 _LEAST_SPREAD = 0.03
 _ROUNDING = 1e-6
+_OVERSHOOT, _MOST_SHARE_OF_OUTLIERS = 0.5, 0.1
+_MOST_CELLS_TO_COPY = 2**25
 
 CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -26,7 +31,7 @@ def dense(X: Any) -> np.ndarray:
     if not scipy.sparse.issparse(X):
         return X
     cure = "Pass a few rows at a time, as to partial_fit, or use rj.fit, which keeps them sparse."
-    check_fits("X, made dense,", 2 * X.shape[0] * X.shape[1], X.dtype, cure, shards=1)  # and a copy
+    check_fits_on_host("X, made dense,", 2 * X.shape[0] * X.shape[1], X.dtype, cure)  # and a copy
     return X.toarray()
 
 
@@ -37,10 +42,40 @@ def training_rows(X: Any) -> np.ndarray:
     return X.clip(0, 1) if X.max() > 0.5 and 0 < overshoot < _ROUNDING else X
 
 
+def for_binary_units(X: np.ndarray, *, allows_outliers: bool) -> np.ndarray:
+    """Rows clipped to [0, 1], which a scaler overshoots on rows that it was not fitted to.
+
+    Rows on another scale stay as they are, to be refused.
+    """
+    count = np.count_nonzero(abs(X - 0.5) > 0.5 + _OVERSHOOT)
+    if count > allows_outliers * max(_MOST_SHARE_OF_OUTLIERS * np.count_nonzero(X), 1):
+        return X
+    if count:
+        warn(
+            f"X is far outside [0, 1] in {count} of its cells, which were clipped for binary units."
+        )
+    return X.clip(0, 1)
+
+
+def with_copies(sample_weight: Any, X: Any, *others: Any) -> tuple[Any, ...]:
+    """The checked weights and these tables, in which counts become copies if those take no room."""
+    weight = checked_weights(sample_weight, X.shape[0])
+    if weight is None or not are_counts(weight) or weight.sum() * X.shape[1] > _MOST_CELLS_TO_COPY:
+        return weight, X, *others
+    places = np.repeat(np.arange(len(weight)), weight)
+    return None, *(table[places] for table in (X, *others))
+
+
 def checked_rows(estimator: Any, X: Any) -> Any:
     """Rows for a fitted estimator."""
     check_is_fitted(estimator)
     return validate_data(estimator, X, reset=False, **CHECKS)
+
+
+def named(estimator: Any, model: Any) -> Any:
+    """The model, with the names of the columns of a frame that the estimator was fitted on."""
+    names = tuple(getattr(estimator, "feature_names_in_", ()))
+    return named_result(model, tuple(map(str, names)) or None)
 
 
 def next_key(random_state: np.random.RandomState) -> Array:
@@ -48,8 +83,8 @@ def next_key(random_state: np.random.RandomState) -> Array:
 
 
 def padded(X: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Short data, brought up to a power of two by rows of weight 0."""
-    X = X.astype(np.float32)
+    """Short data, brought up to a power of two by rows of weight 0. Weights are proportions."""
+    X, weight = X.astype(np.float32), None if weight is None else weight / weight.mean()
     if len(X) > _MOST_ROWS_TO_PAD:
         return X, weight
     length = max(1 << (len(X) - 1).bit_length(), _BLOCK)

@@ -15,7 +15,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from rbmjax._data import checked_weights
+from rbmjax._reports import warn
+from rbmjax._weights import count_rows
 from rbmjax.sklearn import arrays, finetuning, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
 
@@ -50,28 +51,33 @@ class _Network(BaseEstimator):
         self,
         X: Any,
         targets: np.ndarray,
-        sample_weight: Any,
+        weight: np.ndarray | None,
         X_unlabeled: Any,
         loss: finetuning.Loss,
     ) -> None:
+        """A row whose targets are NaN serves in pretraining alone."""
         check_options(self)
-        X, rng = arrays.training_rows(X), check_random_state(self.random_state)
-        weight = checked_weights(sample_weight, len(X))
+        X, rng = self._training_rows(X), check_random_state(self.random_state)
         examples = finetuning.Examples(X, targets, np.ones(len(X)) if weight is None else weight)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
-        self.model_ = self._pretrained(rng, examples, X_unlabeled, batch_size)
+        dbn = self._pretrained(rng, examples, X_unlabeled, batch_size)
+        self.model_ = arrays.named(self, dbn)
 
-        count = int(self.validation_fraction * len(X))
-        is_held_out = rng.permutation(len(X)) < (count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0)
+        examples = examples.at(~np.isnan(targets[:, 0]))
+        count = int(self.validation_fraction * len(examples.X))
+        is_held_out = rng.permutation(len(examples.X)) < (
+            count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0
+        )
         is_held_out &= examples.weight[~is_held_out].any()
         train, valid = examples.at(~is_held_out), examples.at(is_held_out)
+        num_rows = count_rows(train.X, train.weight)
         widths = [rbm.hidden.size for rbm in self.model_.layers]
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
-            pretraining.count_steps(len(train.X), batch_size, self.n_iter),
+            pretraining.count_steps(num_rows, batch_size, self.n_iter),
             float(self._noise(X.shape[1]) if self.input_noise is None else self.input_noise),
         )
-        self.n_iter_ = settings.num_steps // -(-len(train.X) // batch_size)
+        self.n_iter_ = settings.num_steps // -(-num_rows // batch_size)
         network = finetuning.Network.start(arrays.next_key(rng), self.model_, targets.shape[1])
         self._network = finetuning.fine_tune(
             arrays.next_key(rng),
@@ -91,8 +97,8 @@ class _Network(BaseEstimator):
         if extra is not None:
             extra = arrays.dense(validate_data(self, extra, reset=False, **arrays.CHECKS))
             X, weight = (
-                arrays.training_rows(np.vstack([X, extra])),
-                np.append(weight, np.ones(len(extra))),
+                self._training_rows(np.vstack([X, extra])),
+                np.append(weight, np.ones(len(extra), weight.dtype)),
             )
         widths = checked_widths(self.hidden_layer_sizes)
         dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
@@ -102,10 +108,16 @@ class _Network(BaseEstimator):
             X,
             weight,
             rate=None,
-            num_steps=pretraining.count_steps(len(X), batch_size, self.pretrain_iter),
+            num_steps=pretraining.count_steps(
+                count_rows(X, weight), batch_size, self.pretrain_iter
+            ),
             batch_size=batch_size,
             verbose=bool(self.verbose),
         )
+
+    def _training_rows(self, X: Any) -> np.ndarray:
+        X = arrays.training_rows(X)
+        return arrays.for_binary_units(X, allows_outliers=False) if self.units == "bernoulli" else X
 
     def _noise(self, num_columns: int) -> float:
         """Few columns hold little that is redundant, so noise would blur what they tell."""
@@ -132,6 +144,9 @@ class DBNClassifier(ClassifierMixin, _Network):
             it grows with the number of columns, up to 0.6.
         validation_fraction: The share of rows held out to choose when to stop, if ten or more.
         units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if values spread over [0, 1].
+        unlabeled: The value of `y` that marks a row without a label, which serves in pretraining
+            alone; None if there is none. `"auto"` means -1 if that is the only negative value and
+            there are two classes beside it. It leaves -1, 0 and 1 as three classes, and warns.
         verbose: Whether to show progress bars.
         random_state: As everywhere in scikit-learn.
     """
@@ -149,6 +164,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         input_noise: float | None = None,
         validation_fraction: float = 0.0,
         units: str = "auto",
+        unlabeled: Any = "auto",
         verbose: int = 0,
         random_state: Any = None,
     ) -> None:
@@ -156,19 +172,26 @@ class DBNClassifier(ClassifierMixin, _Network):
         self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
         self.input_noise, self.validation_fraction = input_noise, validation_fraction
         self.units, self.verbose, self.random_state = units, verbose, random_state
+        self.unlabeled = unlabeled
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"unlabeled": "auto"} | state)  # which the first release lacked
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
         X, y = validate_data(self, X, y, **arrays.CHECKS)
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        one_hots = codes[:, None] == np.arange(len(self.classes_))
-        self._fit(
-            X, one_hots.astype(np.float32), sample_weight, X_unlabeled, optax.softmax_cross_entropy
-        )
-        rows = arrays.watched(len(codes))
-        right = self._network.outputs(X[rows]).argmax(axis=1) == codes[rows]
-        if right.mean() <= one_hots[rows].mean(axis=0).max() < 1:
+        is_labelled = ~_is_unlabeled(y, self.unlabeled)
+        self.classes_ = np.unique(y[is_labelled])
+        one_hots = np.where(is_labelled[:, None], y[:, None] == self.classes_, np.nan)
+        weight, X, one_hots = arrays.with_copies(sample_weight, X, np.float32(one_hots))
+        labelled = np.flatnonzero(~np.isnan(one_hots[:, 0])) if self.classes_.size else []
+        if not len(labelled) or (weight is not None and not weight[labelled].any()):
+            raise ValueError("y has no row with both a label and some weight. Pass some.")
+        self._fit(X, one_hots, weight, X_unlabeled, optax.softmax_cross_entropy)
+        rows = np.asarray(labelled)[arrays.watched(len(labelled))]
+        right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
+        if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):
             message = (
                 f"The predictions are no better than one class for every training row. {_CURE}"
             )
@@ -214,13 +237,12 @@ class DBNRegressor(RegressorMixin, _Network):
         """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **arrays.CHECKS)
         columns = np.asarray(arrays.dense(y), np.float64).reshape(X.shape[0], -1)
+        weight, X, columns = arrays.with_copies(sample_weight, X, columns)
         self._scaler, self._target_shape = (
             StandardScaler().set_output(transform="default"),
             y.shape[1:],
         )
-        self._fit(
-            X, self._scaler.fit_transform(columns), sample_weight, X_unlabeled, _squared_error
-        )
+        self._fit(X, self._scaler.fit_transform(columns), weight, X_unlabeled, _squared_error)
         if np.ptp(columns, axis=0).any():
             rows = arrays.dense(X[arrays.watched(len(columns))])
             arrays.warn_if_constant("predictions", rows, self._network.outputs(rows), _CURE)
@@ -234,6 +256,19 @@ class DBNRegressor(RegressorMixin, _Network):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _is_unlabeled(y: np.ndarray, unlabeled: Any) -> np.ndarray:
+    if unlabeled == "auto":
+        values = np.unique(y).tolist() if y.dtype.kind in "if" else []
+        if values == [-1, 0, 1]:
+            warn(
+                "y has the values -1, 0 and 1, which are read as three classes. If -1 marks rows "
+                "without a label, pass unlabeled=-1. If it is a class, pass unlabeled=None."
+            )
+        is_a_mark = len(values) > 2 and values[0] == -1 and values != [-1, 0, 1]
+        unlabeled = -1 if is_a_mark else None
+    return np.zeros(len(y), bool) if unlabeled is None else y == unlabeled
 
 
 def _squared_error(outputs: Any, targets: Any) -> Array:

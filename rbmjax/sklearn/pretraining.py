@@ -1,5 +1,6 @@
 """The unsupervised training that all the estimators share."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,13 +13,17 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
+from rbmjax._checks import check_steps
+from rbmjax._data import refuse_cells
 from rbmjax._random import normal
+from rbmjax._source import Source
 from rbmjax.dbn.model import DBN
 from rbmjax.fitting.course import Course
+from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.fit import DivergenceError, run_course
 from rbmjax.fitting.rows import Rows
 from rbmjax.penalties import l2
-from rbmjax.rbm import RBM
+from rbmjax.rbm import RBM, check_weights_fit
 from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sklearn.arrays import padded
 from rbmjax.training.contrastive import pcd
@@ -28,6 +33,7 @@ from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import match
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
+from rbmjax.units.support import checked_training_table
 
 BATCH_SIZE, SMALL_BATCH_SIZE = 128, 10
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 2000, 20_000
@@ -87,7 +93,11 @@ def cosine_adam(rate: ArrayLike, num_steps: ArrayLike) -> optax.GradientTransfor
 def start_model(
     key: Array, X: np.ndarray, weight: np.ndarray | None, units: str, widths: Sequence[int]
 ) -> DBN:
+    sizes = X.shape[1], *widths
+    for pair in itertools.pairwise(sizes):
+        check_weights_fit(key, *pair, jnp.float32)
     if units == "bernoulli" or (units == "auto" and _are_like_coins(X)):
+        check_binary(X)
         visible = match(Bernoulli.init(X.shape[1]), *padded(X, weight))
     else:
         visible = _gaussians_for(X, weight)
@@ -98,6 +108,7 @@ def count_steps(num_rows: int, batch_size: int, n_iter: int | None) -> int:
     per_epoch = math.ceil(num_rows / batch_size)
     if n_iter is None:
         return min(max(_EPOCHS * per_epoch, _FEWEST_STEPS), _MOST_STEPS)
+    check_steps("n_iter times the batches in an epoch", int(n_iter) * per_epoch, least=0)
     return n_iter * per_epoch
 
 
@@ -114,14 +125,21 @@ def pretrain(
 ) -> DBN:
     if not num_steps:
         return dbn
-    rows = Rows.checked(dbn, *padded(X, weight), None, None, None)
+    checked_training_table(X, dbn.visible)
+    X, weight = padded(X, weight)
+    rows = Rows(Source(X), None if weight is None else weight / weight.mean(), None, None, None)
     trainers = [Pretrainer.of(rate, rbm.hidden.size, batch_size, num_steps) for rbm in dbn.layers]
-    course = Course(key, dbn, rows, 0, trainers, num_steps, batch_size, draw_states=True)
+    course = Course(key, dbn, rows, 0, Options(trainers, num_steps, batch_size), draw_states=True)
     run_course(course, None, verbose)
     check_converged(not course.has_diverged)
     trained = course.model
     assert isinstance(trained, DBN)
     return trained
+
+
+def check_binary(X: np.ndarray) -> None:
+    cure = "Scale the columns to [0, 1], as MinMaxScaler does, or pass units='gaussian'."
+    refuse_cells("X", X, lambda x: (x < 0) | (x > 1), "out of range for binary units", cure)
 
 
 def check_converged(is_finite: Any) -> None:

@@ -19,7 +19,6 @@ from rbmjax.sklearn.transformers import Transformer
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import draw_states
-from rbmjax.units.support import check_values
 
 _ROWS_TO_START_FROM = 256
 
@@ -62,8 +61,14 @@ class RBM(Transformer):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go once through a chunk of any size."""
         is_first = not self.__sklearn_is_fitted__()
-        X, _ = self._training_rows(X, sample_weight, is_first=is_first)
-        weight = np.ones(len(X)) if sample_weight is None else np.asarray(sample_weight, float)
+        X, weight = self._training_rows(X, sample_weight, is_first=is_first)
+        if not is_first and self.scale_ is None:
+            X = arrays.for_binary_units(X, allows_outliers=True)
+        # Unscaled, since the first chunks are pooled.
+        is_copied = sample_weight is None or (
+            weight is None and not np.any(np.mod(sample_weight, 1))
+        )
+        weight = np.ones(len(X)) if is_copied else np.asarray(sample_weight, float)
         if is_first or self._early is not None:
             # A few rows tell too little of the units and their scales, so begin again with more.
             if self._early is not None:
@@ -71,7 +76,8 @@ class RBM(Transformer):
             self._keep(self._start(X, weight))
             self._early = (X, weight) if len(X) < _ROWS_TO_START_FROM else None
         rbm, size = self.model_, self.batch_size or pretraining.SMALL_BATCH_SIZE
-        check_values("X", X, rbm.visible, means=True, missing=False)
+        if rbm.visible.sites:
+            pretraining.check_binary(X)
         trainer = pretraining.Pretrainer.of(self.learning_rate, rbm.hidden.size, size, None)
         kind, state = self._stream
         if kind != (trainer.uses_sgd, trainer.is_light):
@@ -106,10 +112,10 @@ class RBM(Transformer):
     def model_(self) -> shallow.RBM:
         """Made from the arrays at each use, so that a change to them takes effect."""
         rbm = _from_arrays(self)
-        if self.scale_ is None:
-            return rbm
-        gaussians = Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
-        return rbm.replace(visible=gaussians)
+        if self.scale_ is not None:
+            gaussians = Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
+            rbm = rbm.replace(visible=gaussians)
+        return arrays.named(self, rbm)
 
     @model_.setter
     def model_(self, rbm: Any) -> None:
@@ -134,7 +140,7 @@ class RBM(Transformer):
 def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
     """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`."""
     check_is_fitted(estimator)
-    return _from_arrays(estimator)
+    return arrays.named(estimator, _from_arrays(estimator))
 
 
 def _from_arrays(estimator: Any) -> shallow.RBM:

@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmjax._data import checked_weights
 from rbmjax._families import as_deep
+from rbmjax._weights import count_rows
 from rbmjax.dbn import bounds, model, passes
 from rbmjax.evaluation.evaluate import evaluate
 from rbmjax.sklearn import arrays, pretraining
@@ -38,8 +38,9 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`. A row of weight 2 counts as two."""
         X, weight = self._training_rows(X, sample_weight, is_first=True)
-        num_steps = pretraining.count_steps(len(X), self._batch_size, self.n_iter)
-        self.n_iter_ = num_steps // math.ceil(len(X) / self._batch_size)
+        num_rows = count_rows(X, weight)
+        num_steps = pretraining.count_steps(num_rows, self._batch_size, self.n_iter)
+        self.n_iter_ = num_steps // math.ceil(num_rows / self._batch_size)
         self._keep(
             pretraining.pretrain(
                 self._key(),
@@ -115,7 +116,10 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X = arrays.training_rows(validate_data(self, X, reset=is_first, **arrays.CHECKS))
         if is_first:
             self.random_state_ = check_random_state(self.random_state)
-        return X, checked_weights(sample_weight, len(X))
+        if self.units == "bernoulli":
+            X = arrays.for_binary_units(X, allows_outliers=not is_first)
+        weight, X = arrays.with_copies(sample_weight, X)
+        return X, weight
 
     def _key(self) -> Array:
         if not hasattr(self, "random_state_"):  # the weights were set by hand
@@ -129,7 +133,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         raise NotImplementedError
 
     def _keep(self, dbn: model.DBN) -> None:
-        self.model_ = dbn
+        self.model_ = arrays.named(self, dbn)
 
 
 class DBN(Transformer):

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._checks import check_count
+from rbmjax._memory import check_steps_fit
 from rbmjax.rbm import RBM, check_rbm, free_energy
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
@@ -53,7 +54,7 @@ def check_sampler(
         AssertionError: Naming the first case that failed.
     """
     check_count("num_samples", num_samples, least=100)
-    check_count("num_steps", num_steps)
+    check_steps_fit("num_steps", num_steps)
     cases = [case for case in _cases(rbm) if with_clamp or not case.is_clamped]
     return {
         case.name: _check(key, sampler, case, num_samples, num_steps)

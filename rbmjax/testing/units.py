@@ -20,7 +20,7 @@ _GRID_POINTS, _GRID_SPREADS = 20_001, 20
 _TOLERANCE = 2e-3
 _FALSE_ALARM_RATE = 1e-6
 _STANDARD_ERRORS = 6
-_HUGE_FIELD = 1e4
+_HUGE_FIELD, _HUGE_COUNT = 1e4, 1e6
 
 
 class _Truth(NamedTuple):
@@ -36,8 +36,9 @@ def check_units(key: Array, units: Units, *, num_samples: int = 20_000) -> None:
 
     At a random field, each site is summed over its states or integrated over a grid. The CGF,
     the mean and `num_samples` draws must agree with that, and the sites must be independent.
-    Values and gradients must be finite at fields of 1e4, and `shifted`, `blended`, `matched` and
-    any `sharpened` or `rescaled` must do what the protocol says.
+    Values and gradients must be finite at fields of 1e4 or, for counts, whose mean may grow as
+    exp(field), at those that make a million likeliest. `shifted`, `blended`, `matched` and any
+    `sharpened` or `rescaled` must do what the protocol says.
 
     Raises:
         AssertionError: Naming the first method that failed.
@@ -127,6 +128,7 @@ def _check_draws(draws: list[np.ndarray], truths: list[_Truth]) -> None:
 def _finite_at_huge_fields(key: Array, units: Units) -> dict[str, Array]:
     signs = jnp.stack([jnp.ones(units.size), (-1) ** jnp.arange(units.size)])
     fields = (_HUGE_FIELD * jnp.concatenate([signs, -signs])).astype(parameter_dtype(units))
+    fields = jnp.hstack([_within_reach(*piece) for piece in each_part(units, fields)])
     results = {
         "cgf": units.cgf(fields),
         "mean": units.mean(fields),
@@ -135,6 +137,13 @@ def _finite_at_huge_fields(key: Array, units: Units) -> dict[str, Array]:
         "The gradient of mean": jax.grad(lambda u, x: u.mean(x).sum(), (0, 1))(units, fields),
     }
     return {name: all_finite(result) for name, result in results.items()}
+
+
+def _within_reach(part: Units, fields: Array) -> Array:
+    """For counts, no field above the energy's slope at a huge one, which it makes likeliest."""
+    if part.sites is not None or is_real(part):
+        return fields
+    return jnp.fmin(fields, jax.grad(part.energy)(jnp.full_like(fields[0], _HUGE_COUNT)))
 
 
 @jax.jit

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -13,6 +14,7 @@ from rbmjax._labels import Labels, check_one_a_row
 from rbmjax._memory import check_fits
 from rbmjax._mesh import by_rows
 from rbmjax._source import sample_size
+from rbmjax._weights import MOST_ROWS, are_counts
 from rbmjax.sampling.missing import blank
 from rbmjax.training.shuffling import salt_of_epochs, shuffle
 from rbmjax.units.matching import draw_states, match, parameter_dtype
@@ -21,7 +23,7 @@ from rbmjax.units.scaling import real_columns
 
 _ROWS_TO_START_FROM = 2048
 # Weights become whole lengths, because a running sum in float32 would lose the small ones.
-_LINE_LENGTH = 2**30
+_LINE_LENGTH = MOST_ROWS
 
 Lift = Callable[[Array, Array, Array | None], Array]
 
@@ -37,7 +39,9 @@ class Feed(struct.PyTreeNode):
     """An endless stream of rows: one shuffled epoch after another.
 
     A batch runs on into the next epoch, so every batch is full. An epoch holds every row once or,
-    with weights, as often as its weight over the mean weight, rounded up or down at random.
+    with weights, as often as its weight over the mean weight, rounded up or down at random. Counts
+    that the host knows give the very batches that copies of the rows would.
+
     `lift(key, rows, observed)`, a `jax.tree_util.Partial`, carries rows up to the training layer,
     where their `labels` join them. Before that, given the units that they are `drawn_as`, means
     such as grey levels become states.
@@ -55,6 +59,7 @@ class Feed(struct.PyTreeNode):
     lift: Lift | None
     labels: Labels | None
     drawn_as: Units | None = None
+    is_counted: bool = struct.field(pytree_node=False, default=False)  # so num_rows counts copies
 
     def rows_from(self, salt: Array, cursor: Cursor, num_batches: int) -> Array:
         """The indices of the next batches, of shape `(num_batches, batch_size)`."""
@@ -78,17 +83,17 @@ class Feed(struct.PyTreeNode):
         if self.labels is not None:
             batch, observed = self.labels.at(rows).beside(batch, observed)
         # Drawn by weight, rows count alike, unless there was no weight to draw by.
-        weight = (
-            None if self.marks is None else jnp.full(len(rows), self.marks[-1] > 0, jnp.float32)
-        )
+        weight = None
+        if self.marks is not None and not self.is_counted:
+            weight = jnp.full(len(rows), self.marks[-1] > 0, jnp.float32)
         return by_rows((batch, weight, observed))
 
     def starting_rows(self, salt: Array) -> Array:
         """The indices of what a trainer starts from: few rows as they are, or a fair sample."""
-        is_plain = all(x is None for x in (self.marks, self.observed, self.lift, self.labels))
+        is_plain = all(x is None for x in (self.observed, self.lift, self.labels))
         count = sample_size(_ROWS_TO_START_FROM, self.width)
         if is_plain and self.num_rows <= count:
-            return jnp.arange(self.num_rows)
+            return self._by_weight(salt[0], jnp.arange(self.num_rows, dtype=jnp.uint32))
         return self._rows_at(salt, *jnp.divmod(jnp.arange(count), self.num_rows))
 
     def take_complete(self, key: Array, rows: Array, units: Units) -> Array:
@@ -105,9 +110,16 @@ class Feed(struct.PyTreeNode):
 
     def _rows_at(self, salt: Array, epochs: Array, places: Array) -> Array:
         epoch_salt = salt_of_epochs(salt, epochs)
-        slots = shuffle(epoch_salt, places.astype(jnp.uint32), self.num_rows)
+        return self._by_weight(
+            epoch_salt, shuffle(epoch_salt, places.astype(jnp.uint32), self.num_rows)
+        )
+
+    def _by_weight(self, epoch_salt: Array, slots: Array) -> Array:
+        """The row that fills each of an epoch's slots."""
         if self.marks is None:
             return slots
+        if self.is_counted:
+            return jnp.searchsorted(self.marks, slots, side="right")
         # Systematic resampling: evenly spaced points, turned round the line by each epoch. The
         # whole strides of the turn are undone, so that equal weights change nothing.
         length = jnp.maximum(self.marks[-1], 1)
@@ -131,15 +143,21 @@ def make_feed(
     check_one_a_row("labels", labels, len(data))
     if len(data) > _LINE_LENGTH:
         raise ValueError(f"data has {len(data):,} rows, but the limit is 2^30. Train on a sample.")
-    batch_size = min(batch_size, len(data))
+    is_counted = are_counts(sample_weight)
+    num_rows = int(sample_weight.sum()) if is_counted else len(data)
+    batch_size = min(batch_size, num_rows)
     what = f"A batch of {batch_size:,} rows"
     check_fits(what, batch_size * data.shape[1], jnp.float32, "Lower batch_size.")
     marks = None
-    if sample_weight is not None:
+    if is_counted:
+        marks = jnp.asarray(np.cumsum(sample_weight), jnp.uint32)
+    elif sample_weight is not None:
         weight = jnp.asarray(sample_weight, jnp.float32)
         lengths = jnp.nan_to_num(weight / weight.mean()) * (_LINE_LENGTH // len(data))
         marks = jnp.cumsum(lengths.round().astype(jnp.uint32))
-    return Feed(data, len(data), data.shape[1], batch_size, marks, observed, lift, labels)
+    return Feed(
+        data, num_rows, data.shape[1], batch_size, marks, observed, lift, labels, None, is_counted
+    )
 
 
 def _fill_independently(key: Array, units: Units, rows: Array) -> Array:

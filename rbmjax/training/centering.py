@@ -6,6 +6,7 @@ follow the mean activities. The model itself stays in the plain form.
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
@@ -13,6 +14,7 @@ from jax import Array
 
 from rbmjax._linalg import precise_matmul
 from rbmjax.rbm import RBM
+from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, map_real
 
 # The offsets are means over all batches at first, and then over about this many.
@@ -38,6 +40,52 @@ class Offsets(struct.PyTreeNode):
             hidden=self.hidden + precise_matmul(rates, h - self.hidden),
             num_batches=num_batches,
         )
+
+
+class Corrections(struct.PyTreeNode):
+    """What centering does to the layers' parameters, beyond the optimiser's own steps.
+
+    Each field is a pair, in the form of the visible and the hidden units.
+    """
+
+    total: tuple[Units, Units]
+    is_frozen: tuple[Units, Units]  # by the optimiser, and so left without a correction
+
+    @classmethod
+    def zeros(cls, rbm: RBM) -> Self:
+        zeros = optax.tree.zeros_like(layers_of(rbm))
+        return cls(zeros, optax.tree.cast(zeros, bool))
+
+    def uncorrected(self, rbm: RBM) -> RBM:
+        """The sum of the start and the steps, which is where an optimiser takes the model to be."""
+        return RBM(*optax.tree.sub(layers_of(rbm), self.total), rbm.weights)
+
+    def after(self, rbm: RBM, steps: RBM, moved: RBM) -> Self:
+        """Once `apply_steps` has made `moved`. Where nothing moves, nothing tells of freezing."""
+        own = layers_of(steps)
+        extra = optax.tree.sub(layers_of(moved), optax.apply_updates(layers_of(rbm), own))
+        has_moved = jnp.array([step.any() for step in jax.tree.leaves(steps)]).any()
+        is_frozen = jax.tree.map(
+            lambda x, was: jnp.where(has_moved, x == 0, was), own, self.is_frozen
+        )
+        return self.replace(
+            total=jax.tree.map(jnp.where, is_frozen, self.total, optax.tree.add(self.total, extra)),
+            is_frozen=is_frozen,
+        )
+
+    def where_frozen(self, frozen: RBM, free: RBM) -> RBM:
+        """The frozen parameters of the first, and all others of the second."""
+        return where_layers(self.is_frozen, frozen, free).replace(weights=free.weights)
+
+
+def where_layers(condition: tuple[Units, Units], chosen: RBM, other: RBM) -> RBM:
+    """`chosen`, but with the layers' parameters of `other` where the condition fails."""
+    layers = jax.tree.map(jnp.where, condition, layers_of(chosen), layers_of(other))
+    return RBM(*layers, chosen.weights)
+
+
+def layers_of(rbm: RBM) -> tuple[Units, Units]:
+    return rbm.visible, rbm.hidden
 
 
 def centering_fields(rbm: RBM, offsets: Offsets | None) -> tuple[Array, Array]:

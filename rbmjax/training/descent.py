@@ -1,4 +1,7 @@
-"""An RBM under an optimiser, which sees it centered and with real-valued units standardized."""
+"""An RBM under an optimiser, which sees it centered and free of the coding of its states.
+
+Real-valued units are standardized, and two-valued ones count as 0 or 1.
+"""
 
 import dataclasses
 import inspect
@@ -13,10 +16,13 @@ from jax import Array
 
 from rbmjax._checks import check_shape, check_table
 from rbmjax.rbm import RBM, check_rbm, has_real_units
-from rbmjax.training.centering import Offsets, apply_steps
-from rbmjax.training.standard import Standard
+from rbmjax.training.centering import Corrections, Offsets, apply_steps, layers_of, where_layers
+from rbmjax.training.standard import Standard, in_binary_coding
 
 Penalty = Callable[..., Array]  # of the model, or of the model and the batch
+
+# In place of a slope of exactly 0, so that a step of exactly 0 means a frozen parameter.
+_LEAST_SLOPE = 1e-20
 
 
 class DescentState(struct.PyTreeNode):
@@ -25,10 +31,24 @@ class DescentState(struct.PyTreeNode):
     offsets: Offsets | None
     standard: Standard | None  # None without real-valued units
     chains: Any = None  # the sampler's state, if it lasts between updates
+    corrections: Corrections | None = None  # None without centering
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """The first release pickled states without corrections."""
+        if fields["offsets"] is not None and "corrections" not in fields:
+            fields["corrections"] = Corrections.zeros(fields["rbm"])
+        vars(self).update(fields)
 
     @property
     def standard_rbm(self) -> RBM:
         return self.rbm if self.standard is None else self.standard.inward(self.rbm)
+
+    @property
+    def parameters(self) -> RBM:
+        """The model as the optimiser sees it."""
+        if self.corrections is None:
+            return self.standard_rbm
+        return in_binary_coding(self.corrections.uncorrected(self.standard_rbm), 1)
 
     def standard_v(self, v: Array) -> Array:
         return v if self.standard is None else self.standard.visible.standardize(v)
@@ -45,6 +65,19 @@ class DescentState(struct.PyTreeNode):
         rbm = self.standard_rbm
         moved = jax.value_and_grad(lambda steps: loss(apply_steps(rbm, steps, self.offsets)))
         return moved(optax.tree.zeros_like(rbm))
+
+    def uncentered_where_frozen(self, gradient: RBM, corrections: Corrections) -> RBM:
+        """Take from the weights' slope what it owes to biases that will not follow them."""
+        offsets, zeros = self.offsets, optax.tree.zeros_like(gradient)
+        assert offsets is not None
+        if self.standard is not None:  # a bias is frozen in the data's own units
+            offsets = offsets.replace(
+                visible=offsets.visible - self.standard.visible.inverse.origin,
+                hidden=offsets.hidden - self.standard.hidden.inverse.origin,
+            )
+        _, pull_back = jax.vjp(lambda steps: apply_steps(self.standard_rbm, steps, offsets), zeros)
+        (owed,) = pull_back(corrections.where_frozen(gradient, zeros))
+        return corrections.where_frozen(gradient, optax.tree.sub(gradient, owed))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,20 +98,28 @@ class Descent:
     def start(self, rbm: RBM, data: Array) -> DescentState:
         check_rbm(rbm)
         check_table("data", data.shape, rbm.visible.size)
-        offsets = Offsets.zeros(rbm) if self.centered else None
         standard = Standard.of(rbm, data, rescales=self.centered) if has_real_units(rbm) else None
-        state = DescentState(rbm, (), offsets, standard)
-        return state.replace(optimizer=self.optimizer.init(state.standard_rbm))
+        state = DescentState(rbm, (), None, standard)
+        if self.centered:
+            state = state.replace(offsets=Offsets.zeros(rbm), corrections=Corrections.zeros(rbm))
+        return state.replace(optimizer=_checked_init(self.optimizer, state.parameters))
 
     def descend(self, state: DescentState, gradient: RBM, v: Array, shares: Array) -> DescentState:
         """Update the model along `gradient`, and along the penalty's at the standardized `v`."""
         if self.penalty is not None:
             gradient = optax.tree.add_scale(gradient, shares.sum(), self.penalty_gradient(state, v))
-        rbm = state.standard_rbm
-        steps, optimizer = self.optimizer.update(gradient, state.optimizer, rbm)
+        rbm, corrections = state.standard_rbm, state.corrections
+        if corrections is not None:
+            gradient = state.uncentered_where_frozen(gradient, corrections)
+            gradient = _without_zeros(in_binary_coding(gradient, -1), _LEAST_SLOPE * shares.sum())
+        steps, optimizer = self.optimizer.update(gradient, state.optimizer, state.parameters)
+        steps = steps if corrections is None else in_binary_coding(steps, -1)
         moved = apply_steps(rbm, steps, state.offsets)
-        moved = moved if state.standard is None else state.standard.follow(state.rbm, rbm, moved)
-        return state.replace(rbm=moved, optimizer=optimizer)
+        result = moved if state.standard is None else state.standard.follow(state.rbm, rbm, moved)
+        if corrections is not None:
+            corrections = corrections.after(rbm, steps, moved)
+            result = where_layers(optax.tree.cast(layers_of(steps), bool), result, state.rbm)
+        return state.replace(rbm=result, optimizer=optimizer, corrections=corrections)
 
     def penalty_gradient(self, state: DescentState, v: Array) -> RBM:
         penalty = self.penalty
@@ -97,6 +138,24 @@ def shares_of(batch: Array, weight: Array | None) -> Array:
     """Each row's share of the update. They add up to 1, or to 0 in a batch with no weight."""
     weight = jnp.ones_like(batch[:, 0]) if weight is None else weight.astype(batch.dtype)
     return weight / jnp.where(weight.any(), weight.sum(), 1)
+
+
+def _without_zeros(gradient: RBM, least: Array) -> RBM:
+    layers = jax.tree.map(lambda x: jnp.where(x == 0, least, x), layers_of(gradient))
+    return RBM(*layers, gradient.weights)
+
+
+def _checked_init(optimizer: optax.GradientTransformation, rbm: RBM) -> optax.OptState:
+    state = optimizer.init(rbm)
+    try:
+        jax.eval_shape(optimizer.update, rbm, state, rbm)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"The optimizer cannot make a step from a gradient and the parameters ({error}). A "
+            "trainer has nothing else to give it: the loss holds log Z, so there is no value for a "
+            "line search, and no Hessian. Choose one such as optax.adam."
+        ) from error
+    return state
 
 
 def _takes_a_batch(penalty: Penalty) -> bool:

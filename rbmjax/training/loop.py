@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_table
+from rbmjax._checks import check_count, check_steps, check_table
 from rbmjax._compile import compiled
 from rbmjax._data import ArrayInput
+from rbmjax._memory import check_fits
 from rbmjax._mesh import spread, takes_mesh
 from rbmjax.rbm import RBM, check_rbm, in_one_dtype
 from rbmjax.training.batches import Cursor, Feed, make_feed
@@ -79,9 +80,12 @@ def run(
     every: int | None,
 ) -> tuple[Any, History]:
     """Scan over records, each of which advances the run by `every` steps."""
-    check_count("num_steps", num_steps, least=0)
+    check_steps("num_steps", num_steps, least=0)
     every = max(1, -(-num_steps // _DEFAULT_RECORDS)) if every is None else every
     check_count("every", every)
+    check_fits(
+        f"{num_steps // every:,} records", 4 * (num_steps // every), jnp.float32, "Raise every.", 1
+    )
     fresh = begin(key, model, feed, trainer)
     state = fresh if state is None else _resume(state, fresh)
     no_totals = zero_totals(key, state, feed, trainer)

@@ -9,7 +9,8 @@ from jax import Array
 
 from rbmjax.rbm import RBM, rescale
 from rbmjax.units.matching import moments
-from rbmjax.units.scaling import Scaling, map_real
+from rbmjax.units.parts import map_parts
+from rbmjax.units.scaling import Scaling, binary_coding, is_recoded, map_real
 
 # Times a column's spread. The likelihood has no maximum where many rows share a value.
 _LEAST_SCALE = 0.01
@@ -49,3 +50,20 @@ class Standard(struct.PyTreeNode):
             return part.replace(log_scale=jnp.maximum(part.log_scale, jnp.log(floor)))
 
         return rbm.replace(visible=map_real(floored, rbm.visible, self.floor))
+
+
+def in_binary_coding(rbm: RBM, power: int) -> RBM:
+    """Each parameter times a power of the gap between its units' two states, which is 2 for spins.
+
+    A power of 1 gives the centered parameters for states of 0 and 1. A power of -1 gives the
+    gradient in those, or takes a step in those back.
+    """
+    if not (is_recoded(rbm.visible) or is_recoded(rbm.hidden)):
+        return rbm
+
+    def scaled(part: Any, factors: Any) -> Any:
+        return jax.tree.map(lambda x: (x.T * factors).T, part) if is_recoded(part) else part
+
+    below, above = (binary_coding(x).spread ** power for x in (rbm.visible, rbm.hidden))
+    layers = map_parts(scaled, rbm.visible, below), map_parts(scaled, rbm.hidden, above)
+    return RBM(*layers, below[:, None] * rbm.weights * above)

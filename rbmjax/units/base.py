@@ -1,8 +1,28 @@
 """The base class of unit types."""
 
+from typing import NamedTuple
+
 from flax import struct
 
+from rbmjax._frames import Names
 from rbmjax._reports import Brief
+
+
+class ColumnNames(NamedTuple):
+    """No names equal any names, so a model and its fit to a frame are trees of one structure."""
+
+    labels: Names | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ColumnNames) and (
+            None in (self.labels, other.labels) or self.labels == other.labels
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return 0
 
 
 class UnitsBase(Brief):
@@ -13,6 +33,9 @@ class UnitsBase(Brief):
     """
 
     _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
+    _names: ColumnNames = struct.field(
+        pytree_node=False, default=ColumnNames(), kw_only=True, repr=False
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_kind", type(self).__name__)

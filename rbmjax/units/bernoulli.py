@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
+from rbmjax._memory import check_layer_fits
 from rbmjax._random import uniform
 from rbmjax._registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -34,6 +35,7 @@ class Bernoulli(UnitsBase):
     def init(cls, size: int, *, dtype: DTypeLike = jnp.float32) -> Self:
         """`size` fair coins."""
         check_count("size", size)
+        check_layer_fits(size, dtype)
         return cls(jnp.zeros(size, dtype))
 
     @property

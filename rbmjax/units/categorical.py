@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
+from rbmjax._memory import check_layer_fits
 from rbmjax._random import uniform
 from rbmjax._registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -37,6 +38,7 @@ class Categorical(UnitsBase):
         """`sites` fair dice."""
         check_count("sites", sites)
         check_count("categories", categories)
+        check_layer_fits(int(sites) * int(categories), dtype)
         return cls(jnp.zeros((sites, categories), dtype))
 
     @property

@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_count, check_parameters
+from rbmjax._memory import check_layer_fits
 from rbmjax._random import normal
 from rbmjax._registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -34,6 +35,7 @@ class Gaussian(UnitsBase):
     def init(cls, size: int, *, dtype: DTypeLike = jnp.float32) -> Self:
         """`size` standard normal units."""
         check_count("size", size)
+        check_layer_fits(2 * int(size), dtype)
         return cls(jnp.zeros(size, dtype), jnp.zeros(size, dtype))
 
     @property

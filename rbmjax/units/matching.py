@@ -32,7 +32,7 @@ def match(units: Units, data: Array, sample_weight: Array | None = None) -> Unit
 
 
 def match_table(units: Units, table: Any, sample_weight: Any) -> Units:
-    """`match`, which also takes a `Source`. Weights for one must have a mean of 1."""
+    """`match`, which also takes a `Source`. Weights for one must be counts, or have a mean of 1."""
     if not isinstance(table, Source):
         return match(units, table, sample_weight)
     if not table.is_streamed or is_traced(sample_weight):
@@ -59,7 +59,8 @@ def match_table(units: Units, table: Any, sample_weight: Any) -> Units:
 def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Moments:
     dtype = parameter_dtype(units)
     weight = jnp.ones(len(data), dtype) if sample_weight is None else sample_weight.astype(dtype)
-    weight = weight / weight.mean()
+    if sample_weight is not None and not jnp.issubdtype(sample_weight.dtype, jnp.integer):
+        weight = weight / weight.mean()
     block = min(_ROWS_PER_BLOCK, len(data))
 
     def power_sums(origin: Array) -> Array:

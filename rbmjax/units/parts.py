@@ -60,6 +60,17 @@ def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Arr
     return jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
 
 
+def site_cgfs(units: Units, field: Array) -> Array:
+    """G(field) of each site alone. `(..., size)` gives `(..., sites)`."""
+
+    def of_part(part: Units, field: Array) -> Array:
+        sites = jax.tree.map(lambda parameter: parameter[:, None], part)
+        by_site = field.reshape(*field.shape[:-1], count_sites(part), -1)
+        return jax.vmap(lambda site, own: site.cgf(own), (0, -2), -1)(sites, by_site)
+
+    return jnp.concatenate([of_part(*piece) for piece in each_part(units, field)], axis=-1)
+
+
 def describe(units: Units) -> str:
     """Such as "3 Gaussian + 2 x 5 Categorical"."""
 

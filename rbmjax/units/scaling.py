@@ -66,3 +66,25 @@ def coin_lengths(units: Units, rows: Any) -> Array:
         return lengths
     spread = jnp.nanstd(rows - jnp.nanmax(rows, axis=0), axis=0)  # exactly 0 if constant
     return jnp.where(real_columns(units) & (spread > 0), 2 * spread, lengths)
+
+
+def binary_coding(units: Units) -> Scaling:
+    """The change of variable from 0 and 1 to each two-valued unit's own states, in NumPy.
+
+    It is (-1, 2) for a spin, and (0, 1) for every unit that has more than two states.
+    """
+
+    def of_part(part: Units) -> np.ndarray:
+        runs = part.sites or ()
+        if runs and all(run.values.shape == (2, 1) for run in runs):
+            return np.hstack([np.tile(np.sort(run.values, 0), run.number) for run in runs])
+        return np.tile([[0], [1]], part.size)
+
+    low, high = np.hstack([of_part(part) for (part,) in each_part(units)]).astype(np.float32)
+    return Scaling(low, high - low)
+
+
+def is_recoded(units: Units) -> bool:
+    """Whether any unit has two states that are not 0 and 1."""
+    origin, gap = binary_coding(units)
+    return bool(origin.any() or (gap != 1).any())

@@ -7,15 +7,17 @@ import numpy as np
 from jax import Array
 
 from rbmjax._checks import check_table, check_width
-from rbmjax._data import as_array, as_source, is_traced, refuse_cells
+from rbmjax._data import as_array, as_source, is_traced, refuse_cells, refuse_missing
 from rbmjax._reports import warn
 from rbmjax._source import Source, sample_size
+from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.naming import names_of
 from rbmjax.units.parts import each_part, site_of_each_column
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns
 
-_ROWS_FOR_SPREAD = 4096
+_ROWS_FOR_SPREAD, _ROWS_FOR_ADVICE = 4096, 16
 _FEWEST_STEPS, _AMPLE_STEPS = 100, 800  # from one float to the next, in a standard deviation
 _ROUNDING_NOISE = 1e-12  # relative; a column that varies by less is constant
 _MOST_MAGNITUDE = 1e15  # so that sums of squares, and their inverses, fit in float32
@@ -76,8 +78,21 @@ def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool)
             f"out of range for {type(part).__name__} units"
             if means
             else "not a state of the units",
-            part.support_advice,
+            _advice(part, x, own),
             (slice(own[0], own[-1] + 1), names),
+        )
+
+
+def check_clamped(name: str, x: Any, clamp: Any, units: Units) -> None:
+    """Require values that the units can train on, wherever `clamp` holds them."""
+    try:
+        x, clamp = np.broadcast_arrays(x, np.asarray(clamp) != 0)
+    except ValueError:  # the function says more about shapes
+        return
+    if x.shape[-1:] == (units.size,):
+        refuse_missing(name, np.where(clamp, x, 0), "Make clamp False there, to have them drawn.")
+        check_values(
+            f"{name}, where clamped,", np.where(clamp, x, np.nan), units, means=True, missing=True
         )
 
 
@@ -126,5 +141,14 @@ def _check_columns(table: Source, units: Units) -> None:
             warn(f"{problem} barely resolves, so the fit will suffer. {cure}")
 
 
+def _advice(part: Units, x: Any, columns: np.ndarray) -> str:
+    if isinstance(part, Bernoulli):
+        rows = x if isinstance(x, Source) else np.asarray(x).reshape(-1, x.shape[-1])
+        cells = rows[:_ROWS_FOR_ADVICE][:, columns]
+        if (cells == -1).any() and (abs(cells[cells == cells]) == 1).all():
+            return "Values of -1 and 1 are spins: use rj.Spin units, or pass (x + 1) / 2."
+    return part.support_advice
+
+
 def _column_names(units: Units) -> np.ndarray:
-    return np.array(getattr(units, "names", range(units.size)), object)
+    return np.array(getattr(units, "names", names_of(units) or range(units.size)), object)

@@ -1,4 +1,4 @@
-"""Units for the columns of a pandas DataFrame."""
+"""Units for the columns of a DataFrame."""
 
 import dataclasses
 import itertools
@@ -13,6 +13,7 @@ from flax import struct
 from jax.typing import DTypeLike
 
 from rbmjax._checks import check_table
+from rbmjax._frames import as_pandas
 from rbmjax._registry import register_units
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
@@ -89,7 +90,7 @@ class Table(Concat):
         Numbers are `Gaussian`. Bools, numbers that are all 0 or 1, and two labels are `Bernoulli`.
         Text and pandas's category type are `Categorical`.
         """
-        _check_frame(frame)
+        frame = _checked_frame(frame)
         if frame.empty:
             raise ValueError(f"frame has shape {frame.shape}. Pass at least a row and a column.")
         columns = tuple(_survey(name, frame[name]) for name in frame.columns.tolist())
@@ -105,7 +106,7 @@ class Table(Concat):
 
     def encode(self, frame: Any) -> np.ndarray:
         """The `(rows, size)` float64 states, NaN where missing. Other columns are left out."""
-        _check_frame(frame)
+        frame = _checked_frame(frame)
         if absent := [column.name for column in self.columns if column.name not in frame.columns]:
             raise ValueError(
                 f"The DataFrame lacks the columns {absent}; it has {frame.columns.tolist()}. "
@@ -114,7 +115,7 @@ class Table(Concat):
         return np.hstack([column.encode(frame[column.name]) for column in self.columns])
 
     def decode(self, v: Any, *, index: Any = None) -> Any:
-        """The DataFrame for `(rows, size)` states. Means give each column's likeliest label."""
+        """The pandas frame for `(rows, size)` states. Means give each column's likeliest label."""
         import pandas as pd
 
         v = np.asarray(v, np.float64)
@@ -134,13 +135,11 @@ def _units(columns: tuple[Column, ...], dtype: DTypeLike) -> Iterator[Units]:
             yield Categorical.init(count, num_labels, dtype=dtype)
 
 
-def _check_frame(frame: Any) -> None:
-    import pandas as pd
-
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"frame is a {type(frame).__name__}, but must be a pandas DataFrame.")
+def _checked_frame(frame: Any) -> Any:
+    frame = as_pandas("frame", frame)
     if twice := frame.columns[frame.columns.duplicated()].tolist():
         raise ValueError(f"The DataFrame has several columns named {twice[0]!r}. Rename them.")
+    return frame
 
 
 def _survey(name: Any, series: Any) -> Column:

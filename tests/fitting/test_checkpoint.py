@@ -3,7 +3,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,8 +14,8 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax.fitting import store
-from tests.helpers import KEY, ROOT, assert_identical, clustered_rows, interrupted_after
+from rbmjax.fitting import defaults, store, survey
+from tests.helpers import KEY, ROOT, assert_identical, clustered_rows, interrupted_after, python
 
 DATA, VALID = clustered_rows(129), clustered_rows(300, seed=1)
 RBM, DBN = rj.init_rbm(KEY, 6, 4, data=DATA), rj.init_dbn(KEY, (6, 4, 4), data=DATA)
@@ -78,6 +81,7 @@ def finished(tmp_path_factory):
         ({"batch_size": 129}, "batch_size: 128 there"),
         ({"trainer": rj.pcd(optax.adam(0.011))}, "the optimizer's first steps"),
         ({"trainer": rj.pcd(optax.adam(0.01, b1=0.5)), "num_steps": 201}, "optimizer's first"),
+        ({"trainer": rj.pcd(optax.adam(0.01, eps=1e-6))}, "the optimizer's first steps"),
         ({"trainer": rj.pcd(optax.adamw(0.01))}, "the optimizer's first steps"),
         ({"trainer": rj.pcd(optax.adam(optax.linear_schedule(0.01, 0, 9, 99)))}, "later steps"),
         ({"trainer": rj.pcd(optax.adam(0.01), penalty=rj.penalties.l2)}, "the penalty: 0 there"),
@@ -89,6 +93,109 @@ def test_another_run_is_refused_by_name(finished, changes, message):
     with pytest.raises(ValueError, match=message):
         fit(finished, **changes)
     assert checkpoints(finished) == before
+
+
+class Wrapped(NamedTuple):
+    """A user's trainer that holds an optimiser."""
+
+    optimizer: Any
+
+    def init(self, *arguments):
+        return rj.cd(self.optimizer).init(*arguments)
+
+    def step(self, *arguments, **options):
+        return rj.cd(self.optimizer).step(*arguments, **options)
+
+
+def on_biases(rate):
+    only = jax.tree.map(lambda _: True, RBM).replace(weights=False)
+    return optax.chain(optax.adam(0.01), optax.masked(optax.scale(rate), lambda _: only))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: rj.pcd(optax.MultiSteps(optax.adam(0.01 * x), 4)),
+        lambda x: rj.pcd(optax.MultiSteps(optax.adam(0.01), 4 * x)),
+        lambda x: rj.pcd(optax.adam(optax.linear_schedule(0, 0.01 * x, 10, 10))),
+        lambda x: rj.pcd(optax.chain(optax.clip(x), optax.sgd(0.1))),
+        lambda x: rj.pcd(on_biases(x)),
+        lambda x: Wrapped(optax.adam(0.01 * x)),
+    ],
+    ids=["accumulated", "its count", "late start", "clipped", "biases alone", "own trainer"],
+)
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_an_optimiser_is_told_from_one_that_differs_only_in_part(make, tmp_path):
+    first = fit(tmp_path, trainer=make(1), num_steps=30)
+    assert_identical(fit(tmp_path, trainer=make(1), num_steps=30), first)
+    with pytest.raises(ValueError, match="the optimizer's first steps"):
+        fit(tmp_path, trainer=make(2), num_steps=40)
+
+
+def test_a_resumed_run_keeps_its_defaults_once_those_are_retuned(tmp_path, monkeypatch):
+    monkeypatch.setattr(defaults, "_FEWEST_STEPS", 100)
+    call = {"trainer": None, "num_steps": None}
+    whole = fit(**call)
+    with interrupted_after(50):
+        fit(tmp_path, **call)
+    fewer = defaults._TEMPERING | {"num_replicas": 4, "num_chains": 8}
+    monkeypatch.setattr(survey, "_LEAST_DISTANCE", 100)
+    retuned = {"_BATCH_SIZE": 32, "_EPOCHS": 9, "_MOST_DECAY": 1, "_DECAY_FOR_PATTERNS": 1}
+    for name, value in (retuned | {"_SHORT_RUN": 10, "_TEMPERING": fewer}).items():
+        monkeypatch.setattr(defaults, name, value)
+    assert_identical(fit(tmp_path, **call), whole)
+    with pytest.raises(ValueError, match=r"learning_rate: .* there, but 0\.5 here"):
+        fit(tmp_path, learning_rate=0.5, **call)
+
+
+def test_a_setting_that_was_given_is_not_adopted(tmp_path):
+    fit(tmp_path, batch_size=64)
+    with pytest.raises(ValueError, match="batch_size: 64 there, but 128 here"):
+        fit(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="changes the user")
+def test_a_finished_run_opens_from_a_read_only_folder():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
+        whole, user = fit(folder), os.getuid()
+        fit(folder)  # which imports all that reading needs
+        for path in [*Path(folder).rglob("*"), Path(folder)]:
+            path.chmod(0o555)
+        os.setresuid(user or 65534, user or 65534, user)  # root could still write
+        try:
+            found = fit(folder)
+            with pytest.raises(PermissionError, match=r"read-only.*Copy"):
+                fit(folder, num_steps=300)
+        finally:
+            os.setresuid(user, user, user)
+    assert_identical(found, whole)
+
+
+@pytest.mark.parametrize("path", ["gs://bucket/run", "s3://bucket/run", Path("gs://bucket/run")])
+def test_a_bucket_is_refused_at_once(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RBMJAX_DATA", str(path))
+    for call in (fit, rj.load, lambda path: rj.save(path, RBM), lambda _: rj.datasets.mnist()):
+        with pytest.raises(ValueError, match="must be a local path"):
+            call(path)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_handler_that_python_cannot_see_is_put_back(tmp_path):
+    code = """
+import jax, os, signal, socket, sys, time
+with socket.socket() as free:
+    free.bind(("127.0.0.1", 0))
+    address = f"127.0.0.1:{free.getsockname()[1]}"
+jax.distributed.initialize(address, 1, 0, coordinator_bind_address=address)
+from tests.fitting.test_checkpoint import fit
+fit(sys.argv[1])
+signal.raise_signal(signal.SIGTERM)
+print("alive", flush=True)
+os._exit(0)
+"""
+    assert "alive" in python("-c", code, tmp_path, cwd=ROOT, JAX_PLATFORMS="cpu")
 
 
 def flip_a_bit(checkpoint):
@@ -144,7 +251,7 @@ def test_a_write_that_fails_loses_nothing(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store, "_FORMAT_VERSION", 2)
+        patch.setattr(store, "_FORMAT_VERSION", store._FORMAT_VERSION + 1)
         fit(tmp_path)
     with pytest.raises(ValueError, match="Upgrade rbmjax"):
         fit(tmp_path)

@@ -6,7 +6,7 @@ import pytest
 
 import rbmjax as rj
 from rbmjax._source import Source
-from rbmjax.fitting.defaults import make_plan
+from rbmjax.fitting.defaults import Options, make_plan
 from rbmjax.fitting.judge import Judge
 from rbmjax.fitting.rows import Rows
 from rbmjax.fitting.survey import Survey, survey_rows
@@ -123,7 +123,7 @@ def test_a_ladder_keeps_the_judge_from_rewarding_a_missed_cluster():
         Judge(KEY, rbm.visible, Rows(Source(rows), None, None, Source(rows), None)),
         rj.DBN((rbm,)),
     )
-    plan = make_plan(rbm, 0, lambda: Survey(50, False, 0), None, 1, None)
+    plan = make_plan(rbm, 0, lambda: Survey(50, False, 0), Options(num_steps=1))
     alone = judge.score(dbn, plan, None)
     log_z = -rj.free_energy(rbm, rows).mean() - alone.valid
     for extra, loss in [(3, 3), (-3, 0)]:

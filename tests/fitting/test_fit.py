@@ -41,7 +41,8 @@ def test_a_dbn_is_fitted_layer_by_layer():
     dbn, history = fit(KEY, DBN, DATA, valid=VALID, num_steps=(1000, 600))
     assert oracle.histogram(VALID) @ oracle.dbn_elbo(dbn) > log_likelihood(RBM, VALID) + 0.1
     assert [metrics["step"][-1] for metrics in history.metrics] == [1000, 600]
-    again, history = fit(KEY, dbn, DATA, first_layer=1)
+    with pytest.warns(UserWarning, match="already trained"):
+        again, history = fit(KEY, dbn, DATA, first_layer=1)
     assert_identical(again.layers[0], dbn.layers[0])
     assert history.metrics[0] == history.settings[0] == {}
 
@@ -105,7 +106,7 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_fast_bfloat16", lambda: available)
     plan = defaults.make_plan(
-        random_rbm(300, 200), 0, lambda: Survey(1000, False, 0), None, None, None
+        random_rbm(300, 200), 0, lambda: Survey(1000, False, 0), defaults.Options()
     )
     assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
     assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
@@ -208,6 +209,10 @@ def with_cells(value, *places):
         ({"data": with_cells(np.inf, (200_000, 2), (250_000, 0))}, "2 cells.*row 200000, column 2"),
         ({"data": with_cells(-np.inf, (3, 1))}, "1 cell that is infinite.*-inf at row 3"),
         ({"data": DATA * 255}, r"255 at row 0.*divide grey levels by their maximum \(255"),
+        ({"data": 2.0 * DATA - 1}, r"are spins: use rj\.Spin"),
+        ({"learning_rate": 0}, "learning_rate is 0.0, but must be a number above 0"),
+        ({"weight_decay": -1}, "weight_decay is -1.0"),
+        ({"learning_rate": 0.1, "trainer": Tally()}, "Leave trainer out"),
         ({"valid": VALID * 255}, "valid has .* out of range"),
         ({"sample_weight": np.ones(5)}, "one weight a row"),
         ({"sample_weight": 3 - np.arange(129)}, "-1.0 at row 4"),
@@ -240,3 +245,9 @@ def test_one_grey_level_among_many_rows_is_found():
     assert not has_means(RBM.visible, Source(rows))
     rows[-1, -1] = 0.5
     assert has_means(RBM.visible, Source(rows))
+
+
+@pytest.mark.parametrize(("call", "cure"), [(fit, "rj.train"), (rj.evaluate, "rj.ais")])
+def test_a_host_call_under_vmap_names_the_pure_function(call, cure):
+    with pytest.raises(TypeError, match=f"cannot go under jax.jit, vmap.*{cure}"):
+        jax.vmap(lambda key: call(key, RBM, DATA))(jax.random.split(KEY, 2))

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
 
 import rbmjax as rj
+from rbmjax.fitting import defaults
 from rbmjax.io import checksum
 from tests.helpers import KEY, assert_close, assert_identical
-from tests.promises.write_files import own_trainer
+from tests.promises.write_files import COUNTS, own_trainer, spin_start
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 MODELS = ["rbm", "mixed", "table", "dbn", "dbm"]
@@ -43,17 +45,30 @@ def test_what_no_likelihood_shows_is_there_too(folder):
     assert dbn.num_labels == 3 and (dbn.recognition[0].weights != dbn.layers[0].weights).all()
     sums = [np.abs(x).sum() for x in jax.tree.leaves(ladder)]
     assert sums == pytest.approx(numbers(folder)["ladder"])
+    if folder.name != "version_1":
+        named, frame = rj.load(folder / "named.safetensors"), pd.DataFrame({7: [1], "größe": [0]})
+        assert rj.free_energy(named, frame) == rj.free_energy(named, [[0, 1]])
 
 
 @pytest.mark.filterwarnings("ignore:Training ended worse")
 @pytest.mark.parametrize(
-    ("name", "longer"), [("stack", (20, 40)), ("tempered", 40), ("dbm", 40), ("own", 40)]
+    ("name", "longer"),
+    [
+        ("stack", (20, 40)),
+        ("tempered", 40),
+        ("dbm", 40),
+        ("own", 40),
+        ("untied", 40),
+        ("spins", 40),
+    ],
 )
 def test_a_checkpoint_gives_its_result_and_goes_on(folder, name, longer, tmp_path):
     shutil.unpack_archive(folder / f"{name}.tar.xz", tmp_path, filter="data")
     rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
     call = {"valid": rows[:50], "checkpoint": tmp_path / "run"}
     call["trainer"] = own_trainer() if name == "own" else None
+    if name == "spins":  # as a script would, with the start that today's init_rbm gives
+        start, call["sample_weight"] = spin_start(), COUNTS
     saved = sorted((tmp_path / "run").iterdir())
     model, before = rj.fit(KEY, start, rows, num_steps=20, **call)
     assert_identical(model, rj.load(tmp_path / "end.safetensors"))
@@ -62,6 +77,24 @@ def test_a_checkpoint_gives_its_result_and_goes_on(folder, name, longer, tmp_pat
     old, new = (jax.tree.leaves(history.metrics) for history in (before, after))
     assert all(np.array_equal(x, y[: len(x)]) for x, y in zip(old, new, strict=True))
     assert len(new[-1]) > len(old[-1])
+
+
+def test_a_checkpoint_knows_another_optimiser(folder, tmp_path):
+    shutil.unpack_archive(folder / "own.tar.xz", tmp_path, filter="data")
+    rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
+    call = {"valid": rows[:50], "num_steps": 20, "checkpoint": tmp_path / "run"}
+    with pytest.raises(ValueError, match="the optimizer's first steps"):
+        rj.fit(KEY, start, rows, trainer=own_trainer(0.02), **call)
+
+
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_a_checkpoint_outlives_its_defaults(folder, tmp_path, monkeypatch):
+    shutil.unpack_archive(folder / "stack.tar.xz", tmp_path, filter="data")
+    rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
+    for name, value in {"_BATCH_SIZE": 32, "_RATE_TIMES_ROOT_HIDDEN": 1, "_MOST_DECAY": 1}.items():
+        monkeypatch.setattr(defaults, name, value)
+    model, _ = rj.fit(KEY, start, rows, valid=rows[:50], num_steps=20, checkpoint=tmp_path / "run")
+    assert_identical(model, rj.load(tmp_path / "end.safetensors"))
 
 
 def load_or_refuse(path):

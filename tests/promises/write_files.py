@@ -19,6 +19,8 @@ import rbmjax as rj
 from tests import helpers, oracle
 from tests.helpers import KEY
 
+COUNTS = np.arange(200) % 3
+
 
 def models():
     """Each with the log-probability of some rows, by enumeration."""
@@ -40,9 +42,9 @@ def models():
     yield "dbm", dbm, oracle.states(3), oracle.dbm_log_prob(dbm)
 
 
-def own_trainer():
+def own_trainer(rate=0.01):
     sampler = rj.parallel_tempering(num_replicas=2)
-    return rj.pcd(optax.adam(0.01), sampler=sampler, num_chains=4, penalty=rj.penalties.l2)
+    return rj.pcd(optax.adam(rate), sampler=sampler, num_chains=4, penalty=rj.penalties.l2)
 
 
 def write_run(path, rows, model, **options):
@@ -56,6 +58,16 @@ def write_run(path, rows, model, **options):
         rj.save(folder / "end.safetensors", model)
         shutil.make_archive(str(path), "xztar", folder, owner="root", group="root")
     return history
+
+
+def write_runs_with_other_states(folder):
+    rows = helpers.clustered_rows(200)
+    write_run(folder / "untied", rows, rj.dbn.untie(rj.init_dbn(KEY, (6, 3, 2))))
+    write_run(folder / "spins", 2.0 * rows - 1, spin_start(), sample_weight=COUNTS)
+
+
+def spin_start():
+    return rj.init_rbm(KEY, rj.Spin.init(6), 3)
 
 
 def main(folder):
@@ -72,6 +84,9 @@ def main(folder):
     ladder = write_run(
         folder / "tempered", helpers.clustered_rows(200), rj.init_rbm(KEY, 6, 3)
     ).ladder
+    write_runs_with_other_states(folder)
+    named = rj.init_rbm(KEY, 2, 2, data=pd.DataFrame({"größe": [0, 1], 7: [1, 1]}))
+    rj.save(folder / "named.safetensors", named)
     rj.save(folder / "ladder.safetensors", ladder)
     numbers["ladder"] = [float(np.abs(x).sum()) for x in jax.tree.leaves(ladder)]
     (folder / "numbers.json").write_text(json.dumps(numbers) + "\n")

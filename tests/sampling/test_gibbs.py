@@ -102,3 +102,20 @@ def test_equal_samplers_share_a_compiled_program():
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("units", "row"),
+    [
+        (rj.Bernoulli.init(3), [255, 0, 0]),
+        (rj.Spin.init(3), [0, 1, 1]),
+        (rj.Categorical.init(1, 3), [1, 1, 0]),
+        (rj.Gaussian.init(3), [np.inf, 0, 0]),
+    ],
+)
+def test_a_clamped_value_that_the_units_cannot_hold_is_refused(units, row):
+    rbm = rj.init_rbm(KEY, units, 2)
+    with pytest.raises(ValueError, match="start, where clamped, has"):
+        rj.sample(KEY, rbm, num_samples=2, start=row, clamp=True)
+    with pytest.raises(ValueError, match="v, where clamped, has"):
+        rj.gibbs_step(KEY, rbm, jax.numpy.array(row), clamp=np.ones(3, bool))

@@ -85,3 +85,46 @@ def test_model_file(tmp_path):
     rbm = RBM.replace(visible=Levels(A, (1, 2, 3)))
     rj.save(tmp_path / "model", rbm)
     assert_identical(rj.load(tmp_path / "model"), rbm)
+
+
+class Poisson(rj.UnitsBase):
+    log_rate: jax.Array
+    sites, support_advice = None, "Use counts."
+
+    @property
+    def size(self):
+        return len(self.log_rate)
+
+    def energy(self, x):
+        return jnp.sum(jax.scipy.special.gammaln(x + 1.0) - self.log_rate * x, axis=-1)
+
+    def cgf(self, field):
+        return self.mean(field).sum(axis=-1)
+
+    def mean(self, field):
+        return jnp.exp(self.log_rate + field)
+
+    def sample(self, key, field):
+        return jax.random.poisson(key, self.mean(field)).astype(field.dtype)
+
+    def matched(self, moments):
+        return self.replace(log_rate=jnp.log(moments.mean))
+
+    def shifted(self, field):
+        return self.replace(log_rate=self.log_rate + field)
+
+    def blended(self, other, t):
+        return self.shifted(t * (other.log_rate - self.log_rate))
+
+    def supports(self, x, *, means=False):
+        return (x >= 0) & (means | (x % 1 == 0))
+
+
+def test_counts_need_be_finite_only_where_their_mean_can_be():
+    class Careless(Poisson):
+        def mean(self, field):
+            return jnp.exp(10 * (self.log_rate + field)) ** 0.1
+
+    rj.testing.check_units(KEY, Poisson(jnp.array([0.5, 1.0, -0.5])))
+    with pytest.raises(AssertionError, match="must be finite"):
+        rj.testing.check_units(KEY, Careless(jnp.array([0.5, 1.0, -0.5])))

@@ -83,7 +83,7 @@ def test_a_frame_that_does_not_fit_is_refused_by_name(frame, message):
         (FRAME.assign(x=pd.Timestamp(0)), "'x' holds values of type Timestamp"),
         (pd.DataFrame({"id": [f"p{i}" for i in range(101)]}), "101 different texts"),
         (FRAME[["sex", "sex"]], "several columns named 'sex'"),
-        (np.zeros((2, 2)), "must be a pandas DataFrame"),
+        (np.zeros((2, 2)), "must be a DataFrame"),
     ],
 )
 def test_an_ambiguous_column_is_refused_by_name(frame, message):

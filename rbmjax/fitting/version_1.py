@@ -1,0 +1,105 @@
+"""Reading checkpoints of format version 1. Its numbers are that release's, and never change."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from rbmjax._families import undirected
+from rbmjax._weights import are_counts
+from rbmjax.dbn.model import DBN
+from rbmjax.fitting import fingerprint
+from rbmjax.fitting.course import Course
+from rbmjax.fitting.fingerprint import Facts
+from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.store import Arrays
+from rbmjax.rbm import RBM
+from rbmjax.training.descent import Descent
+from rbmjax.training.history import parts_of
+from rbmjax.units.scaling import is_recoded
+
+_ADDED_SINCE = (".corrections.", ".num_restarts", ".highest_gain")
+
+
+def migrated_manifest(manifest: dict[str, Any], course: Course, call: Facts) -> dict[str, Any]:
+    """The manifest as version 2 would hold it, but for the facts of its stages."""
+    stages, saved = manifest["stages"].items(), manifest["call"]
+    if len(course.plans) < len(stages) or saved["the model"] != call["the model"]:
+        return manifest  # of another run, which is refused next
+    weight = course.rows.sample_weight
+    scaled = np.ones(len(course.rows.data)) if weight is None else weight / weight.mean()
+    if saved["sample_weight"] == fingerprint.summary(scaled):
+        saved = saved | {"sample_weight": call["sample_weight"]}
+    given = manifest["given"]
+    if _starts_elsewhere(course):
+        given = [*given, fingerprint.facts_of_parameters(course.start)]
+    defaults = {index: _defaults(facts, course, int(index)) for index, facts in stages}
+    return manifest | {"call": saved, "given": given, "defaults": defaults}
+
+
+def facts_of_stage(stage: Stage, saved: Facts) -> Facts:
+    """Those that version 1 compared, as it worked them out."""
+    facts, trainer = fingerprint.facts_of_stage(stage), stage.plan.trainer
+    if not stage.plan.is_default and isinstance(trainer, Descent):
+        rbm = parts_of(stage.progress.state.trainer)[0].rbm
+        first, *later = _probe(trainer.optimizer, rbm, stage.plan.num_steps).tolist()
+        facts |= {"the optimizer's first steps": first, "the optimizer's later steps": later}
+    return {name: facts.get(name) for name in saved}
+
+
+def migrated_arrays(arrays: Arrays, fresh: Arrays) -> Arrays:
+    """The arrays under the names that a `fresh` stage has. What it has gained starts afresh."""
+    found = {}
+    for name, x in fresh.items():
+        old = name.replace(".last_good.", ".state.")
+        # Up-down on clustered data had a weight decay around its optimisers.
+        wrapped = old.replace(".optimizer.", ".optimizer.inner_state.1.")
+        if any(part in name for part in _ADDED_SINCE):
+            found[name] = x
+        elif old in arrays or wrapped in arrays:
+            found[name] = arrays[old if old in arrays else wrapped]
+    return arrays | found
+
+
+def _starts_elsewhere(course: Course) -> bool:
+    """Whether `init_rbm` makes another model than it did: for spins, or from counted rows."""
+    start, weight = course.start, course.rows.sample_weight
+    rbms = start.layers if isinstance(start, DBN) else [undirected(start)]
+    has_spins = any(is_recoded(rbm.visible) or is_recoded(rbm.hidden) for rbm in rbms)
+    return has_spins or are_counts(weight)
+
+
+def _defaults(facts: Facts, course: Course, index: int) -> dict[str, Any]:
+    """The settings that the release chose. It did not note which, so its rules must tell."""
+    start, weight = course.start, course.rows.sample_weight
+    rbm = undirected(start)
+    if isinstance(start, DBN) and course.is_layered:
+        rbm = start.layers[index]
+    num_rows = len(course.rows.data) if weight is None else np.count_nonzero(weight)
+    wanted = max(int(400 * (num_rows / facts["batch_size"])), 3_000)
+    length = min(wanted, max(2 * 10**9 // rbm.weights.size, 20_000), 100_000)
+    if facts.get("sampler") == "trajectory_tempering":
+        length = min(2 * wanted, 20_000)
+    chosen = {"batch_size": 128, "num_steps": length}
+    kept = {name: value for name, value in facts.items() if chosen.get(name, value) == value}
+    return kept | {"num_replicas": 16}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _probe(optimizer: optax.GradientTransformation, rbm: RBM, num_steps: int) -> Array:
+    def distance(count: Array) -> Array:
+        def at_count(x: Array) -> Array:
+            return count.astype(x.dtype) if x.dtype == jnp.int32 and not x.shape else x
+
+        def step(moments: Any, slope: Array) -> tuple[Any, Array]:
+            slopes, parameters = (optax.tree.full_like(rbm, x) for x in (slope, 100))
+            steps, moments = optimizer.update(slopes, jax.tree.map(at_count, moments), parameters)
+            return moments, abs(steps.weights).mean()
+
+        return jax.lax.scan(step, optimizer.init(rbm), jnp.array([0.3, 0.01, 0.1]))[1].sum()
+
+    return jax.lax.map(distance, jnp.arange(5) * (num_steps // 5))

@@ -1,0 +1,140 @@
+"""A model that was fitted on named columns reads any frame by name."""
+
+import pickle
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import polars as pl
+import pytest
+
+import rbmjax as rj
+from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, uneven
+
+ROWS = clustered_rows(60)
+FRAME = pd.DataFrame(ROWS, columns=list("abcdef"))
+TURNED = FRAME[list("cfabed")]
+SHORT = {"trainer": rj.pcd(optax.adam(0.05)), "num_steps": 20, "batch_size": 30}
+RBM = uneven(rj.init_rbm(KEY, 6, 6, data=FRAME))
+DBN = uneven(rj.init_dbn(KEY, (6, 6, 6), data=FRAME, num_labels=2))
+DBM = uneven(rj.init_dbm(KEY, (6, 4, 2), data=FRAME))
+
+
+def polars(frame):
+    return pl.DataFrame(frame.to_dict("list"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: rj.free_energy(RBM, x),
+        lambda x: rj.log_prob(RBM, x, log_z=0),
+        lambda x: rj.evaluate(KEY, RBM, x).log_likelihood,
+        lambda x: rj.impute(KEY, RBM, x, num_samples=2, num_steps=1),
+        lambda x: rj.sample(KEY, RBM, num_samples=60, num_steps=1, start=x, clamp=x),
+        lambda x: rj.dbn.label_log_prob(DBN, x),
+        lambda x: rj.hidden_mean(DBN.layers[0], x),
+        lambda x: rj.nn.autoencoder(DBN).loss(x),
+        lambda x: rj.dbm.mean_field(DBM, x),
+        lambda x: rj.dbm.energy(DBM, [x, np.ones(4), np.ones(2)]),
+        lambda x: rj.train(KEY, RBM, x, **SHORT)[0],
+        lambda x: rj.fit(KEY, rj.init_rbm(KEY, 6, 4), FRAME, valid=x, **SHORT)[1].metrics,
+        lambda x: rj.diagnostics.check_samples(FRAME, x).mean_error,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_the_order_of_the_columns_does_not_matter(call):
+    expected = call(ROWS)
+    for frame in (TURNED, polars(TURNED), TURNED.assign(note="text"), pd.DataFrame(ROWS)):
+        assert_close(call(frame), expected, atol=1e-6)
+
+
+def start(*sizes, **options):
+    return rj.init_dbn(KEY, sizes, **options)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda x: rj.init_rbm(KEY, rj.Gaussian.init(6), 6, data=x),
+        lambda x: rj.fit(KEY, start(6, 6, 6), x, **SHORT)[0],
+        lambda x: rj.fit(KEY, start(6, 3, num_labels=2), x, labels=ROWS[:, 0], **SHORT)[0],
+        lambda x: rj.train(KEY, start(6, 6).layers[0], x, **SHORT)[0],
+        lambda x: rj.greedy_stack(KEY, start(6, 6, 6), x, **SHORT)[0],
+        lambda x: rj.dbn.up_down(KEY, start(6, 3, 2), x, **SHORT)[0],
+        lambda x: rj.dbm.pretrain(KEY, rj.init_dbm(KEY, (6, 3, 2)), x, **SHORT)[0],
+        lambda x: rj.sklearn.RBM(3, n_iter=30, random_state=0).fit(x).model_,
+    ],
+    ids=["init", "fit", "labels", "train", "stack", "up-down", "DBM", "estimator"],
+)
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_training_leaves_the_names_of_its_own_call_alone(train, tmp_path):
+    def score(model, rows):
+        return rj.evaluate(KEY, model, rows).log_likelihood
+
+    # In this order, the later calls meet what was compiled for the earlier.
+    before, named, after = train(ROWS), train(polars(FRAME)), train(ROWS)
+    assert_identical(named, before)
+    rj.save(tmp_path / "model", named)
+    for model in (named, rj.load(tmp_path / "model"), pickle.loads(pickle.dumps(named))):
+        assert score(model, TURNED) == score(before, ROWS)
+    assert score(after, TURNED) == score(before, TURNED.to_numpy()) != score(before, ROWS)
+    if isinstance(named, rj.DBN) and len(named.layers) > 1:
+        codes = pd.DataFrame(np.ones((1, named.layers[1].visible.size))).add_prefix("h")
+        assert np.isfinite(rj.free_energy(named.layers[1], codes)).all()
+
+
+def test_a_row_is_read_by_name_too():
+    assert_close(rj.free_energy(RBM, TURNED.iloc[0]), rj.free_energy(RBM, ROWS[0]))
+
+
+def test_names_do_not_part_two_trees():
+    difference = jax.tree.map(np.subtract, RBM, uneven(rj.init_rbm(KEY, 6, 6)))
+    assert not difference.weights.any()
+
+
+def test_other_names_are_refused_unless_the_positions_agree():
+    for frame in (TURNED.rename(columns={"a": "A"}), FRAME.drop(columns="a")):
+        with pytest.raises(ValueError, match=r"lacks the model's columns \['a'\].*to_numpy"):
+            rj.free_energy(RBM, frame)
+    with pytest.warns(UserWarning, match="read by position"):
+        found = rj.free_energy(RBM, FRAME.rename(columns=str.upper))
+    assert_close(found, rj.free_energy(RBM, ROWS))
+    with pytest.raises(TypeError, match="collect it first"):
+        rj.free_energy(RBM, polars(FRAME).lazy())
+
+
+def test_a_table_takes_a_polars_frame_with_holes():
+    columns = {"x": [1500.0, None, 1700], "n": [3, 5, None], "ok": [True, None, False]}
+    columns |= {"kind": ["a", None, "b"], "size": ["s", "l", None]}
+    theirs = pl.DataFrame(columns, schema_overrides={"size": pl.Enum([*"sml"])})
+    ours = pd.DataFrame(columns).astype({"size": pd.CategoricalDtype([*"sml"])})
+    table = rj.Table.init(theirs)
+    assert [x.labels for x in table.columns] == [x.labels for x in rj.Table.init(ours).columns]
+    np.testing.assert_array_equal(table.encode(theirs[:, ::-1]), table.encode(ours))
+    rbm = uneven(rj.init_rbm(KEY, table, 2))
+    assert_close(rj.free_energy(rbm, theirs[:1, ::-1]), rj.free_energy(rbm, ours[:1]))
+
+
+HOLED = FRAME.astype(float).mask(np.eye(60, 6, -3, dtype=bool))
+
+
+@pytest.mark.parametrize(
+    ("call", "cure"),
+    [
+        (lambda: rj.hidden_mean(RBM, HOLED), "rj.impute"),
+        (lambda: rj.free_energy(RBM, polars(HOLED)), "rj.impute"),
+        (lambda: rj.visible_mean(RBM, HOLED.to_numpy()), "rj.impute"),
+        (lambda: rj.dbn.encode(DBN, HOLED), "rj.impute"),
+        (lambda: rj.dbm.mean_field(DBM, HOLED), "rj.impute"),
+        (lambda: rj.dbm.gibbs_step(KEY, DBM, [HOLED, np.ones(4), np.ones(2)]), "rj.impute"),
+        (lambda: rj.nn.classifier(KEY, DBN, 2)(HOLED), "rj.impute"),
+        (lambda: rj.sample(KEY, RBM, num_samples=60, start=HOLED), "rj.impute"),
+        (lambda: rj.sample(KEY, RBM, num_samples=60, start=HOLED, clamp=True), "clamp False"),
+        (lambda: rj.train(KEY, RBM, HOLED, **SHORT), "pass observed"),
+    ],
+)
+def test_holes_never_come_back_as_nan(call, cure):
+    with pytest.raises(ValueError, match=f"6 cells that are missing.* row 3, column 0.*{cure}"):
+        call()
