@@ -52,6 +52,8 @@ def some_rows(key: Array, data: Source, weight: np.ndarray | None, limit: int) -
 def some_places(key: Array, data: Source, weight: np.ndarray | None, limit: int) -> np.ndarray:
     """Every row if they are few, or else `limit` of them. Only its weight repeats a row."""
     total = count_rows(data, weight)
+    if weight is not None and not are_counts(weight):  # so that the lightest row comes once
+        total = round(weight.sum() / max(weight[weight > 0].min(), 1 / MOST_ROWS))
     count = min(total, sample_size(limit, data.shape[1]))
     rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
     if weight is not None and not are_counts(weight):  # systematic resampling, in a random order

@@ -20,6 +20,7 @@ def pytest_configure(config):
     # Most tests spend longer compiling than running.
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
+        os.environ.setdefault("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
             " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
             " --xla_cpu_parallel_codegen_split_count=1"

@@ -8,7 +8,7 @@ import pytest
 
 import rbmjax as rj
 from tests import oracle
-from tests.helpers import KEY, data_file, random_dbn, random_rbm, rows_from, two_modes
+from tests.helpers import KEY, assert_mean, data_file, random_dbn, random_rbm, rows_from, two_modes
 
 RBM = random_rbm()
 ROWS = np.random.default_rng(0).integers(0, 2, (300_000, 4), np.uint8)  # two chunks
@@ -97,12 +97,12 @@ def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, wa
 
 
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
-    rows = rows_from(HARD, 500)
+    rows, keys = rows_from(HARD, 500), jax.random.split(KEY, 20)
     options = {
         "train": COINS,
         "two_sided": True,
         "force_ais": True,
-        "tolerance": 0.2,
+        "tolerance": 0.1,
         "num_steps": 2,
     }
     truth = oracle.histogram(rows) @ oracle.log_marginal(HARD)
@@ -110,13 +110,12 @@ def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
         short = rj.evaluate(KEY, HARD, rows, max_steps=2, **options)
     assert short.warnings == tuple(str(warning.message) for warning in raised)
     assert "too short to trust" in short.warnings[-1]
-    assert short.cautious == short.reverse < truth - 0.2
+    assert short.cautious == short.reverse < truth - 4.5 * short.reverse_stderr
 
-    long = rj.evaluate(KEY, HARD, rows, **options)
-    assert long.num_steps > 2
-    assert 0 < long.optimistic - long.cautious < 0.2
-    assert abs(long.log_likelihood - truth) < 4 * long.stderr
-    assert f"{long.cautious:.3f} (cautious)" in str(long)
+    longs = [rj.evaluate(key, HARD, rows, **options) for key in keys]
+    assert all(0 < long.optimistic - long.cautious < 0.1 and long.num_steps > 2 for long in longs)
+    assert_mean([long.log_likelihood for long in longs], truth)
+    assert f"{longs[0].cautious:.3f} (cautious)" in str(longs[0])
 
 
 def test_reverse_ais_that_overshoots_draws_a_warning():

@@ -1,5 +1,6 @@
 """The package as a new user meets it."""
 
+import os
 import re
 import zipfile
 
@@ -8,6 +9,8 @@ import nbformat
 import pytest
 
 from tests.helpers import ROOT, python
+
+AS_A_USER = {"XLA_FLAGS": os.environ.get("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))}
 
 
 def examples(page):
@@ -22,7 +25,9 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path):
     example = examples(ROOT / "README.md")[0]
     assert len(example.splitlines()) <= 10
     code = example + "print(rj.__file__)"
-    output = python("-W", "error::UserWarning", "-c", code, cwd=tmp_path, PYTHONPATH="site")
+    output = python(
+        "-W", "error::UserWarning", "-c", code, cwd=tmp_path, PYTHONPATH="site", **AS_A_USER
+    )
     assert str(tmp_path / "site") in output
     assert -20 < float(re.search(r"log-likelihood +(\S+)", output)[1]) < -16
 
@@ -54,7 +59,7 @@ print(all(jax.config.values[name] == value for name, value in before.items()))
 
 @pytest.mark.slow
 def test_the_demo_prints_three_figures_in_order_and_draws(tmp_path):
-    output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path)
+    output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path, **AS_A_USER)
     independent, rbm, bound = map(float, re.findall(r"-\d+\.\d+", output)[:3])
     assert independent + 5 < rbm < bound
     assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")

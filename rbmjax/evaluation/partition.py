@@ -51,7 +51,8 @@ def log_partition(
     if scored is None:
         return found
     row_key, lift_key, gibbs_key, reverse_key = jax.random.split(jax.random.fold_in(key, 2), 4)
-    rows = to_host(to_undirected(lift_key, model, some_rows(row_key, *scored, _ROWS_TO_REACH)))
+    data, weight = scored
+    rows = to_host(to_undirected(lift_key, model, some_rows(row_key, data, weight, _ROWS_TO_REACH)))
     far = far_from_chains(gibbs_key, top, rows, ends)
     if not far.size:
         return found

@@ -15,7 +15,7 @@ _SWEEPS = 50  # to warm up, and as many to average over
 _FAR = 4  # times the usual squared distance from one of AIS's chains to the nearest other
 
 
-def far_from_chains(key: Array, rbm: RBM, rows: Array, ends: Array) -> np.ndarray:
+def far_from_chains(key: Array, rbm: RBM, rows: np.ndarray, ends: Array) -> np.ndarray:
     """The places of the rows whose Gibbs chains stay far from all that start at AIS's `ends`."""
     from scipy.spatial.distance import cdist
 

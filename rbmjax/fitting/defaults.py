@@ -4,6 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import ArrayLike
 
 from rbmjax._checks import check_count, check_steps
 from rbmjax._families import Deep
@@ -164,10 +164,7 @@ def _checked(options: Options) -> Options:
         check_steps("num_steps", options.num_steps)
     if options.trainer is not None:
         check_trainer(options.trainer)
-    rate, decay = (
-        float(x) if isinstance(x, ArrayLike) and not jnp.ndim(x) else x
-        for x in (options.learning_rate, options.weight_decay)
-    )
+    rate, decay = _as_float(options.learning_rate), _as_float(options.weight_decay)
     if options.trainer is not None and (rate, decay) != (None, None):
         raise ValueError(
             "learning_rate and weight_decay set up fit's own trainer. Leave trainer out, or put "
@@ -181,6 +178,10 @@ def _checked(options: Options) -> Options:
     if decay is not None and not (isinstance(decay, float) and 0 <= decay < math.inf):
         raise ValueError(f"weight_decay is {decay!r}, but must be 0 or more, such as 1e-4.")
     return options._replace(learning_rate=rate, weight_decay=decay)
+
+
+def _as_float(x: Any) -> Any:
+    return float(x) if isinstance(x, Real) or getattr(x, "shape", None) == () else x
 
 
 def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:

@@ -13,7 +13,7 @@ from rbmjax.units.scaling import coin_lengths, is_real
 _ROWS = 2048
 _COMPONENTS = 3
 _MOST_PATTERNS, _MOST_PATTERNS_WITHOUT_REPEATS = 128, 64
-_SMALLEST_SHARE, _SMALLEST_COUNT = 0.01, 5  # of a cluster; fewer rows are outliers
+_SMALLEST_SHARE, _SMALLEST_COUNT = 0.01, 5  # of a cluster; fewer are outliers, unless a quarter
 # The best cut explains 0.64 of a Gaussian's variance, and 0.75 of a uniform distribution's.
 _LEAST_EXPLAINED = 0.8
 # Chains step easily across a gap as narrow as one column, or as two that are one-hot.
@@ -74,7 +74,8 @@ def _distance_across_a_cut(places: np.ndarray) -> float:
     balance = below * (count - below) / count**2
     distances = -np.cumsum(places)[:-1] / (count * balance)  # between the groups' means
     is_tight = balance * distances**2 > _LEAST_EXPLAINED * places.var()
-    is_large = np.minimum(below, count - below) >= max(_SMALLEST_SHARE * count, _SMALLEST_COUNT)
+    smallest = max(_SMALLEST_SHARE * count, min(_SMALLEST_COUNT, count / 4))
+    is_large = np.minimum(below, count - below) >= smallest
     return float(distances.max(where=is_tight & is_large, initial=0))
 
 

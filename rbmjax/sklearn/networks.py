@@ -185,11 +185,11 @@ class DBNClassifier(ClassifierMixin, _Network):
         self.classes_ = np.unique(y[is_labelled])
         one_hots = np.where(is_labelled[:, None], y[:, None] == self.classes_, np.nan)
         weight, X, one_hots = arrays.with_copies(sample_weight, X, np.float32(one_hots))
-        labelled = np.flatnonzero(~np.isnan(one_hots[:, 0])) if self.classes_.size else []
+        labelled = np.flatnonzero(one_hots.sum(axis=1) == 1)
         if not len(labelled) or (weight is not None and not weight[labelled].any()):
             raise ValueError("y has no row with both a label and some weight. Pass some.")
         self._fit(X, one_hots, weight, X_unlabeled, optax.softmax_cross_entropy)
-        rows = np.asarray(labelled)[arrays.watched(len(labelled))]
+        rows = labelled[arrays.watched(len(labelled))]
         right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
         if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):
             message = (

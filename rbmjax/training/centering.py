@@ -58,7 +58,7 @@ class Corrections(struct.PyTreeNode):
 
     def uncorrected(self, rbm: RBM) -> RBM:
         """The sum of the start and the steps, which is where an optimiser takes the model to be."""
-        return RBM(*optax.tree.sub(layers_of(rbm), self.total), rbm.weights)
+        return replace_layers(rbm, optax.tree.sub(layers_of(rbm), self.total))
 
     def after(self, rbm: RBM, steps: RBM, moved: RBM) -> Self:
         """Once `apply_steps` has made `moved`. Where nothing moves, nothing tells of freezing."""
@@ -81,11 +81,15 @@ class Corrections(struct.PyTreeNode):
 def where_layers(condition: tuple[Units, Units], chosen: RBM, other: RBM) -> RBM:
     """`chosen`, but with the layers' parameters of `other` where the condition fails."""
     layers = jax.tree.map(jnp.where, condition, layers_of(chosen), layers_of(other))
-    return RBM(*layers, chosen.weights)
+    return replace_layers(chosen, layers)
 
 
 def layers_of(rbm: RBM) -> tuple[Units, Units]:
     return rbm.visible, rbm.hidden
+
+
+def replace_layers(rbm: RBM, layers: tuple[Units, Units]) -> RBM:
+    return RBM(*layers, rbm.weights)
 
 
 def centering_fields(rbm: RBM, offsets: Offsets | None) -> tuple[Array, Array]:

@@ -16,7 +16,14 @@ from jax import Array
 
 from rbmjax._checks import check_shape, check_table
 from rbmjax.rbm import RBM, check_rbm, has_real_units
-from rbmjax.training.centering import Corrections, Offsets, apply_steps, layers_of, where_layers
+from rbmjax.training.centering import (
+    Corrections,
+    Offsets,
+    apply_steps,
+    layers_of,
+    replace_layers,
+    where_layers,
+)
 from rbmjax.training.standard import Standard, in_binary_coding
 
 Penalty = Callable[..., Array]  # of the model, or of the model and the batch
@@ -142,7 +149,7 @@ def shares_of(batch: Array, weight: Array | None) -> Array:
 
 def _without_zeros(gradient: RBM, least: Array) -> RBM:
     layers = jax.tree.map(lambda x: jnp.where(x == 0, least, x), layers_of(gradient))
-    return RBM(*layers, gradient.weights)
+    return replace_layers(gradient, layers)
 
 
 def _checked_init(optimizer: optax.GradientTransformation, rbm: RBM) -> optax.OptState:

@@ -47,7 +47,7 @@ def train(
     every: int | None = None,
     mesh: Mesh | None = None,
 ) -> tuple[RBM, History]:
-    """Make `num_steps` updates in one scan. Values are not checked: `fit` does that.
+    """Make `num_steps` updates in one scan. Only `fit` checks that values suit the units.
 
     The trainer, the monitor and the counts are static.
 

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.stats
 import tqdm
 
 import rbmjax as rj
@@ -18,7 +19,6 @@ from tests import oracle
 from tests.helpers import (
     KEY,
     Tally,
-    assert_close,
     assert_identical,
     assert_mean,
     clustered_rows,
@@ -97,9 +97,11 @@ def test_grey_levels_train_and_validate():
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
-    rbm, _ = fit(KEY, RBM, DATA, sample_weight=weight * 1e-60, num_steps=2000)
-    means = np.exp(oracle.log_marginal(rbm)) @ oracle.states(6)
-    assert_close(means, np.average(DATA, axis=0, weights=weight), atol=0.03)
+    options = {"sample_weight": weight * 1e-60, "num_steps": 2000}
+    rbms = [fit(key, RBM, DATA, **options)[0] for key in jax.random.split(KEY, 12)]
+    means = np.exp([*map(oracle.log_marginal, rbms)]) @ oracle.states(6)
+    assert_mean(means, np.average(DATA, axis=0, weights=weight))
+    assert scipy.stats.sem(means).max() < 0.02 / 4.5  # so that means 0.02 out would fail
 
 
 @pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])

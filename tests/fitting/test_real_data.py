@@ -8,21 +8,30 @@ from sklearn.datasets import load_wine
 import rbmjax as rj
 from tests.helpers import KEY, assert_close, random_rbm
 
-WINE, HELD_OUT = np.split(np.random.default_rng(0).permutation(load_wine().data), [142])
+FOLDS = np.random.default_rng(0).permutation(load_wine().data)[:176].reshape(4, 44, 13)
 
 
-def test_raw_wine_beats_independent_gaussians_in_any_units():
+def held_out_gain(key, factor, offset):
+    """Over independent Gaussians, with each row held out once."""
     gains = []
-    for factor, offset in [(1, 0), (1e-3, 0), (1e3, 0), (1, 1000)]:
-        train, test = (factor * rows + offset for rows in (WINE, HELD_OUT))
-        # The last start has not seen the data.
-        rbm = rj.init_rbm(KEY, rj.Gaussian.init(13), 16, data=None if offset else train)
-        rbm, _ = rj.fit(KEY, rbm, train)
+    for index, test in enumerate(folds := factor * FOLDS + offset):
+        train = np.vstack(np.delete(folds, index, axis=0))
+        # With an offset, the start has not seen the data.
+        rbm = rj.init_rbm(key, rj.Gaussian.init(13), 16, data=None if offset else train)
+        rbm, _ = rj.fit(key, rbm, train)
         independent = stats.norm(train.mean(0), train.std(0)).logpdf(test).sum(axis=1).mean()
-        gains.append(rj.evaluate(KEY, rbm, test).log_likelihood - independent)
-    # Other rounding acts as another seed, and moves a gain on these 36 rows by about 0.2.
-    assert min(gains) > 2
-    assert np.ptp(gains) < 1
+        gains.append(rj.evaluate(key, rbm, test).log_likelihood - independent)
+    return np.mean(gains)
+
+
+@pytest.mark.slow
+def test_raw_wine_beats_independent_gaussians_in_any_units():
+    raw = [held_out_gain(key, 1, 0) for key in jax.random.split(KEY, 6)]
+    assert np.mean(raw) - 4.5 * stats.sem(raw) > 2.5
+    # Other rounding acts as another seed.
+    margin = stats.t.isf(1e-3, 5) * np.std(raw, ddof=1) * np.sqrt(1 + 1 / 6)
+    for change in [(1e-3, 0), (1e3, 0), (1, 1000)]:
+        assert abs(held_out_gain(KEY, *change) - np.mean(raw)) < min(margin, 0.5)
 
 
 def test_holes_and_constant_columns_in_a_dbn():

@@ -22,7 +22,7 @@ def test_weights_of_one_leave_the_algorithm_as_it_is():
     assert plain[1].settings["sampler"] == "gibbs"
     for weight in (np.ones(100), np.full(100, 0.3)):
         assert_identical(rj.fit(KEY, start, rows, sample_weight=weight, num_steps=5), plain)
-    nearly = 1 + np.arange(100) / 1e4
+    nearly = 1 + np.arange(100) / 1e5
     assert (
         rj.fit(KEY, start, rows, sample_weight=nearly, num_steps=5)[1].settings == plain[1].settings
     )

@@ -21,8 +21,10 @@ ROWS = np.random.default_rng(1).random((2048, 784)) < 0.2
 def test_a_free_energy_loses_only_the_rounding_of_float32():
     a, b, w = oracle.parameters(RBM)
     truth = -ROWS.astype(float) @ a - np.logaddexp(0, b + ROWS @ w).sum(axis=1)
-    # Weights of 11 bits, as in TF32, are ten times further out than this allows.
     np.testing.assert_allclose(rj.free_energy(RBM, ROWS), truth, rtol=0, atol=2e-3)
+    # As TF32 would round them.
+    coarse = RBM.replace(weights=RBM.weights.astype("float16").astype("float32"))
+    assert np.abs(rj.free_energy(coarse, ROWS) - truth).max() > 2e-3
 
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
