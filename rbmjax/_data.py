@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rbmjax._frames import as_pandas, in_order, is_frame
+from rbmjax._frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._hosts import check_same_everywhere, failing_together, spans_processes
 from rbmjax._source import Chunks, Source, has_missing, on_shares
 
@@ -64,10 +64,22 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
     return array
 
 
-def as_mask(name: str, x: Any, units: Any) -> Any:
-    """A flag for each column of a state. A frame has one for each column of a `Table`."""
+def as_mask(name: str, x: Any, units: Any, rows: Any) -> Any:
+    """A flag for each column of a state. A frame has one for each column of a `Table`.
+
+    An array that goes with a frame of `rows` has its columns in that frame's order.
+    """
     if not hasattr(units, "columns"):
-        return as_array(name, x, units)
+        mask, names = as_array(name, x, units), _labels_of(units)
+        rows = rows.to_frame().T if _is_a_named_row(rows, units) else rows
+        order = (
+            names
+            and is_frame(rows)
+            and not hasattr(x, "iloc")
+            and not is_frame(x)
+            and places_of(rows, names)
+        )
+        return mask[..., np.array(order)] if order and mask.shape[-1:] == rows.shape[1:] else mask
     x = as_pandas(name, x) if is_frame(x) else x
     return as_array(name, x[units.names] if hasattr(x, "iloc") else x)
 
@@ -153,6 +165,13 @@ def refuse_missing(name: str, x: Any, cure: str = _FILL_THEM) -> None:
     """Refuse a NaN in an array on the host."""
     if isinstance(x, np.ndarray) and x.ndim and x.size and has_missing(x):
         refuse_cells(name, x, np.isnan, "missing", cure)
+
+
+def refuse_unmasked(name: str, x: Any, weight: Any) -> None:
+    """Refuse a NaN in training rows that have no mask, unless its row has no weight."""
+    if isinstance(x, np.ndarray) and has_missing(x) and not is_traced(weight):
+        x = np.where(np.equal(weight, 0)[:, None], 0, x) if np.shape(weight) == x.shape[:1] else x
+        refuse_missing(name, x, "Use rj.fit, or pass observed, which is False at those cells.")
 
 
 def check_finite_model(model: Any) -> None:

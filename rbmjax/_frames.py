@@ -45,17 +45,21 @@ def column_names(x: Any) -> Names | None:
     return names if names and len(set(names)) == len(names) else None
 
 
+def places_of(frame: Any, names: Names) -> list[int] | None:
+    """Where a frame has the columns with these names, or None if it cannot be read by name."""
+    found = column_names(frame) or ()
+    places = {label: place for place, label in enumerate(found)}
+    is_too_wide = _are_places(names) and len(found) > len(names)
+    return None if is_too_wide or not places.keys() >= set(names) else [places[x] for x in names]
+
+
 def in_order(name: str, frame: Any, names: Names) -> Any:
     """The columns of a pandas frame that have these names, in this order."""
+    if order := places_of(frame, names):
+        return frame.iloc[:, order]
     found = _plain(frame.columns)
     places = {label: place for place, label in enumerate(found)}
     absent = [label for label in names if label not in places]
-    if (
-        not absent
-        and len(places) == len(found)
-        and not (_are_places(names) and len(found) > len(names))
-    ):
-        return frame.iloc[:, [places[label] for label in names]]
     if _are_places(names) or (_are_places(found) and len(found) == len(names)):
         return frame  # pandas numbers the columns of an array, which names nothing
     problem = f"{name} lacks the model's columns {_some(absent)}; it has {_some(found)}."

@@ -138,3 +138,23 @@ HOLED = FRAME.astype(float).mask(np.eye(60, 6, -3, dtype=bool))
 def test_holes_never_come_back_as_nan(call, cure):
     with pytest.raises(ValueError, match=f"6 cells that are missing.* row 3, column 0.*{cure}"):
         call()
+
+
+def test_an_array_of_flags_follows_the_frame_beside_it():
+    turned = HOLED[list("cfabed")]
+    expected, _ = rj.train(KEY, RBM, turned, observed=turned.notna(), **SHORT)
+    assert_identical(
+        rj.train(KEY, RBM, turned, observed=turned.notna().to_numpy(), **SHORT)[0], expected
+    )
+
+
+def test_a_row_with_no_weight_may_hold_nan():
+    weight = HOLED.notna().all(axis=1).to_numpy()
+    assert np.isfinite(rj.train(KEY, RBM, HOLED, sample_weight=weight, **SHORT)[0].weights).all()
+
+
+def test_a_users_jit_gives_no_model_the_names_of_another():
+    train = jax.jit(lambda rbm: rj.train(KEY, rbm, ROWS, **SHORT)[0])
+    train(RBM)
+    unnamed = train(uneven(rj.init_rbm(KEY, 6, 6)))
+    assert_close(rj.free_energy(unnamed, TURNED), rj.free_energy(unnamed, TURNED.to_numpy()))

@@ -215,3 +215,8 @@ def test_a_later_chunk_may_overshoot_as_a_scaler_does():
 def test_bad_cells_are_counted_before_any_padding(kind):
     with pytest.raises(ValueError, match=r"X has 600 cells .* pass units='gaussian'"):
         kind(units="bernoulli").fit(np.full((100, 6), 9.0), ROWS[:100, 0])
+
+
+def test_a_young_stream_may_still_turn_out_to_be_real_valued():
+    rbm = RBM(4, random_state=0).partial_fit(ROWS[:5]).partial_fit(1.2 * ROWS[5:10])
+    assert isinstance(rbm.model_.visible, rj.Gaussian)

@@ -98,7 +98,8 @@ def _by_hidden_states(model: Deep, rows: np.ndarray, log_z: float) -> np.ndarray
 
 def _cost_by_hidden_states(model: Deep, rows: np.ndarray) -> float:
     rbm, above = _lowest_rbm(model), _layers_above(model)
-    count = count_states(rbm.hidden)
+    if (count := count_states(rbm.hidden)) == math.inf:
+        return math.inf
     blocks = -(-len(rows) // _ROWS_AT_ONCE)
     priors = enumeration_cost(above, int(min(count, _STATES_AT_ONCE))) if above else 0
     return (

@@ -14,14 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rbmjax._arguments import named_result
 from rbmjax._memory import check_fits_on_host
 from rbmjax._reports import warn
-from rbmjax._weights import are_counts, checked_weights
+from rbmjax._weights import checked_weights
 
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096
 _ROWS_TO_WATCH = 1024
 _LEAST_SPREAD = 0.03
 _ROUNDING = 1e-6
-_OVERSHOOT, _MOST_SHARE_OF_OUTLIERS = 0.5, 0.1
+_OVERSHOOT, _MOST_OUTLIERS = 0.5, 0.1
 _MOST_CELLS_TO_COPY = 2**25
 
 CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
@@ -42,28 +42,26 @@ def training_rows(X: Any) -> np.ndarray:
     return X.clip(0, 1) if X.max() > 0.5 and 0 < overshoot < _ROUNDING else X
 
 
-def for_binary_units(X: np.ndarray, *, allows_outliers: bool) -> np.ndarray:
+def clipped(X: np.ndarray) -> np.ndarray:
     """Rows clipped to [0, 1], which a scaler overshoots on rows that it was not fitted to.
 
     Rows on another scale stay as they are, to be refused.
     """
     count = np.count_nonzero(abs(X - 0.5) > 0.5 + _OVERSHOOT)
-    if count > allows_outliers * max(_MOST_SHARE_OF_OUTLIERS * np.count_nonzero(X), 1):
+    if count > max(_MOST_OUTLIERS * np.count_nonzero(X), 1):
         return X
     if count:
-        warn(
-            f"X is far outside [0, 1] in {count} of its cells, which were clipped for binary units."
-        )
+        warn(f"X is far outside [0, 1] in {count} of its cells, clipped for binary units.")
     return X.clip(0, 1)
 
 
-def with_copies(sample_weight: Any, X: Any, *others: Any) -> tuple[Any, ...]:
-    """The checked weights and these tables, in which counts become copies if those take no room."""
-    weight = checked_weights(sample_weight, X.shape[0])
-    if weight is None or not are_counts(weight) or weight.sum() * X.shape[1] > _MOST_CELLS_TO_COPY:
-        return weight, X, *others
-    places = np.repeat(np.arange(len(weight)), weight)
-    return None, *(table[places] for table in (X, *others))
+def copies(sample_weight: Any, X: Any, most_rows: float = np.inf) -> tuple[Any, np.ndarray]:
+    """The checked weights, and the rows to take, in which counts become copies if they are few."""
+    weight, places = checked_weights(sample_weight, X.shape[0]), np.arange(X.shape[0])
+    if weight is None or weight.dtype.kind != "i":
+        return weight, places
+    is_few = weight.sum() <= min(most_rows, _MOST_CELLS_TO_COPY / X.shape[1])
+    return (None, places.repeat(weight)) if is_few else (weight, places)
 
 
 def checked_rows(estimator: Any, X: Any) -> Any:

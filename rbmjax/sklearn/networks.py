@@ -51,23 +51,29 @@ class _Network(BaseEstimator):
         self,
         X: Any,
         targets: np.ndarray,
-        weight: np.ndarray | None,
+        sample_weight: Any,
         X_unlabeled: Any,
         loss: finetuning.Loss,
     ) -> None:
         """A row whose targets are NaN serves in pretraining alone."""
         check_options(self)
-        X, rng = self._training_rows(X), check_random_state(self.random_state)
-        examples = finetuning.Examples(X, targets, np.ones(len(X)) if weight is None else weight)
+        X, rng = arrays.training_rows(X), check_random_state(self.random_state)
+        weight, places = arrays.copies(sample_weight, X)
+        weight = np.ones(len(places)) if weight is None else weight
+        examples = finetuning.Examples(X[places], targets[places], weight)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
         dbn = self._pretrained(rng, examples, X_unlabeled, batch_size)
         self.model_ = arrays.named(self, dbn)
 
-        examples = examples.at(~np.isnan(targets[:, 0]))
-        count = int(self.validation_fraction * len(examples.X))
-        is_held_out = rng.permutation(len(examples.X)) < (
-            count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0
-        )
+        is_labelled = ~np.isnan(examples.targets[:, 0])
+        if not (examples := examples.at(is_labelled)).weight.any():
+            raise ValueError("y has no row with both a label and some weight. Pass some.")
+        # All copies of a row go to one side.
+        _, rows, origins = np.unique(places[is_labelled], return_index=True, return_inverse=True)
+        count = int(self.validation_fraction * len(rows))
+        count = count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0
+        ranks = rng.permutation(len(origins))[rows].argsort().argsort()
+        is_held_out = ranks[origins] < count
         is_held_out &= examples.weight[~is_held_out].any()
         train, valid = examples.at(~is_held_out), examples.at(is_held_out)
         num_rows = count_rows(train.X, train.weight)
@@ -97,7 +103,7 @@ class _Network(BaseEstimator):
         if extra is not None:
             extra = arrays.dense(validate_data(self, extra, reset=False, **arrays.CHECKS))
             X, weight = (
-                self._training_rows(np.vstack([X, extra])),
+                arrays.training_rows(np.vstack([X, extra])),
                 np.append(weight, np.ones(len(extra), weight.dtype)),
             )
         widths = checked_widths(self.hidden_layer_sizes)
@@ -114,10 +120,6 @@ class _Network(BaseEstimator):
             batch_size=batch_size,
             verbose=bool(self.verbose),
         )
-
-    def _training_rows(self, X: Any) -> np.ndarray:
-        X = arrays.training_rows(X)
-        return arrays.for_binary_units(X, allows_outliers=False) if self.units == "bernoulli" else X
 
     def _noise(self, num_columns: int) -> float:
         """Few columns hold little that is redundant, so noise would blur what they tell."""
@@ -184,11 +186,11 @@ class DBNClassifier(ClassifierMixin, _Network):
         is_labelled = ~_is_unlabeled(y, self.unlabeled)
         self.classes_ = np.unique(y[is_labelled])
         one_hots = np.where(is_labelled[:, None], y[:, None] == self.classes_, np.nan)
-        weight, X, one_hots = arrays.with_copies(sample_weight, X, np.float32(one_hots))
-        labelled = np.flatnonzero(one_hots.sum(axis=1) == 1)
-        if not len(labelled) or (weight is not None and not weight[labelled].any()):
-            raise ValueError("y has no row with both a label and some weight. Pass some.")
-        self._fit(X, one_hots, weight, X_unlabeled, optax.softmax_cross_entropy)
+        if not (labelled := np.flatnonzero(is_labelled)).size:
+            raise ValueError("y has no row with a label. Pass some.")
+        self._fit(
+            X, one_hots.astype(np.float32), sample_weight, X_unlabeled, optax.softmax_cross_entropy
+        )
         rows = labelled[arrays.watched(len(labelled))]
         right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
         if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):
@@ -237,12 +239,12 @@ class DBNRegressor(RegressorMixin, _Network):
         """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **arrays.CHECKS)
         columns = np.asarray(arrays.dense(y), np.float64).reshape(X.shape[0], -1)
-        weight, X, columns = arrays.with_copies(sample_weight, X, columns)
         self._scaler, self._target_shape = (
             StandardScaler().set_output(transform="default"),
             y.shape[1:],
         )
-        self._fit(X, self._scaler.fit_transform(columns), weight, X_unlabeled, _squared_error)
+        self._scaler.fit(columns[arrays.copies(sample_weight, X)[1]])
+        self._fit(X, self._scaler.transform(columns), sample_weight, X_unlabeled, _squared_error)
         if np.ptp(columns, axis=0).any():
             rows = arrays.dense(X[arrays.watched(len(columns))])
             arrays.warn_if_constant("predictions", rows, self._network.outputs(rows), _CURE)

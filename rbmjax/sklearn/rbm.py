@@ -21,6 +21,7 @@ from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import draw_states
 
 _ROWS_TO_START_FROM = 256
+_MOST_COPIES = 10_000  # rows in a chunk, past which counts weigh rows within their batches
 
 
 class RBM(Transformer):
@@ -61,14 +62,17 @@ class RBM(Transformer):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go once through a chunk of any size."""
         is_first = not self.__sklearn_is_fitted__()
-        X, weight = self._training_rows(X, sample_weight, is_first=is_first)
-        if not is_first and self.scale_ is None:
-            X = arrays.for_binary_units(X, allows_outliers=True)
+        X = self._training_rows(X, is_first=is_first)
+        is_settled = self._early is None or self.units == "bernoulli"
+        if not is_first and is_settled and self.scale_ is None:
+            X = arrays.clipped(X)
+        _, places = arrays.copies(sample_weight, X, max(_MOST_COPIES, len(X)))
         # Unscaled, since the first chunks are pooled.
-        is_copied = sample_weight is None or (
-            weight is None and not np.any(np.mod(sample_weight, 1))
+        is_copied = sample_weight is None or not np.array_equal(places, np.arange(len(X)))
+        X, weight = (
+            X[places],
+            np.ones(len(places)) if is_copied else np.asarray(sample_weight, float),
         )
-        weight = np.ones(len(X)) if is_copied else np.asarray(sample_weight, float)
         if is_first or self._early is not None:
             # A few rows tell too little of the units and their scales, so begin again with more.
             if self._early is not None:

@@ -37,7 +37,9 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on the rows of `X`. A row of weight 2 counts as two."""
-        X, weight = self._training_rows(X, sample_weight, is_first=True)
+        X = self._training_rows(X, is_first=True)
+        weight, places = arrays.copies(sample_weight, X)
+        X = X if sample_weight is None else X[places]
         num_rows = count_rows(X, weight)
         num_steps = pretraining.count_steps(num_rows, self._batch_size, self.n_iter)
         self.n_iter_ = num_steps // math.ceil(num_rows / self._batch_size)
@@ -111,15 +113,12 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def _features(self, X: Any) -> np.ndarray:
         return arrays.in_blocks(functools.partial(passes.encode, self._dbn), X)
 
-    def _training_rows(self, X: Any, sample_weight: Any, *, is_first: bool) -> tuple[Any, Any]:
+    def _training_rows(self, X: Any, *, is_first: bool) -> np.ndarray:
         check_options(self)
         X = arrays.training_rows(validate_data(self, X, reset=is_first, **arrays.CHECKS))
         if is_first:
             self.random_state_ = check_random_state(self.random_state)
-        if self.units == "bernoulli":
-            X = arrays.for_binary_units(X, allows_outliers=not is_first)
-        weight, X = arrays.with_copies(sample_weight, X)
-        return X, weight
+        return X
 
     def _key(self) -> Array:
         if not hasattr(self, "random_state_"):  # the weights were set by hand

@@ -72,7 +72,7 @@ def test_a_subset_repeats_no_row_unless_its_weight_does():
     [
         rj.sklearn.RBM(4, n_iter=3),
         rj.sklearn.DBNClassifier((4,), n_iter=20, pretrain_iter=3),
-        rj.sklearn.DBNRegressor((4,), n_iter=20, pretrain_iter=3),
+        rj.sklearn.DBNRegressor((4,), n_iter=20, pretrain_iter=3, validation_fraction=0),
     ],
     ids=lambda x: type(x).__name__,
 )
@@ -84,3 +84,16 @@ def test_the_estimators_take_counts_as_copies(estimator):
         return next(getattr(estimator, x) for x in names if hasattr(estimator, x))(ROWS)
 
     assert_close(outputs(ROWS, sample_weight=COUNTS), outputs(ROWS.repeat(COUNTS, axis=0)), atol=0)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_no_copy_of_a_held_out_row_is_trained_on(monkeypatch):
+    sides, X = [], np.arange(100.0)[:, None]
+
+    def record(key, network, loss, train, valid, *_):
+        sides.extend([set(train.X[:, 0]), set(valid.X[:, 0])])
+        return network
+
+    monkeypatch.setattr("rbmjax.sklearn.finetuning.fine_tune", record)
+    rj.sklearn.DBNRegressor((4,), pretrain_iter=0).fit(X, X[:, 0], sample_weight=np.full(100, 3))
+    assert (len(sides[0]), len(sides[1]), sides[0] & sides[1]) == (85, 15, set())

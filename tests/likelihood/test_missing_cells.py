@@ -102,3 +102,11 @@ def test_a_large_deep_model_gets_a_bound(name, monkeypatch):
     assert report.method == "elbo"
     truth, whole = marginal(states, log_p, rows).mean(), log_p.mean()
     assert whole < report.log_likelihood < truth
+
+
+@pytest.mark.parametrize("hidden", [1000, rj.Gaussian.init(3)])
+def test_a_hidden_layer_past_counting_leaves_the_other_sum(hidden):
+    rbm, states = rj.init_rbm(KEY, 5, hidden), oracle.states(5)
+    log_p = np.float64(rj.log_prob(rbm, states, log_z=rj.exact_log_partition(rbm)))
+    truth = marginal(states, log_p, holed(states)).mean()
+    assert rj.evaluate(KEY, rbm, holed(states)).log_likelihood == pytest.approx(truth, abs=2e-4)

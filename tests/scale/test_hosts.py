@@ -85,7 +85,7 @@ _source.Source.__getitem__ = counted
 model, _ = rj.fit(KEY, rbm, data, **CALL, mesh=rows)
 rj.save(f"{folder}/rows{own}", model)
 # Half the table in four checks and for its moments; a quarter of each window for each device.
-assert sum(sizes[slice]) == 16 + 5 * 10_240, sizes
+assert sum(sizes[slice]) == 2 * 16 + 5 * 10_240, sizes
 assert set(sizes[np.ndarray]) == {20 * 16 // 4, 2048 // 4, 2048}, sizes
 sizes[np.ndarray].clear()
 np.save(f"{folder}/exact{own}", rj.evaluate(KEY, model, data, mesh=rows).log_likelihood)

@@ -58,7 +58,7 @@ def test_an_optimiser_that_remembers_its_parameters_trains():
 
 def optimisers():
     """Each function of optax's that makes a whole optimiser, with the arguments that it needs."""
-    needed = {"learning_rate": 0.02, "l2_norm_clip": 1.0, "noise_multiplier": 0.0, "seed": 0}
+    needed = {"learning_rate": 0.002, "l2_norm_clip": 1.0, "noise_multiplier": 0.0, "seed": 0}
     needed |= {"total_steps": 300, "key": 0}
     for module in (optax, optax.contrib):
         for name, make in sorted(vars(module).items()):
@@ -68,7 +68,7 @@ def optimisers():
             is_whole = make.__module__ == "optax._src.alias" or "learning_rate" in parameters
             required = {x for x, p in parameters.items() if p.default is p.empty}
             if is_whole and required <= needed.keys():
-                given = required | parameters.keys() & {"key"}
+                given = required | parameters.keys() & {"key", "learning_rate"}
                 yield pytest.param(make, {x: needed[x] for x in given}, id=name)
 
 
