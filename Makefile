@@ -15,7 +15,7 @@ demo: $(VENV)/has-plot  ## DATA=mnist for binarized MNIST
 test: $(VENV)/has-test
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/has-test  ## the manual's examples, notebooks, kills, scikit-learn's checks
+test-slow: $(VENV)/has-test  ## whole fits, meshes, examples, notebooks, kills, scikit-learn's checks
 	$(PYTEST) -m slow
 
 lint: $(VENV)/has-lint $(VENV)/has-plot

@@ -19,7 +19,7 @@ import optax
 import psutil
 
 import rbmjax as rj
-from rbmjax._checks import local_path
+from rbmjax._core.checks import local_path
 
 
 class Run:

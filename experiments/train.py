@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from recipe import annealed
 
 import rbmjax as rj
-from rbmjax._checks import local_path
+from rbmjax._core.checks import local_path
 
 PACKAGES = ("rbmjax", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
 NUM_SAMPLES = 256

@@ -4,8 +4,9 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from rbmjax import _renamed as _renamed
 from rbmjax import datasets, dbm, dbn, diagnostics, penalties, testing
-from rbmjax._registry import register_units
+from rbmjax._core.registry import register_units
 from rbmjax.dbm.model import DBM, init_dbm
 from rbmjax.dbn.building import init_dbn
 from rbmjax.dbn.model import DBN
@@ -20,18 +21,17 @@ from rbmjax.likelihood.exact import exact_log_partition, exact_sample
 from rbmjax.likelihood.ladder import ladder_log_partition
 from rbmjax.likelihood.probability import log_joint, log_prob
 from rbmjax.likelihood.pseudo import pseudo_log_likelihood
-from rbmjax.rbm import (
-    RBM,
+from rbmjax.rbm.energies import (
     energy,
     free_energy,
     hidden_mean,
-    init_rbm,
     sample_hidden,
     sample_visible,
-    sharpen,
-    transpose,
     visible_mean,
 )
+from rbmjax.rbm.init import init_rbm
+from rbmjax.rbm.model import RBM, to_dense, transpose
+from rbmjax.rbm.rescaling import sharpen
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.gibbs import gibbs, gibbs_step
 from rbmjax.sampling.ladder import Ladder
@@ -120,6 +120,7 @@ __all__ = [
     "save",
     "sharpen",
     "testing",
+    "to_dense",
     "train",
     "trajectory_tempering",
     "transpose",

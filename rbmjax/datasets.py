@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbmjax._checks import local_path
+from rbmjax._core.checks import local_path
 
 __all__ = ["Dataset", "binarized_mnist", "digits", "mnist"]
 
@@ -46,8 +46,15 @@ class Dataset:
 def digits() -> Dataset:
     """The 8 x 8 digits of Alpaydin and Kaynak that come with scikit-learn, as uint8 0 or 1.
 
-    A pixel is 1 if it is above 7 of 16. The rows are permuted by `numpy.random.default_rng(0)`
-    and split 1,300 / 200 / 297.
+    A pixel is 1 if it is above 7 of 16. The rows are permuted by `numpy.random.default_rng(0)` and
+    split 1,300 / 200 / 297.
+
+    Returns:
+        A `Dataset` with labels.
+
+    Examples:
+        >>> rj.datasets.digits()
+        Dataset(train=(1300, 64), valid=(200, 64), test=(297, 64))
     """
     from sklearn.datasets import load_digits
 
@@ -58,7 +65,15 @@ def digits() -> Dataset:
 
 
 def mnist() -> Dataset:
-    """MNIST (LeCun, Cortes and Burges) as float32 grey levels, split 50,000 / 10,000 / 10,000."""
+    """MNIST (LeCun, Cortes and Burges) as float32 grey levels, split 50,000 / 10,000 / 10,000.
+
+    Returns:
+        A `Dataset` with labels.
+
+    Examples:
+        >>> rj.datasets.mnist().test.shape
+        (10000, 784)
+    """
     arrays = _read(_MNIST)
     cut = len(arrays["train"]) - len(arrays["train"]) // _MNIST_VALID_SHARE
     train, test = (arrays[split] / np.float32(255) for split in ("train", "test"))
@@ -73,6 +88,13 @@ def binarized_mnist() -> Dataset:
 
     It is the draw of Salakhutdinov and Murray (2008) in the split of Larochelle and Murray (2011).
     The test rows are sorted by class, and the downloaded files have no labels.
+
+    Returns:
+        A `Dataset`.
+
+    Examples:
+        >>> rj.datasets.binarized_mnist().test.shape
+        (10000, 784)
     """
     arrays = _read(_BINARIZED_MNIST)
     return Dataset(

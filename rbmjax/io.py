@@ -16,14 +16,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rbmjax._checks import local_path
-from rbmjax._families import as_deep
-from rbmjax._hosts import to_host
-from rbmjax._registry import TYPES, name_in_files
-from rbmjax._reports import warn
-from rbmjax.dbm.model import DBM
-from rbmjax.dbn.model import DBN
-from rbmjax.rbm import RBM
+from rbmjax import couplings
+from rbmjax._core.checks import local_path
+from rbmjax._core.hosts import to_host
+from rbmjax._core.printing import warn
+from rbmjax._core.registry import TYPES, name_in_files
+from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
 from rbmjax.units.base import ColumnNames
 from rbmjax.units.naming import names_of
@@ -32,13 +30,18 @@ _FORMAT = "rbmjax"
 _FORMAT_VERSION = 2
 _OURS = ("_kind", "_names")  # the fields of UnitsBase
 
-TYPES |= {cls.__name__: cls for cls in (RBM, DBN, DBM, Ladder)}
 
-
-def save(path: str | os.PathLike[str], model: RBM | DBN | DBM | Ladder) -> None:
+def save(path: str | os.PathLike[str], model: Any) -> None:
     """Write a model or a ladder. A reader finds the old file or the new one, never a part.
 
     If the weights are split over processes, all must call it, since it gathers them.
+
+    Args:
+        path: A local file, whose folder is made if need be.
+        model: An RBM, a DBN, a DBM or a `Ladder`.
+
+    Examples:
+        >>> rj.save('model.safetensors', rj.init_rbm(key, 3, 2))
     """
     path = local_path("path", path)
     _check_parts(model)
@@ -54,7 +57,19 @@ def save(path: str | os.PathLike[str], model: RBM | DBN | DBM | Ladder) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the model or the ladder that `save` wrote. Nothing in the file is run."""
+    """Read the model or the ladder that `save` wrote. Nothing in the file is run.
+
+    Args:
+        path: A local file.
+
+    Returns:
+        What was saved, with JAX arrays.
+
+    Examples:
+        >>> rj.save('model.safetensors', rj.init_rbm(key, 3, 2))
+        >>> rj.load('model.safetensors')
+        RBM(3 Bernoulli, 2 Bernoulli; 11 float32 parameters)
+    """
     # Python's own errors for a missing file or a folder are clearer than the library's.
     local_path("path", path).open("rb").close()
     try:
@@ -93,7 +108,8 @@ def _check_parts(model: Any) -> None:
     if isinstance(model, Ladder):
         check_ladder(model)
         model = model.rung(0)
-    as_deep(model)
+    for rbm in as_model(model).rbms:
+        jax.eval_shape(couplings.dense, rbm.weights)
 
 
 def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._checks import check_count, check_width
-from rbmjax._data import ArrayInput, as_array, refuse_missing
-from rbmjax._nnx import nnx
+from rbmjax import couplings
+from rbmjax._core.checks import check_count, check_width
+from rbmjax._core.nnx import nnx
+from rbmjax.data.arrays import ArrayInput, as_array, refuse_missing
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
-from rbmjax.labelled import Labelled, mean_over_labels
-from rbmjax.rbm import RBM, rescale, transpose
+from rbmjax.rbm.labelled import Labelled, mean_over_labels
+from rbmjax.rbm.model import RBM, transpose
+from rbmjax.rbm.rescaling import rescale
 from rbmjax.units.base import ColumnNames, UnitsBase
 from rbmjax.units.naming import names_of
 from rbmjax.units.parts import log_conditional
@@ -35,12 +37,13 @@ class Layer(nnx.Module):
         below, above = Scaling.of(rbm.visible), Scaling.of(rbm.hidden)
         self.scalings = nnx.data(jax.tree.map(_Constant, (below, above)))
         standard = rescale(rbm, below.inverse, above.inverse)
-        self.kernel = nnx.Param(standard.weights)
+        self.kernel = nnx.data(jax.tree.map(nnx.Param, standard.weights))
         self.units = nnx.data(jax.tree.map(nnx.Param, standard.hidden))
         if label is not None:
             # Standardizing h moves a share of the label's weights into its bias.
-            bias = label.bias + label.weights @ above.origin
-            parameters = nnx.Param(bias), nnx.Param(label.weights * above.spread)
+            bias = label.bias + couplings.down(label.weights, above.origin)
+            weights = couplings.scaled(label.weights, 1, above.spread)
+            parameters = jax.tree.map(nnx.Param, (bias, weights))
         self.label = nnx.data(None if label is None else parameters)
 
     def __call__(self, x: Array) -> Array:
@@ -56,8 +59,9 @@ class Layer(nnx.Module):
         return standard - jnp.log(above.spread).sum()
 
     def _field(self, x: Array) -> Array:
-        check_width("x", x, self.kernel.shape[0])
-        return _values(self.scalings)[0].standardize(x) @ self.kernel[...]
+        kernel = _values(self.kernel)
+        check_width("x", x, kernel.shape[0])
+        return couplings.products(kernel, kernel.dtype).up(_values(self.scalings)[0].standardize(x))
 
 
 class _Encoder(nnx.Module):
@@ -89,7 +93,7 @@ class Classifier(_Encoder):
         check_count("num_classes", num_classes)
         top = dbn.layers[-1]
         self.head = nnx.Linear(
-            top.hidden.size, num_classes, param_dtype=top.weights.dtype, rngs=nnx.Rngs(key)
+            top.hidden.size, num_classes, param_dtype=top.dtype, rngs=nnx.Rngs(key)
         )
 
     def __call__(self, x: ArrayInput) -> Array:
@@ -122,7 +126,20 @@ class Autoencoder(_Encoder):
 
 
 def classifier(key: Array, dbn: DBN, num_classes: int) -> Classifier:
-    """A network with the DBN's upward weights, and a new random head of `num_classes` logits."""
+    """A network with the DBN's upward weights, and a new random head of `num_classes` logits.
+
+    Args:
+        key: A random key.
+        dbn: The model.
+        num_classes: The number of logits.
+
+    Returns:
+        An NNX module that maps `(..., visible)` to `(..., num_classes)`.
+
+    Examples:
+        >>> rj.nn.classifier(key, rj.init_dbn(key, (3, 2, 2)), 10)(np.eye(3)).shape
+        (3, 10)
+    """
     return Classifier(key, dbn, num_classes)
 
 
@@ -130,6 +147,16 @@ def autoencoder(dbn: DBN) -> Autoencoder:
     """The DBN unrolled, with its two halves untied (Hinton and Salakhutdinov 2006).
 
     The codes are the top layer's means, so Gaussian units there give linear codes.
+
+    Args:
+        dbn: The model.
+
+    Returns:
+        An NNX module that maps `(..., visible)` to the same shape.
+
+    Examples:
+        >>> rj.nn.autoencoder(rj.init_dbn(key, (3, 2, 2))).encode(np.eye(3)).shape
+        (3, 2)
     """
     return Autoencoder(dbn)
 

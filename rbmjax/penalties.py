@@ -6,19 +6,45 @@ rj.pcd(optimizer, penalty=lambda rbm: 1e-3 * rj.penalties.l2(rbm))
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, hidden_mean
+from rbmjax import couplings
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.rbm.energies import hidden_mean
+from rbmjax.rbm.model import RBM
 
 __all__ = ["activity", "l1", "l1_squared", "l2"]
 
 
 def l2(rbm: RBM) -> Array:
-    """Half the sum of the squared weights."""
-    return jnp.sum(rbm.weights**2) / 2
+    """Half the sum of the squared weights.
+
+    Args:
+        rbm: The model.
+
+    Returns:
+        A scalar.
+
+    Examples:
+        >>> rbm = rj.init_rbm(key, 2, 1).replace(weights=jnp.array([[3.0], [-1.0]]))
+        >>> float(rj.penalties.l2(rbm))
+        5.0
+    """
+    return jnp.sum(couplings.dense(rbm.weights) ** 2) / 2
 
 
 def l1(rbm: RBM) -> Array:
-    """The sum of the weights' absolute values, which makes them sparse."""
+    """The sum of the weights' absolute values, which makes them sparse.
+
+    Args:
+        rbm: The model.
+
+    Returns:
+        A scalar.
+
+    Examples:
+        >>> rbm = rj.init_rbm(key, 2, 1).replace(weights=jnp.array([[3.0], [-1.0]]))
+        >>> float(rj.penalties.l1(rbm))
+        4.0
+    """
     return jnp.sum(_magnitudes(rbm))
 
 
@@ -27,17 +53,42 @@ def l1_squared(rbm: RBM) -> Array:
 
     Unlike `l1` it eases as a unit's weights shrink, so that units become sparse and do not die
     (Tubiana, Cocco and Monasson 2019).
+
+    Args:
+        rbm: The model.
+
+    Returns:
+        A scalar.
+
+    Examples:
+        >>> rbm = rj.init_rbm(key, 2, 1).replace(weights=jnp.array([[3.0], [-1.0]]))
+        >>> float(rj.penalties.l1_squared(rbm))
+        4.0
     """
-    return jnp.sum(_magnitudes(rbm).sum(axis=0) ** 2) / (2 * len(rbm.weights))
+    return jnp.sum(_magnitudes(rbm).sum(axis=0) ** 2) / (2 * rbm.visible.size)
 
 
 def activity(rbm: RBM, batch: ArrayInput, *, target: float) -> Array:
     """Half the sum over hidden units of (their mean over the rows of `batch` - target)^2.
 
     A penalty that takes two arguments gets each batch as its second.
+
+    Args:
+        rbm: The model.
+        batch: Rows of shape `(rows, visible)`.
+        target: The mean that each hidden unit should have.
+
+    Returns:
+        A scalar.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> round(float(rj.penalties.activity(rbm, np.eye(3), target=0.1)), 3)
+        0.16
     """
     return jnp.sum((hidden_mean(rbm, batch).mean(axis=0) - target) ** 2) / 2
 
 
 def _magnitudes(rbm: RBM) -> Array:
-    return jnp.sign(rbm.weights) * rbm.weights  # abs has a slope of 1 at zero, and this has 0
+    weights = couplings.dense(rbm.weights)
+    return jnp.sign(weights) * weights  # abs has a slope of 1 at zero, and this has 0

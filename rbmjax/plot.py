@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rbmjax._data import ArrayInput, as_array
-from rbmjax._families import as_deep, first_rbm
-from rbmjax.dbm.inference import mean_field
-from rbmjax.dbm.model import DBM
-from rbmjax.dbn.model import DBN
-from rbmjax.dbn.passes import encode
+from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.evaluation.report import Report
-from rbmjax.rbm import RBM, unitless_weights
+from rbmjax.rbm.family import as_model, visible_of
+from rbmjax.rbm.rescaling import unitless_weights
 from rbmjax.training.history import History
 from rbmjax.units.naming import reader_for
 
@@ -31,14 +27,24 @@ _MOST_ROWS = 2000
 _GAP_COLOUR = "0.85"
 
 
-def filters(
-    model: RBM | DBN | DBM, *, count: int = 64, shape: Shape = None, ax: Axes | None = None
-) -> Axes:
+def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None = None) -> Axes:
     """The weights of the `count` strongest units of the first hidden layer, each on its own scale.
 
-    Red excites and blue inhibits. `shape` is as in `samples`.
+    Red excites and blue inhibits.
+
+    Args:
+        model: An RBM, a DBN or a DBM.
+        count: The most units to show.
+        shape: An image's `(height, width)`, as in `samples`.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = rj.plot.filters(rj.init_rbm(key, 16, 2))
     """
-    weights = np.asarray(unitless_weights(first_rbm(as_deep(model)))).T
+    weights = np.asarray(unitless_weights(as_model(model).rbms[0])).T
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
     return _show_rows(
@@ -49,10 +55,20 @@ def filters(
 def samples(
     rows: ArrayInput, *, shape: Shape = None, columns: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """`(rows, pixels)` or `(rows, height, width)` as a grid `columns` wide. High values are dark.
+    """Rows as a grid of images, in which high values are dark.
 
-    `shape` is an image's height and width, by default a square. Rows that make no square, or whose
-    `shape` is `(pixels,)`, are drawn as a table.
+    Args:
+        rows: `(rows, pixels)` or `(rows, height, width)`.
+        shape: An image's `(height, width)`, by default a square. Rows that make no square, or whose
+            `shape` is `(pixels,)`, are drawn as a table.
+        columns: Images across the grid.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = rj.plot.samples(rj.datasets.digits().test[:20], columns=10)
     """
     if (rows := as_array("rows", rows)).ndim == 3:
         rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
@@ -62,10 +78,21 @@ def samples(
 def chain(
     states: ArrayInput, *, count: int = 12, shape: Shape = None, ax: Axes | None = None
 ) -> Axes:
-    """A trace of shape `(steps, pixels)` or `(steps, chains, pixels)`, with time to the right.
+    """The states of chains, with time to the right.
 
-    Each chain is a row of `count` evenly spaced images. If they are not images, as in `samples`,
-    the first chain is drawn whole.
+    Each chain is a row of images. If the states are not images, the first chain is drawn whole.
+
+    Args:
+        states: `(steps, pixels)` or `(steps, chains, pixels)`.
+        count: Evenly spaced images to show of each chain.
+        shape: An image's `(height, width)`, as in `samples`.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = rj.plot.chain(np.eye(16))
     """
     states = np.asarray(as_array("states", states), float)
     if states.ndim not in (2, 3) or not states.size:
@@ -89,7 +116,17 @@ def history(
 ) -> Axes:
     """Records against the step, with a stack's layers end to end.
 
-    `metrics` names them: by default the log-likelihoods or, without any, each that is one number.
+    Args:
+        history: What training returned.
+        metrics: The records' names: by default the log-likelihoods or, without any, each that is
+            one number.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = rj.plot.history(rj.History({'step': np.arange(3), 'loss': np.ones(3)}))
     """
     every_layer = history.metrics if isinstance(history.metrics, tuple) else (history.metrics,)
     layers = [records for records in every_layer if len(records.get("step", ()))]
@@ -116,21 +153,27 @@ def history(
 
 
 def hidden_activity(
-    model: RBM | DBN | DBM, rows: ArrayInput, *, depth: int = 1, ax: Axes | None = None
+    model: Any, rows: ArrayInput, *, depth: int = 1, ax: Axes | None = None
 ) -> Axes:
     """The means of hidden layer `depth` for each row, with the units in order of activity.
 
     A unit whose stripe is even does the same for every row, and so tells nothing.
+
+    Args:
+        model: An RBM, a DBN or a DBM.
+        rows: `(rows, visible)`.
+        depth: The hidden layer, counted from 1.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = rj.plot.hidden_activity(rj.init_rbm(key, 3, 2), np.eye(3))
     """
-    deep = as_deep(model)
-    rows = _without_holes(_some(_table("rows", as_array("rows", rows, deep.visible))))
-    if isinstance(deep, DBN):
-        means = encode(deep, rows, depth=depth)
-    elif 1 <= depth < len(deep.units):
-        means = mean_field(deep, rows)[depth - 1]
-    else:
-        raise ValueError(f"depth is {depth}, but must be from 1 to {len(deep.weights)}.")
-    table, ax = _table("rows", means), _axes(ax)
+    view = as_model(model)
+    rows = _without_holes(_some(_table("rows", as_array("rows", rows, visible_of(view)))))
+    table, ax = _table("rows", view.hidden_means(rows, depth)), _axes(ax)
     table = table[:, np.argsort(table.mean(axis=0))]
     limits = {"vmin": min(table.min(), 0), "vmax": max(table.max(), 1)}
     image = ax.imshow(table, cmap="gray_r", aspect="auto", interpolation="nearest", **limits)
@@ -147,7 +190,21 @@ def projection(
     components: tuple[int, int] = (0, 1),
     ax: Axes | None = None,
 ) -> Axes:
-    """Data and samples on two of the data's principal components, to show missed clusters."""
+    """Data and samples on two of the data's principal components, to show missed clusters.
+
+    Args:
+        data: `(rows, columns)`.
+        samples: Rows with the same columns.
+        components: Which two, counted from 0.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> digits = rj.datasets.digits()
+        >>> ax = rj.plot.projection(digits.train, digits.test)
+    """
     from sklearn.decomposition import PCA
 
     reader = reader_for(data)
@@ -175,6 +232,17 @@ def annealing(reports: Iterable[Report], *, ax: Axes | None = None) -> Axes:
     """AIS and reverse AIS against the anneal's length, with bars of two standard errors.
 
     Make each report with `rj.evaluate(..., two_sided=True, num_steps=n, max_steps=n)`.
+
+    Args:
+        reports: One for each length.
+        ax: The axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> options = dict(two_sided=True, force_ais=True, num_steps=100, max_steps=100)
+        >>> ax = rj.plot.annealing([rj.evaluate(key, rj.init_rbm(key, 3, 2), np.eye(3), **options)])
     """
     reports = sorted(reports, key=lambda report: report.num_steps or 0)
     if not reports or any(report.reverse is None for report in reports):

@@ -18,6 +18,14 @@ def pytest_configure(config):
         return
     jax.config.update("jax_num_cpu_devices", 4)  # for meshes; other tests use the first
     # Most tests spend longer compiling than running.
+    # Workers, child processes and later runs share what has been compiled.
+    cache = config.rootpath / ".pytest_cache" / "xla"
+    for name, value in {
+        "compilation_cache_dir": str(cache),
+        "persistent_cache_min_compile_time_secs": 0.05,
+    }.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
     if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
         os.environ.setdefault("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))

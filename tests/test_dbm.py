@@ -85,6 +85,7 @@ def test_missing_cells_are_summed_out_of_the_bound():
     assert 0 < gap.min() <= gap.max() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.oracle
 def test_ais_and_evaluate():
     found = rj.dbm.ais(KEY, DBM, num_steps=200, data=V)
@@ -106,6 +107,7 @@ def test_a_step_follows_the_gradient_of_the_bound():
         assert_mean(new - old, means[i].T @ means[i + 1] / 5 - STATES[i].T @ pairs @ STATES[i + 1])
 
 
+@pytest.mark.slow
 def test_fit_trains_a_dbm_and_files_keep_it(tmp_path):
     rows = clustered_rows(300)
     holed = np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)
@@ -121,6 +123,7 @@ def test_fit_trains_a_dbm_and_files_keep_it(tmp_path):
     assert_identical(rj.load(tmp_path / "dbm"), dbm)
 
 
+@pytest.mark.slow
 def test_layers_that_do_not_touch_stay_apart():
     _, history = rj.dbm.train(KEY, DBM, V, optimizer=optax.adam(0.1), num_steps=3, batch_size=5)
     assert not history.state.trainer.parts[0].rbm.weights[:4, 3:].any()

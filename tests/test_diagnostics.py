@@ -35,6 +35,7 @@ def test_constant_traces():
         r_hat(np.zeros(100))
 
 
+@pytest.mark.slow
 def test_chains_that_mix_draw_no_warning():
     report = check_chains(KEY, random_rbm(10, 8, scale=0.5))
     assert report.r_hat < 1.01
@@ -42,6 +43,7 @@ def test_chains_that_mix_draw_no_warning():
     assert (report.swap_rates, report.round_trips, report.warnings) == (None, None, ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [None, np.zeros((1, 10))], ids=["no data", "data in one mode"])
 def test_stuck_chains_are_noticed(data):
     with pytest.warns(UserWarning, match="have not mixed.*tempered sampler"):
@@ -60,6 +62,7 @@ def test_a_mode_that_random_hidden_states_miss_is_found():
         check_chains(KEY, rbm)
 
 
+@pytest.mark.slow
 def test_tempering_passes_where_gibbs_is_stuck():
     report = check_chains(KEY, two_modes(), sampler=rj.parallel_tempering())
     assert report.warnings == ()

@@ -39,6 +39,7 @@ def test_rows_are_weighted():
     assert report.log_likelihood == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_rbm_is_scored_by_ais():
     rows = np.pad(ROWS[:100], [(0, 0), (0, 40)])
     report = rj.evaluate(KEY, widened(RBM, 40, 40), rows, num_steps=500)
@@ -56,6 +57,7 @@ def test_a_small_dbn_is_scored_exactly():
     assert report.log_likelihood == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("idle_on_top", "method"), [(0, "elbo"), (40, "elbo+ais")])
 def test_a_large_dbn_is_scored_by_its_bound_with_an_honest_error(idle_on_top, method):
     small = random_dbn((4, 3, 5))
@@ -71,6 +73,7 @@ def test_a_large_dbn_is_scored_by_its_bound_with_an_honest_error(idle_on_top, me
     assert abs(errors.std() - 1) < 4 / np.sqrt(120)
 
 
+@pytest.mark.slow
 def test_too_short_an_anneal_draws_a_warning():
     ones = np.ones((1, 44))
     with pytest.warns(UserWarning, match="effective sample size.*Raise num_steps"):
@@ -82,6 +85,7 @@ HARD = random_rbm(12, 8, scale=2)
 COINS = oracle.states(12)  # a start for AIS that is far from the model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("num_steps", "warned_share"), [(2, 1), (100, 0)])
 def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, warned_share):
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -96,6 +100,7 @@ def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, wa
     assert np.mean(missed & ~warned) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 100)
 
 
+@pytest.mark.slow
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
     rows, keys = rows_from(HARD, 500), jax.random.split(KEY, 20)
     options = {
@@ -118,6 +123,7 @@ def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
     assert f"{longs[0].cautious:.3f} (cautious)" in str(longs[0])
 
 
+@pytest.mark.slow
 def test_reverse_ais_that_overshoots_draws_a_warning():
     # Many chains end at all zeros, which this model finds very unlikely.
     rbm = two_modes().replace(hidden=rj.Bernoulli(jnp.full(8, -9.0)))
@@ -135,6 +141,7 @@ def far_modes(hidden_bias):
     return rj.RBM(*units, jnp.full((30, 16), 2.0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [far_modes(-29.5), rj.transpose(far_modes(-29.5))])
 def test_rows_that_no_chain_reaches_draw_a_warning(model):
     rows = np.repeat([0, 1], [90, 10])[:, None] * np.ones(model.visible.size)
@@ -187,12 +194,14 @@ def test_the_published_model_with_15_hidden_units():
     assert (report.log_z, report.log_likelihood) == pytest.approx((215.13841, -172.5736), abs=3e-4)
 
 
+@pytest.mark.slow
 def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
     with pytest.warns(UserWarning) as raised:
         published("mnist_15_hidden", two_sided=True, force_ais=True, num_steps=5000, max_steps=5000)
     assert "overshoots" in str(raised[-1].message)
 
 
+@pytest.mark.slow
 def test_the_published_model_with_500_hidden_units():
     report = published("mnist_cd25_500_hidden")
     assert report.log_likelihood == pytest.approx(-86.34, abs=0.4)

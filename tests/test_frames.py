@@ -25,6 +25,7 @@ def polars(frame):
     return pl.DataFrame(frame.to_dict("list"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [
@@ -54,6 +55,7 @@ def start(*sizes, **options):
     return rj.init_dbn(KEY, sizes, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "train",
     [
@@ -140,6 +142,7 @@ def test_holes_never_come_back_as_nan(call, cure):
         call()
 
 
+@pytest.mark.slow
 def test_an_array_of_flags_follows_the_frame_beside_it():
     turned = HOLED[list("cfabed")]
     expected, _ = rj.train(KEY, RBM, turned, observed=turned.notna(), **SHORT)

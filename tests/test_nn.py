@@ -47,6 +47,7 @@ def test_the_loss_is_the_negative_log_density_of_the_rows():
     assert_close(network.loss(ROWS), -stats.norm.logpdf(ROWS, network(ROWS), scale).sum(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "loss"),
     [

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rbmjax._random import threefry_bits, uniform
+from rbmjax._core.random import threefry_bits, uniform
 from tests.helpers import KEY
 
 

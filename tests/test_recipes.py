@@ -60,6 +60,7 @@ def test_a_folder_serves_one_script_with_one_set_of_options(start_run, tmp_path)
     start_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_was_stopped_ends_where_an_unbroken_run_does(start_run, tmp_path):
     from backprop import fine_tune
 

@@ -68,6 +68,7 @@ def test_likelihoods_samples_and_sweeps_follow_the_model(fitted):
     assert_frequencies(first, oracle.sweep_matrix(fitted.model_)[oracle.index(ROWS[0])])
 
 
+@pytest.mark.slow
 def test_partial_fit_learns_from_chunks_of_any_size():
     rbm, rng = RBM(4, random_state=0), np.random.default_rng(0)
     for size in [1, 7, 10, 129, 200] * 40:
@@ -78,6 +79,7 @@ def test_partial_fit_learns_from_chunks_of_any_size():
         rbm.partial_fit(ROWS * 2)
 
 
+@pytest.mark.slow
 def test_raw_measurements_stream_a_row_at_a_time_at_a_rate_meant_for_binary_data():
     X, rbm = (
         np.random.default_rng(0).permutation(load_wine().data),
@@ -95,6 +97,7 @@ def test_rows_count_by_their_weights():
     assert_close(means, np.average(ROWS, axis=0, weights=weight), atol=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("units", "scale", "kind"),
     [
@@ -119,6 +122,7 @@ def test_text_labels_sparse_rows_and_rows_without_labels():
     assert means[5] == pytest.approx(ROWS[:, 5].mean(), abs=0.1)
 
 
+@pytest.mark.slow
 def test_it_warns_of_features_or_predictions_that_never_vary():
     with pytest.warns(
         ConvergenceWarning, match="features are all but the same for every training row"
@@ -172,6 +176,7 @@ def test_the_defaults_do_well_on_raw_diabetes_data():
     assert ours > ridge - 0.05
 
 
+@pytest.mark.slow
 def test_minus_one_marks_a_row_without_a_label():
     X, y = load_digits(return_X_y=True)
     X, marked = X[:600] / 16, np.where(np.arange(600) < 100, y[:600], -1)
@@ -182,6 +187,7 @@ def test_minus_one_marks_a_row_without_a_label():
     assert_close(ours.predict_proba(X), apart.predict_proba(X), atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "unlabeled", "classes"),
     [

@@ -1,5 +1,6 @@
 """Deep Boltzmann machines: energy, sampling, mean field, likelihoods and training."""
 
+from rbmjax.dbm import family as family
 from rbmjax.dbm.inference import elbo, mean_field
 from rbmjax.dbm.likelihood import ais, exact_log_partition, exact_log_prob
 from rbmjax.dbm.model import as_rbm, energy

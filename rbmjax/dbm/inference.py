@@ -7,16 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rbmjax._checks import check_steps, check_width
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_steps_fit
+from rbmjax import couplings
+from rbmjax._core.checks import check_steps, check_width
+from rbmjax._core.memory import check_steps_fit
+from rbmjax.data.arguments import VisibleStates, compiled
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
 from rbmjax.dbm.model import DBM, check_dbm
-from rbmjax.rbm import in_one_dtype
+from rbmjax.rbm.model import in_one_dtype
 from rbmjax.units.matching import neutral
 from rbmjax.units.parts import log_marginal
-from rbmjax.units.support import checked_states
 
 MEAN_FIELD_STEPS = 50
 
@@ -29,15 +29,29 @@ class Posterior(NamedTuple):
 
 
 @compiled("num_steps")
-def mean_field(dbm: DBM, v: ArrayInput, *, num_steps: int = MEAN_FIELD_STEPS) -> tuple[Array, ...]:
-    """The means of h1, ..., hL under q(h | v), each of shape `(..., width)`.
+def mean_field(
+    dbm: DBM, v: VisibleStates, *, num_steps: int = MEAN_FIELD_STEPS
+) -> tuple[Array, ...]:
+    """The means of h1, ..., hL under q(h | v).
 
     It starts with one pass up. Each of `num_steps` iterations then sets the odd layers, and next
     the even ones, to their means given their neighbours', which never lowers the bound.
+
+    Args:
+        dbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        num_steps: Iterations. It is static.
+
+    Returns:
+        One array for each hidden layer, of shape `(..., its width)`.
+
+    Examples:
+        >>> [x.shape for x in rj.dbm.mean_field(rj.init_dbm(key, (3, 2, 4)), np.eye(3))]
+        [(3, 2), (3, 4)]
     """
     check_dbm(dbm)
     check_width("v", v, dbm.visible.size)
-    return tuple(settle(dbm, v, None, num_steps).means[1:])
+    return tuple(fit_mean_field(dbm, v, None, num_steps).means[1:])
 
 
 def elbo(
@@ -51,9 +65,25 @@ def elbo(
 ) -> Array:
     """The mean-field bound on log p(v): -E(v, means) + entropy - log Z.
 
-    `(..., visible)` gives `(...)`. Mean field has local optima, so this keeps the best of
-    `num_samples` starts: that of `mean_field`, and then random ones. With log Z from AIS the
-    result is an estimate of a bound, not a bound. The counts are static.
+    Mean field has local optima, so this keeps the best of `num_samples` starts: that of
+    `mean_field`, and then random ones. With log Z from AIS the result is an estimate of a bound,
+    not a bound. The counts are static.
+
+    Args:
+        key: A random key.
+        dbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        log_z: The log partition function, exact or estimated.
+        num_samples: Starts of mean field.
+        num_steps: Iterations from each.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> dbm = rj.init_dbm(key, (3, 2, 2))
+        >>> round(float(rj.dbm.elbo(key, dbm, [1, 0, 1], log_z=np.log(128))), 1)
+        -2.1
     """
     check_dbm(dbm)
     v = checked_states("v", v, dbm.visible)
@@ -62,13 +92,13 @@ def elbo(
 
 @compiled("num_samples", "num_steps")
 def best_bound(
-    key: Array, dbm: DBM, rows: Array, observed: Array | None, num_samples: int, num_steps: int
+    key: Array, dbm: DBM, v: Array, observed: Array | None, num_samples: int, num_steps: int
 ) -> Array:
     """The bound plus log Z, on the likelihood of the observed cells."""
-    check_steps_fit("num_samples", num_samples, width=2 + rows.size // dbm.visible.size)
+    check_steps_fit("num_samples", num_samples, width=2 + v.size // dbm.visible.size)
 
     def from_start(key: Array | None) -> Array:
-        return _bound(dbm, settle(dbm, rows, observed, num_steps, key), observed)
+        return _bound(dbm, fit_mean_field(dbm, v, observed, num_steps, key), observed)
 
     if num_samples == 1:
         return from_start(None)
@@ -76,7 +106,7 @@ def best_bound(
     return jnp.maximum(from_start(None), others.max(axis=0))
 
 
-def settle(
+def fit_mean_field(
     dbm: DBM, v: Array, observed: Array | None, num_steps: int, key: Array | None = None
 ) -> Posterior:
     """Mean field, in which cells that are not observed are more hidden units.
@@ -97,16 +127,16 @@ def settle(
 
     zeros = [jnp.zeros((*v.shape[:-1], layer.size), v.dtype) for layer in units]
     q = with_field(Posterior(zeros, zeros), 0, zeros[0])
-    from_data = precise_matmul(q.means[0], weights[0])
+    from_data = couplings.up(weights[0], q.means[0])
 
     def from_below(q: Posterior, layer: int) -> Array:
         if layer == 1 and observed is None:
             return from_data
-        return precise_matmul(q.means[layer - 1], weights[layer - 1]) if layer else zeros[0]
+        return couplings.up(weights[layer - 1], q.means[layer - 1]) if layer else zeros[0]
 
     def iterate(_: Array, q: Posterior) -> Posterior:
         for layer in (*range(1, top + 1, 2), *range(2 if observed is None else 0, top + 1, 2)):
-            above = precise_matmul(q.means[layer + 1], weights[layer].T) if layer < top else 0
+            above = couplings.down(weights[layer], q.means[layer + 1]) if layer < top else 0
             q = with_field(q, layer, from_below(q, layer) + above)
         return q
 
@@ -118,7 +148,7 @@ def settle(
             above = neutral(units[layer + 1]).sample(
                 jax.random.fold_in(key, layer), zeros[layer + 1]
             )
-            field += precise_matmul(above, weights[layer].T)
+            field += couplings.down(weights[layer], above)
         q = with_field(q, layer, field)
     return lax.fori_loop(0, num_steps, iterate, q)
 
@@ -126,7 +156,7 @@ def settle(
 def _bound(dbm: DBM, q: Posterior, observed: Array | None) -> Array:
     """A free unit's entropy less its own mean energy is G(field) - field.mean."""
     pairs = zip(dbm.weights, q.means, q.means[1:], strict=False)
-    total = sum(jnp.sum(precise_matmul(x, weights) * y, axis=-1) for weights, x, y in pairs)
+    total = sum(jnp.sum(couplings.up(weights, x) * y, axis=-1) for weights, x, y in pairs)
     for units, field, mean in zip(dbm.units[1:], q.fields[1:], q.means[1:], strict=True):
         total += units.cgf(field) - jnp.sum(field * mean, axis=-1)
     visible, field, v = dbm.visible, q.fields[0], q.means[0]

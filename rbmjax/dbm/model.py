@@ -9,18 +9,21 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax import rbm as shallow
-from rbmjax._checks import check_layer_count, check_shape, check_width
-from rbmjax._data import ArrayInput, as_array, refuse_missing
-from rbmjax._mesh import takes_mesh
-from rbmjax._reports import Brief, model_summary
+from rbmjax import couplings
+from rbmjax._core.checks import check_layer_count, check_shape, check_width
+from rbmjax._core.mesh import by_hidden_units, shard, takes_mesh
+from rbmjax._core.printing import Brief, model_summary
+from rbmjax._core.registry import register_type
+from rbmjax.data.arrays import ArrayInput, as_array, refuse_missing
 from rbmjax.dbn.building import init_dbn
-from rbmjax.rbm import RBM, check_rbm
+from rbmjax.rbm import energies as shallow
+from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.units.concat import Concat
 from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
 
 
+@register_type
 class DBM(Brief):
     """Layers of units, each joined to the next with no direction (Salakhutdinov and Hinton 2009).
 
@@ -30,11 +33,14 @@ class DBM(Brief):
     """
 
     units: tuple[Units, ...]
-    weights: tuple[Array, ...]
+    weights: tuple[couplings.Weights, ...]
 
     @property
     def visible(self) -> Units:
         return self.units[0]
+
+    def _sharded(self) -> "DBM":
+        return DBM(shard(self.units), by_hidden_units(self.weights))
 
     def _summary(self) -> str:
         return model_summary(self, map(describe, self.units))
@@ -48,9 +54,20 @@ def init_dbm(
     data: ArrayInput = None,
     mesh: Mesh | None = None,
 ) -> DBM:
-    """A DBM with small random weights and these layers, such as `(784, 500, 1000)`.
+    """A DBM with small random weights. Only its visible units may be real-valued.
 
-    Sizes, `data` and `mesh` are as in `init_rbm`. Only the visible units may be real-valued.
+    Args:
+        key: A random key.
+        sizes: Widths or units, from the visible layer up, such as `(784, 500, 1000)`.
+        data: `(rows, visible)`, as in `init_rbm`.
+        mesh: As in `init_rbm`.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> rj.init_dbm(key, (3, 2, 2))
+        DBM(3 Bernoulli, 2 Bernoulli, 2 Bernoulli; 17 float32 parameters)
     """
     layers = init_dbn(key, sizes, data=data).layers
     units = (layers[0].visible, *(rbm.hidden for rbm in layers))
@@ -60,7 +77,19 @@ def init_dbm(
 
 
 def energy(dbm: DBM, states: Sequence[ArrayInput]) -> Array:
-    """E(v, h1, ..., hL). Each of `states` has shape `(..., width)`, and the result `(...)`."""
+    """E(v, h1, ..., hL) = U_0(v) + ... + U_L(hL) - v'W0 h1 - ... - h(L-1)'W(L-1) hL.
+
+    Args:
+        dbm: The model.
+        states: `(v, h1, ..., hL)`, each of shape `(..., width)`.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> rj.dbm.energy(rj.init_dbm(key, (3, 2, 2)), (np.eye(3), [0, 1], [1, 1])).shape
+        (3,)
+    """
     check_dbm(dbm)
     return _energy(dbm, *by_parity(dbm, states))
 
@@ -73,19 +102,29 @@ def _energy(dbm: DBM, even: Array, odd: Array) -> Array:
 def as_rbm(dbm: DBM) -> RBM:
     """The RBM with the same joint distribution, for use with any of the RBM's functions.
 
-    No two even layers touch, and no two odd ones. So its visible layer is v, h2, h4 and so on,
-    side by side, and its hidden layer is h1, h3 and so on, with zero weights between strangers.
+    No two even layers touch, and no two odd ones. So its visible layer is v, h2, h4 and so on, side
+    by side, and its hidden layer is h1, h3 and so on, with zero weights between strangers.
+
+    Args:
+        dbm: The model.
+
+    Returns:
+        An RBM with `Concat` units on both sides.
+
+    Examples:
+        >>> rj.dbm.as_rbm(rj.init_dbm(key, (3, 2, 2))).weights.shape
+        (5, 2)
     """
     check_dbm(dbm)
-    dtype = jnp.result_type(*dbm.weights)
+    dtype = jnp.result_type(*jax.tree.leaves(dbm.weights))
 
-    def block(even: int, odd: int) -> Array:
+    def block(even: int, odd: int) -> couplings.Weights:
         if abs(even - odd) > 1:
             return jnp.zeros((dbm.units[even].size, dbm.units[odd].size), dtype)
-        return dbm.weights[even] if even < odd else dbm.weights[odd].T
+        return dbm.weights[even] if even < odd else couplings.transposed(dbm.weights[odd])
 
     layers = range(len(dbm.units))
-    weights = jnp.block([[block(even, odd) for odd in layers[1::2]] for even in layers[::2]])
+    weights = couplings.block([[block(even, odd) for odd in layers[1::2]] for even in layers[::2]])
     return RBM(Concat(tuple(dbm.units[::2])), Concat(tuple(dbm.units[1::2])), weights)
 
 
@@ -93,13 +132,17 @@ def from_rbm(rbm: RBM) -> DBM:
     """Undo `as_rbm`."""
     assert isinstance(rbm.visible, Concat) and isinstance(rbm.hidden, Concat)
     units = interleaved(rbm.visible.parts, rbm.hidden.parts)
-    rows = [rows.T for _, rows in rbm.visible.split(rbm.weights.T)]
-    blocks = [[block for _, block in rbm.hidden.split(row)] for row in rows]
-    weights = (
-        blocks[(i + 1) // 2][i // 2].T if i % 2 else blocks[i // 2][i // 2]
-        for i in range(len(units) - 1)
+    even, odd = _runs(rbm.visible), _runs(rbm.hidden)
+    blocks = (
+        couplings.part(rbm.weights, even[(i + 1) // 2], odd[i // 2]) for i in range(len(units) - 1)
     )
+    weights = (couplings.transposed(x) if i % 2 else x for i, x in enumerate(blocks))
     return DBM(units, tuple(weights))
+
+
+def _runs(layer: Concat) -> list[slice]:
+    ends = itertools.accumulate((part.size for part in layer.parts), initial=0)
+    return [*itertools.starmap(slice, itertools.pairwise(ends))]
 
 
 def by_parity(dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, Array]:

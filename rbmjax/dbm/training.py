@@ -5,26 +5,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_shape, check_steps, check_table
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._mesh import takes_mesh
-from rbmjax.dbm.inference import settle
+from rbmjax import couplings
+from rbmjax._core.checks import check_steps
+from rbmjax._core.mesh import takes_mesh
+from rbmjax.data.arguments import CellMask, RowWeights, TrainingRows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.data.minibatches import make_minibatches
+from rbmjax.dbm.inference import fit_mean_field
 from rbmjax.dbm.model import DBM, as_rbm, check_dbm, from_rbm
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import Propagate, greedy_stack
-from rbmjax.rbm import RBM
-from rbmjax.training.batches import make_feed
+from rbmjax.rbm.model import RBM
 from rbmjax.training.contrastive import Contrastive, chosen_trainer
 from rbmjax.training.history import DeepState, History, TrainState
-from rbmjax.training.loop import Monitor, run
-from rbmjax.training.protocol import Info, Trainer
+from rbmjax.training.loop import Monitor, scan_updates
+from rbmjax.training.protocol import BatchTrainer, Info, Trainer
 from rbmjax.training.supervised import check_unsupervised
 from rbmjax.units.concat import Concat
+from rbmjax.units.protocol import Units
 
 _MEAN_FIELD_STEPS = 10
 
@@ -34,30 +37,54 @@ _MEAN_FIELD_STEPS = 10
 def pretrain(
     key: Array,
     dbm: DBM,
-    data: ArrayInput,
+    data: TrainingRows,
     *,
     trainer: Trainer | Sequence[Trainer],
     num_steps: int | Sequence[int],
     batch_size: int,
     propagate: Propagate = "sample",
-    sample_weight: ArrayInput = None,
-    observed: ArrayInput = None,
+    sample_weight: RowWeights = None,
+    observed: CellMask = None,
     mesh: Mesh | None = None,
 ) -> tuple[DBM, History]:
     """Train the DBM's matrices as a stack of RBMs (Salakhutdinov and Hinton 2009).
 
     In the DBM a middle layer hears from both sides, and in an RBM from one. So the stack has two
     copies of the visible layer, two of the top layer, and doubled weights in between. The result
-    has one of each again, and is a start for `train`. Its options are as in `greedy_stack`.
+    has one of each again, and is a start for `train`.
+
+    Args:
+        key: A random key.
+        dbm: The model.
+        data: Training rows, of shape `(rows, visible)`.
+        trainer: One for all RBMs, or one for each.
+        num_steps: Likewise, the updates.
+        batch_size: Rows an update.
+        propagate: As in `greedy_stack`.
+        sample_weight: `(rows,)`, as in `rj.train`.
+        observed: `(rows, visible)`, False at missing cells.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        The DBM, and a `History` with an entry for each RBM.
+
+    Examples:
+        >>> options = dict(trainer=rj.pcd(optax.adam(0.01)), num_steps=10, batch_size=3)
+        >>> dbm, history = rj.dbm.pretrain(key, rj.init_dbm(key, (3, 2, 2)), np.eye(3), **options)
+        >>> len(history.metrics)
+        2
     """
     check_dbm(dbm)
-    check_table("data", data.shape, dbm.visible.size)
-    check_shape("observed", observed, data.shape, "one flag a cell")
-    layers = list(map(RBM, dbm.units, dbm.units[1:], [2 * weights for weights in dbm.weights]))
+    Batch(data, sample_weight, observed).check("data", dbm.visible.size)
+    layers = list(map(RBM, dbm.units, dbm.units[1:], optax.tree.scale(2, dbm.weights)))
     if len(layers) < 2:
         raise ValueError("A DBM with one hidden layer is an RBM. Go straight to rj.dbm.train.")
-    layers[0] = RBM(Concat((dbm.visible,) * 2), dbm.units[1], jnp.tile(dbm.weights[0], (2, 1)))
-    layers[-1] = RBM(dbm.units[-2], Concat((dbm.units[-1],) * 2), jnp.tile(dbm.weights[-1], 2))
+    layers[0] = RBM(
+        Concat((dbm.visible,) * 2), dbm.units[1], couplings.block([[dbm.weights[0]]] * 2)
+    )
+    layers[-1] = RBM(
+        dbm.units[-2], Concat((dbm.units[-1],) * 2), couplings.block([[dbm.weights[-1]] * 2])
+    )
     stack, history = greedy_stack(
         key,
         DBN(tuple(layers)),
@@ -73,13 +100,16 @@ def pretrain(
     assert isinstance(first.visible, Concat) and isinstance(last.hidden, Concat)
     between = [(a.hidden, b.visible) for a, b in zip(stack.layers, stack.layers[1:], strict=False)]
     pairs = [first.visible.parts, *between, last.hidden.parts]
-    doubled = (
-        sum(jnp.split(first.weights, 2)),
-        *(rbm.weights for rbm in middle),
-        sum(jnp.split(last.weights, 2, axis=1)),
-    )
+    lowest = [couplings.part(first.weights, visible=x) for x in _halves(first.visible)]
+    highest = [couplings.part(last.weights, hidden=x) for x in _halves(last.hidden)]
+    halved = (optax.tree.scale(0.5, rbm.weights) for rbm in middle)
+    weights = couplings.blend(*lowest, 0.5), *halved, couplings.blend(*highest, 0.5)  # type: ignore[call-arg]
     units = tuple(ours.blended(theirs, jnp.float32(0.5)) for ours, theirs in pairs)
-    return DBM(units, tuple(jnp.asarray(weights) / 2 for weights in doubled)), history
+    return DBM(units, weights), history
+
+
+def _halves(layer: Units) -> tuple[slice, slice]:
+    return np.s_[: layer.size // 2], np.s_[layer.size // 2 :]
 
 
 @takes_mesh
@@ -87,15 +117,15 @@ def pretrain(
 def train(
     key: Array,
     dbm: DBM,
-    data: ArrayInput,
+    data: TrainingRows,
     *,
     num_steps: int,
     batch_size: int,
     optimizer: optax.GradientTransformation | None = None,
     trainer: Trainer | None = None,
     mean_field_steps: int = _MEAN_FIELD_STEPS,
-    sample_weight: ArrayInput = None,
-    observed: ArrayInput = None,
+    sample_weight: RowWeights = None,
+    observed: CellMask = None,
     state: TrainState | None = None,
     monitor: Monitor | None = None,
     every: int | None = None,
@@ -109,16 +139,36 @@ def train(
     Options that are not arrays are static; see `rj.train` for the rest. `monitor` gets the DBM.
 
     Args:
+        key: A random key.
+        dbm: The model.
+        data: Training rows, of shape `(rows, visible)`.
+        num_steps: Updates.
+        batch_size: Rows an update.
         optimizer: Short for `trainer=rj.pcd(optimizer, sampler=rj.gibbs(num_sweeps=5))`.
         trainer: `rj.pcd` or `rj.cd`.
         mean_field_steps: Iterations for each batch.
+        sample_weight: `(rows,)`, as in `rj.train`.
+        observed: `(rows, visible)`, False at missing cells.
+        state: An earlier `history.state` to go on from.
+        monitor: A pure function from the model to a dict of arrays to record.
+        every: Steps between records.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        The trained model and its `History`.
+
+    Examples:
+        >>> options = dict(optimizer=optax.adam(0.01), num_steps=10, batch_size=3)
+        >>> dbm, history = rj.dbm.train(key, rj.init_dbm(key, (3, 2, 2)), np.eye(3), **options)
+        >>> int(history.state.step)
+        10
     """
     check_dbm(dbm)
-    check_table("data", data.shape, dbm.visible.size)
+    table = Batch(data, sample_weight, observed).check("data", dbm.visible.size)
     check_steps("mean_field_steps", mean_field_steps)
-    feed = make_feed(data, batch_size, sample_weight, observed)
+    batches = make_minibatches(table, batch_size)
     rule = Joint(chosen_trainer(trainer, optimizer), mean_field_steps)
-    return run(key, dbm, feed, rule, num_steps, state, monitor, every)
+    return scan_updates(key, dbm, batches, rule, num_steps, state, monitor, every)
 
 
 class _JointState(DeepState):
@@ -128,7 +178,7 @@ class _JointState(DeepState):
 
 
 @dataclasses.dataclass(frozen=True)
-class Joint:
+class Joint(BatchTrainer):
     """A trainer of a DBM."""
 
     inner: Contrastive
@@ -140,27 +190,19 @@ class Joint:
     def init(self, key: Array, dbm: DBM, data: Array) -> _JointState:
         return _JointState((self.inner.init(key, as_rbm(dbm), self._even(dbm, data, None)),))
 
-    def step(
-        self,
-        key: Array,
-        state: _JointState,
-        batch: Array,
-        *,
-        sample_weight: Array | None = None,
-        observed: Array | None = None,
-    ) -> tuple[_JointState, Info]:
-        rows = self._even(state.model, batch, observed)
+    def update(self, key: Array, state: _JointState, batch: Batch) -> tuple[_JointState, Info]:
+        even, observed = self._even(state.model, batch.values, batch.observed), batch.observed
         if observed is not None:
-            extra = rows.shape[1] - batch.shape[1]
+            extra = even.shape[1] - observed.shape[1]
             observed = jnp.pad(observed != 0, [(0, 0), (0, extra)], constant_values=True)
-        trainer = dataclasses.replace(
-            self.inner, optimizer=_between_neighbours(self.inner.optimizer)
+        inner = dataclasses.replace(self.inner, optimizer=_between_neighbours(self.inner.optimizer))
+        part, info = inner.update(
+            key, state.parts[0], batch.replace(values=even, observed=observed)
         )
-        part, info, _ = trainer.step_and_dream(key, state.parts[0], rows, sample_weight, observed)
         return _JointState((part,)), info
 
     def _even(self, dbm: DBM, v: Array, observed: Array | None) -> Array:
-        return jnp.hstack(settle(dbm, v, observed, self.mean_field_steps).means[::2])
+        return jnp.hstack(fit_mean_field(dbm, v, observed, self.mean_field_steps).means[::2])
 
 
 def _between_neighbours(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -1,5 +1,6 @@
 """Deep belief networks: growing them, inference, sampling, fine-tuning and likelihoods."""
 
+from rbmjax.dbn import family as family
 from rbmjax.dbn.bounds import elbo, log_joint, log_prob
 from rbmjax.dbn.building import add_labels, add_layer, untie
 from rbmjax.dbn.exact import exact_elbo, exact_log_prob, exact_posterior_kl

@@ -7,18 +7,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from rbmjax._checks import check_count, check_layer_count, check_shape
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._labels import Labels
-from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_steps_fit
+from rbmjax import couplings
+from rbmjax._core.checks import check_count, check_layer_count, check_shape
+from rbmjax._core.memory import check_steps_fit
+from rbmjax.data.arguments import ClassLabels, compiled
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
 from rbmjax.dbn.model import DBN, check_dbn, downward, top_log_f, upward
-from rbmjax.labelled import Labelled
-from rbmjax.rbm import energy, hidden_field, hidden_mean, visible_field
+from rbmjax.rbm.energies import energy, hidden_field, hidden_mean, visible_field
+from rbmjax.rbm.labelled import Labelled
 from rbmjax.sampling.missing import fill
 from rbmjax.units.parts import log_conditional, log_marginal
-from rbmjax.units.support import checked_states
 
 
 def log_joint(
@@ -26,8 +25,20 @@ def log_joint(
 ) -> Array:
     """log p(v, h1, ..., hL) = log p(v | h1) + ... - E_top(h(L-1), hL) - log Z.
 
-    `states` is `(v, h1, ..., hL)`, each of shape `(..., width)`, and `log_z` is the top RBM's.
-    `labels`, one or `(...)`, join the states; without them, or at -1, the label is summed out.
+    Args:
+        dbn: The model.
+        states: `(v, h1, ..., hL)`, each of shape `(..., width)`.
+        log_z: The top RBM's log Z.
+        labels: One class or `(...)`. Without them, or at -1, the label is summed out.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> dbn = rj.init_dbn(key, (3, 2, 2))
+        >>> states = [0, 0, 0], [0, 0], [0, 0]
+        >>> round(float(rj.dbn.log_joint(dbn, states, log_z=np.log(16)) / np.log(2)), 3)
+        -7.0
     """
     check_dbn(dbn)
     units = [dbn.visible, *(rbm.hidden for rbm in dbn.layers)]
@@ -37,12 +48,25 @@ def log_joint(
 
 
 def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: int = 16) -> Array:
-    """The evidence lower bound on log p(v), averaged over `num_samples` draws from q.
+    """The variational lower bound on log p(v), the ELBO.
 
     ELBO(v) = E_q[log p(v | h1) + ... - F_top(h(L-1)) - log q] - log Z
 
-    `(..., visible)` gives `(...)`, and `log_z` is the top RBM's. If that comes from AIS, the
-    result is an estimate of a bound, not a bound. `num_samples` is static.
+    Args:
+        key: A random key.
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+        log_z: The top RBM's log Z. If that comes from AIS, the result is an estimate of a bound,
+            not a bound.
+        num_samples: Draws from q for each row. It is static.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> dbn = rj.init_dbn(key, (3, 2, 2))
+        >>> round(float(rj.dbn.elbo(key, dbn, [1, 0, 1], log_z=np.log(16))), 1)
+        -2.1
     """
     check_dbn(dbn)
     v = checked_states("v", v, dbn.visible)
@@ -54,8 +78,22 @@ def log_prob(
 ) -> Array:
     """An importance-weighted estimate of log p(v): logmeanexp of log p(v, h) - log q(h | v).
 
-    In expectation it is the ELBO at one sample, and rises towards log p(v) with more. Shapes and
-    `log_z` are as for `elbo`. `num_samples` is static.
+    In expectation it is the ELBO at one sample, and rises towards log p(v) with more.
+
+    Args:
+        key: A random key.
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+        log_z: As in `elbo`.
+        num_samples: Draws from q for each row. It is static.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> dbn = rj.init_dbn(key, (3, 2, 2))
+        >>> round(float(rj.dbn.log_prob(key, dbn, [1, 0, 1], log_z=np.log(16))), 1)
+        -2.1
     """
     check_dbn(dbn)
     v = checked_states("v", v, dbn.visible)
@@ -86,12 +124,12 @@ def observed_bound(key: Array, dbn: DBN, rows: Array, num_samples: int) -> Array
 
 
 @compiled()
-def _log_joint(dbn: DBN, states: Sequence[Array], labels: Labels | None) -> Array:
+def _log_joint(dbn: DBN, states: Sequence[Array], labels: ClassLabels) -> Array:
     *lower, top = downward(dbn)
     total = -energy(top, states[-2], states[-1])
     if dbn.num_labels:
         _, bias, weights = Labelled.split(dbn.layers[-1])
-        gains = bias + precise_matmul(states[-1], weights.T)
+        gains = bias + couplings.down(weights, states[-1])
         counted = jnp.ones_like(bias)
         if labels is not None:
             if labels.codes.shape:

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count
-from rbmjax._data import ArrayInput
-from rbmjax._memory import check_fits
-from rbmjax._mesh import spread, takes_mesh
+from rbmjax import couplings
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_fits
+from rbmjax._core.mesh import shard, takes_mesh
+from rbmjax.data.arrays import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
-from rbmjax.labelled import Labelled
-from rbmjax.rbm import RBM, as_layers, check_weights_fit, init_rbm, size_of, transpose
+from rbmjax.rbm.init import as_layers, check_weights_fit, init_rbm, size_of
+from rbmjax.rbm.labelled import Labelled
+from rbmjax.rbm.model import RBM, transpose
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
 from rbmjax.units.matching import neutral
@@ -32,9 +34,21 @@ def init_dbn(
     num_labels: int | None = None,
     mesh: Mesh | None = None,
 ) -> DBN:
-    """A DBN with small random weights and these layers, such as `(784, 500, 2000)`.
+    """A DBN with small random weights.
 
-    Sizes, `data` and `mesh` mean what they do in `init_rbm`. `num_labels` is as in `add_labels`.
+    Args:
+        key: A random key.
+        sizes: Widths or units, from the visible layer up, such as `(784, 500, 2000)`.
+        data: `(rows, visible)`, as in `init_rbm`.
+        num_labels: The number of classes, as in `add_labels`.
+        mesh: As in `init_rbm`.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> rj.init_dbn(key, (3, 2, 2))
+        DBN(3 Bernoulli, 2 Bernoulli, 2 Bernoulli; 19 float32 parameters)
     """
     if not isinstance(sizes, Sized) or len(sizes) < 2:
         raise ValueError(
@@ -55,22 +69,42 @@ def add_labels(dbn: DBN, num_labels: int) -> DBN:
     """The DBN with a label of this many classes beside the top RBM's visible layer.
 
     The label's weights start at zero, so p(v) stays as it was.
+
+    Args:
+        dbn: The model.
+        num_labels: The number of classes.
+
+    Returns:
+        A DBN whose top RBM has `num_labels` more visible columns.
+
+    Examples:
+        >>> rj.dbn.add_labels(rj.init_dbn(key, (3, 2, 2)), 10).layers[-1].visible.size
+        12
     """
     check_dbn(dbn)
     check_count("num_labels", num_labels, least=2)
     if dbn.num_labels:
         raise ValueError(f"dbn has {dbn.num_labels} labels already. Start from one without.")
     *lower, top = dbn.layers
-    check_fits(
-        f"{num_labels:,} labels", int(num_labels) * top.hidden.size, top.weights.dtype, "Use fewer."
-    )
-    weights = jnp.zeros((num_labels, top.hidden.size), top.weights.dtype)
+    check_fits(f"{num_labels:,} labels", int(num_labels) * top.hidden.size, top.dtype, "Use fewer.")
+    weights = jnp.zeros((num_labels, top.hidden.size), top.dtype)
     top = Labelled(top, weights[:, 0], weights).joined()
     return dbn.replace(layers=(*lower, top), num_labels=int(num_labels))
 
 
 def untie(dbn: DBN) -> DBN:
-    """The same DBN, with q's weights held apart from p's. `fit` trains such a one by up-down."""
+    """The same DBN, with q's weights held apart from p's. `fit` trains such a one by up-down.
+
+    Args:
+        dbn: The model.
+
+    Returns:
+        A DBN with `recognition` weights.
+
+    Examples:
+        >>> len(rj.dbn.untie(rj.init_dbn(key, (3, 2, 2))).recognition)
+        1
+    """
     check_dbn(dbn)
     return dbn.replace(recognition=upward(dbn)[:-1])
 
@@ -91,6 +125,20 @@ def add_layer(
     old top's visible width; the units beyond those are Bernoulli. Untied, it has small random
     weights, `size` may be any units, and nothing is promised. Labels move up to an untied top,
     where their weights start anew.
+
+    Args:
+        key: A random key.
+        dbn: The model.
+        size: The new layer's width or, if it is not tied, its units.
+        tied: Whether it starts as the old top RBM transposed.
+        mesh: As in `init_rbm`.
+
+    Returns:
+        A DBN that is one layer deeper.
+
+    Examples:
+        >>> len(rj.dbn.add_layer(key, rj.init_dbn(key, (3, 2)), 4).layers)
+        2
     """
     check_dbn(dbn)
     if tied and dbn.num_labels:
@@ -100,7 +148,7 @@ def add_layer(
         )
     *lower, old = downward(dbn)
     if tied:
-        new = spread(_mirror_image(key, old, size))
+        new = shard(_mirror_image(key, old, size))
     else:
         size_of("size", size)
         new = init_rbm(key, neutral(old.hidden), size)
@@ -119,14 +167,14 @@ def _mirror_image(key: Array, top: RBM, size: int | Units) -> RBM:
         )
     if not extra:
         return transpose(top)
-    dtype = jnp.result_type(top.weights)
+    dtype = top.dtype
     check_weights_fit(key, top.hidden.size, int(size), dtype)
-    coins = Bernoulli.init(extra, dtype=dtype)
+    binary = Bernoulli.init(extra, dtype=dtype)
     # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
     # only its mean effect, which the shifts undo; the rest is below rounding error.
     origin, scale = Scaling.of(top.hidden)
     noise = jnp.finfo(dtype).eps ** 0.5 * jax.random.normal(key, (top.hidden.size, extra), dtype)
     noise /= scale[:, None]
     visible = top.hidden.shifted(-jnp.sum(noise / 2, axis=1))
-    hidden = join([top.visible, coins.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])
-    return RBM(visible, hidden, jnp.hstack([top.weights.T, noise]))
+    hidden = join([top.visible, binary.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])
+    return RBM(visible, hidden, couplings.block([[transpose(top).weights, noise]]))

@@ -13,14 +13,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._linalg import precise_matmul
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.data.arguments import compiled
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
 from rbmjax.dbn.model import DBN, check_dbn, top_log_f, upward
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
-from rbmjax.rbm import RBM, hidden_field, visible_field
+from rbmjax.rbm.energies import hidden_field, visible_field
+from rbmjax.rbm.model import RBM
 from rbmjax.units.states import count_states, map_states
-from rbmjax.units.support import checked_states
 
 _MAX_STATES = 2**22
 _MAX_PAIRS = 2**36
@@ -31,21 +32,56 @@ _Reduction = Callable[[Array, Array], Array]
 
 
 def exact_log_prob(dbn: DBN, v: ArrayInput) -> Array:
-    """log p(v), summed over every hidden state. `(..., visible)` gives `(...)`.
+    """log p(v), summed over every hidden state.
 
-    Refused unless each layer between the visible and the top one has at most 2^22 states, two
-    such neighbours have at most 2^36 together, and the top RBM has an exact log Z.
+    Refused unless each layer between the visible and the top one has at most 2^22 states, two such
+    neighbours have at most 2^36 together, and the top RBM has an exact log Z.
+
+    Args:
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> round(float(rj.dbn.exact_log_prob(rj.init_dbn(key, (3, 2, 2)), [1, 0, 1])), 1)
+        -2.1
     """
     return _enumerate(dbn, _checked(dbn, v), _marginalise)
 
 
 def exact_elbo(dbn: DBN, v: ArrayInput) -> Array:
-    """`elbo` with its mean over q and its log Z both exact. Limits as for `exact_log_prob`."""
+    """`elbo` with its mean over q and its log Z both exact. Limits as for `exact_log_prob`.
+
+    Args:
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> round(float(rj.dbn.exact_elbo(rj.init_dbn(key, (3, 2, 2)), [1, 0, 1])), 1)
+        -2.1
+    """
     return _enumerate(dbn, _checked(dbn, v), _average_over_q)
 
 
 def exact_posterior_kl(dbn: DBN, v: ArrayInput) -> Array:
-    """KL(q(h | v) || p(h | v)) = log p(v) - ELBO(v). Limits as for `exact_log_prob`."""
+    """KL(q(h | v) || p(h | v)) = log p(v) - ELBO(v). Limits as for `exact_log_prob`.
+
+    Args:
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> round(float(rj.dbn.exact_posterior_kl(rj.init_dbn(key, (3, 2, 2)), [1, 0, 1])), 2)
+        0.0
+    """
     return jnp.maximum(exact_log_prob(dbn, v) - exact_elbo(dbn, v), 0)
 
 
@@ -93,7 +129,7 @@ def _value_below(
     rbm: RBM, q: RBM, value_above: Callable[[Array], Array], reduce: _Reduction
 ) -> Callable[[Array], Array]:
     """Table the values of all hidden states, and return the function that values visible rows."""
-    tabulate = functools.partial(map_states, units=rbm.hidden, dtype=rbm.weights.dtype)
+    tabulate = functools.partial(map_states, units=rbm.hidden, dtype=rbm.dtype)
     states = tabulate(lambda h: h).reshape(-1, rbm.hidden.size)
     table = tabulate(lambda h: value_above(h) - rbm.visible.cgf(visible_field(rbm, h))).ravel()
     own_energy = q.hidden.energy(states)

@@ -2,20 +2,21 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from flax import struct
 from jax import Array
 
-from rbmjax._checks import check_count
-from rbmjax._labels import Labels, check_one_a_row
-from rbmjax._reports import Brief, model_summary
-from rbmjax.labelled import Labelled, count_labels
-from rbmjax.rbm import RBM, check_rbm, free_energy
+from rbmjax._core.checks import check_count
+from rbmjax._core.printing import Brief, model_summary
+from rbmjax._core.registry import register_type
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.labelled import Labelled, count_labels
+from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
 
 
+@register_type
 class DBN(Brief):
     """A stack of RBMs, from the visible layer up (Hinton, Osindero and Teh 2006).
 
@@ -122,15 +123,6 @@ def _check_recognition(recognition: Sequence[RBM], lower: Sequence[RBM]) -> None
             )
 
 
-def check_training_labels(dbn: DBN, labels: Labels | None, num_rows: int) -> None:
-    if dbn.num_labels and labels is None:
-        raise ValueError(
-            f"The model has {dbn.num_labels} labels, so pass labels: one for each row, and -1 for "
-            "a row without one."
-        )
-    check_one_a_row("labels", labels, num_rows)
-
-
 def check_first_layer(dbn: DBN, first_layer: int) -> None:
     check_count("first_layer", first_layer, least=0)
     if first_layer >= len(dbn.layers):
@@ -138,16 +130,3 @@ def check_first_layer(dbn: DBN, first_layer: int) -> None:
             f"first_layer is {first_layer}, but the model's layers are numbered 0 to "
             f"{len(dbn.layers) - 1}."
         )
-
-
-def per_layer(dbn: DBN, name: str, option: Any) -> tuple[Any, ...]:
-    """An option given once or once a layer, as one value a layer."""
-    # A NamedTuple is one value: a user's trainer may be one.
-    if type(option) not in (tuple, list):
-        return (option,) * len(dbn.layers)
-    if len(option) != len(dbn.layers):
-        raise ValueError(
-            f"{name} has {len(option)} entries, but the model has {len(dbn.layers)} layers. Give "
-            "one value for all, or one for each layer, trained or not."
-        )
-    return tuple(option)

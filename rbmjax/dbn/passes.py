@@ -7,24 +7,37 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_width
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._labels import check_one_a_row
-from rbmjax._mesh import takes_mesh
+from rbmjax._core.checks import check_count, check_width
+from rbmjax._core.mesh import takes_mesh
+from rbmjax.data.arguments import ClassLabels, HiddenStates, VisibleStates, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.data.labels import check_one_a_row
+from rbmjax.data.minibatches import with_nans
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
-from rbmjax.labelled import Labelled
-from rbmjax.rbm import RBM, hidden_mean, sample_visible, visible_mean
+from rbmjax.rbm.energies import hidden_mean, sample_visible, visible_mean
+from rbmjax.rbm.labelled import Labelled
+from rbmjax.rbm.model import RBM
 from rbmjax.sampling import chains
-from rbmjax.sampling.missing import blank
 from rbmjax.sampling.protocol import Sampler
 
 
 @compiled("depth")
-def encode(dbn: DBN, v: ArrayInput, *, depth: int | None = None) -> Array:
+def encode(dbn: DBN, v: VisibleStates, *, depth: int | None = None) -> Array:
     """Pass means up through the first `depth` RBMs, by default all. `depth` is static.
 
-    `(..., visible)` gives `(..., width of that layer)`. It uses q's weights, and sums out a label.
+    It uses q's weights, and sums out a label.
+
+    Args:
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+        depth: The number of RBMs to pass through.
+
+    Returns:
+        The means of that layer, of shape `(..., its width)`.
+
+    Examples:
+        >>> rj.dbn.encode(rj.init_dbn(key, (3, 2, 4)), np.eye(3)).shape
+        (3, 4)
     """
     depth = _checked_depth(dbn, depth)
     check_width("v", v, dbn.visible.size)
@@ -35,8 +48,21 @@ def encode(dbn: DBN, v: ArrayInput, *, depth: int | None = None) -> Array:
 
 
 @compiled("depth")
-def decode(dbn: DBN, h: ArrayInput, *, depth: int | None = None) -> Array:
-    """Pass means down to the visible layer from codes that `encode` made at this `depth`."""
+def decode(dbn: DBN, h: HiddenStates, *, depth: int | None = None) -> Array:
+    """Pass means down to the visible layer from codes that `encode` made at this `depth`.
+
+    Args:
+        dbn: The model.
+        h: Codes, of shape `(..., width of that layer)`.
+        depth: As in `encode`. It is static.
+
+    Returns:
+        The visible means, of shape `(..., visible)`.
+
+    Examples:
+        >>> rj.dbn.decode(rj.init_dbn(key, (3, 2, 4)), np.ones(4)).shape
+        (3,)
+    """
     depth = _checked_depth(dbn, depth)
     check_width("h", h, (dbn.layers[depth - 1].hidden if depth else dbn.visible).size)
     for rbm in reversed(downward(dbn)[:depth]):
@@ -45,11 +71,23 @@ def decode(dbn: DBN, h: ArrayInput, *, depth: int | None = None) -> Array:
 
 
 @compiled()
-def label_log_prob(dbn: DBN, v: ArrayInput) -> Array:
-    """log p(y | x) = log softmax of -F(x, y) over labels. `(..., visible)` gives `(..., labels)`.
+def label_log_prob(dbn: DBN, v: VisibleStates) -> Array:
+    """log p(y | x) = log softmax of -F(x, y) over labels.
 
-    x is `v` itself with one layer, so the result is then the model's exact posterior. With more,
-    x is what `encode` passes up to the top RBM.
+    x is `v` itself with one layer, so the result is then the model's exact posterior. With more, x
+    is what `encode` passes up to the top RBM.
+
+    Args:
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+
+    Returns:
+        One value for each class, of shape `(..., labels)`.
+
+    Examples:
+        >>> dbn = rj.init_dbn(key, (3, 2), num_labels=4)
+        >>> np.exp(rj.dbn.label_log_prob(dbn, [1, 0, 1])).round(2).tolist()
+        [0.25, 0.25, 0.25, 0.25]
     """
     check_dbn(dbn)
     if not dbn.num_labels:
@@ -67,13 +105,29 @@ def sample(
     num_samples: int,
     num_steps: int = 1000,
     sampler: Sampler | None = None,
-    labels: ArrayInput = None,
+    labels: ClassLabels = None,
     mesh: Mesh | None = None,
 ) -> Array:
     """Run chains in the top RBM, as `rj.sample` does, then draw once down through each layer.
 
-    The result has shape `(num_samples, visible)`. `labels` holds each chain to a class: one for
-    all, or one for each, where -1 leaves it free. The counts and the sampler are static.
+    The counts and the sampler are static.
+
+    Args:
+        key: A random key.
+        dbn: The model.
+        num_samples: The number of chains.
+        num_steps: Steps of `sampler` that each takes.
+        sampler: The Markov chain; by default one Gibbs sweep a step.
+        labels: The class to hold the chains to: one for all, or `(num_samples,)`, where -1 leaves a
+            chain free.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        States of shape `(num_samples, visible)`.
+
+    Examples:
+        >>> rj.dbn.sample(key, rj.init_dbn(key, (3, 2, 2)), num_samples=4, num_steps=10).shape
+        (4, 3)
     """
     check_dbn(dbn)
     top, start, clamp = dbn.layers[-1], None, None
@@ -84,8 +138,8 @@ def sample(
             labels = labels.replace(codes=jnp.full(num_samples, labels.codes))
         check_one_a_row("labels", labels, num_samples)
         free = jnp.zeros((num_samples, width), bool)
-        start, clamp = labels.beside(free.astype(top.weights.dtype), free)
-        start = blank(start, clamp)
+        held = Batch(free.astype(top.dtype), None, free, labels).with_label_columns()
+        start, clamp = with_nans(held.values, held.observed), held.observed
     top_key, *keys = jax.random.split(key, len(dbn.layers))
     x = chains.sample(
         top_key,

@@ -11,25 +11,18 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 
-from rbmjax._checks import check_table
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._mesh import takes_mesh
-from rbmjax.dbn.model import (
-    DBN,
-    check_dbn,
-    check_first_layer,
-    check_training_labels,
-    per_layer,
-    upward,
-    with_layers,
-)
-from rbmjax.rbm import RBM, in_one_dtype
-from rbmjax.sampling.gibbs import sweep_matmul
+from rbmjax._core.mesh import takes_mesh
+from rbmjax.data.arguments import CellMask, ClassLabels, RowWeights, TrainingRows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.data.labels import check_has_labels
+from rbmjax.data.minibatches import make_minibatches
+from rbmjax.dbn.model import DBN, check_dbn, check_first_layer, upward, with_layers
+from rbmjax.rbm.family import per_layer
+from rbmjax.rbm.model import RBM, in_one_dtype
+from rbmjax.rbm.sweep import sweep_products
 from rbmjax.sampling.missing import fill
-from rbmjax.training.batches import make_feed
 from rbmjax.training.history import History, by_layer
-from rbmjax.training.loop import Monitor, run
+from rbmjax.training.loop import Monitor, scan_updates
 from rbmjax.training.protocol import Trainer
 from rbmjax.training.supervised import check_unsupervised
 
@@ -45,16 +38,16 @@ _Carry = tuple[list[RBM], list[History]]
 def greedy_stack(
     key: Array,
     dbn: DBN,
-    data: ArrayInput,
+    data: TrainingRows,
     *,
     trainer: Trainer | Sequence[Trainer],
     num_steps: int | Sequence[int],
     batch_size: int,
-    labels: ArrayInput = None,
+    labels: ClassLabels = None,
     first_layer: int = 0,
     propagate: Propagate = "sample",
-    sample_weight: ArrayInput = None,
-    observed: ArrayInput = None,
+    sample_weight: RowWeights = None,
+    observed: CellMask = None,
     monitor: Monitor | None = None,
     every: int | None = None,
     mesh: Mesh | None = None,
@@ -62,29 +55,45 @@ def greedy_stack(
     """Train each RBM in turn on what those below make of `data` (Hinton, Osindero and Teh 2006).
 
     It is one `lax.scan` over the layers. Neighbours with the same shape, trainer and step count
-    share a branch of its body, so a deeper stack of them is no larger a program, and unequal
-    widths are never padded. Options that are not arrays are static; see `train` for the rest.
+    share a branch of its body, so a deeper stack of them is no larger a program, and unequal widths
+    are never padded. Options that are not arrays are static; see `train` for the rest.
 
     Args:
+        key: A random key.
         dbn: The parameters to train. None are drawn anew, so a tied start survives.
+        data: Training rows, of shape `(rows, visible)`.
         trainer: One for all layers, or one for each.
         num_steps: One for all layers, or one for each.
+        batch_size: Rows an update.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         first_layer: Layers below this one stay as they are, and their metrics are empty. In the
             others, q is tied to p again.
         propagate: `"sample"` draws each batch afresh from q, which is what raises the bound;
             `"mean"` passes means up instead.
+        sample_weight: `(rows,)`, as in `rj.train`.
         observed: False at missing cells, which the first layer draws for those above it too.
+        monitor: A pure function from the model to a dict of arrays to record.
+        every: Steps between records.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        The trained DBN, and a `History` with an entry for each layer.
+
+    Examples:
+        >>> options = dict(trainer=rj.pcd(optax.adam(0.01)), num_steps=10, batch_size=3)
+        >>> dbn, history = rj.greedy_stack(key, rj.init_dbn(key, (3, 2, 2)), np.eye(3), **options)
+        >>> len(history.metrics)
+        2
     """
     check_dbn(dbn)
     check_first_layer(dbn, first_layer)
-    check_table("data", data.shape, dbn.visible.size)
-    check_training_labels(dbn, labels, len(data))
+    check_has_labels(labels, dbn.num_labels)
+    table = Batch(data, sample_weight, observed, labels).check("data", dbn.visible.size)
     if propagate not in ("sample", "mean"):
         raise ValueError(f"propagate is {propagate!r}, but must be 'sample' or 'mean'.")
-    trainers = per_layer(dbn, "trainer", trainer)
+    trainers = per_layer(len(dbn.layers), "trainer", trainer)
     check_unsupervised(trainers[first_layer:-1])
-    lengths = per_layer(dbn, "num_steps", num_steps)
+    lengths = per_layer(len(dbn.layers), "num_steps", num_steps)
     layers = (*upward(dbn)[:first_layer], *dbn.layers[first_layer:])
     own_labels = [None] * (len(layers) - 1) + [labels]
     recipes = [
@@ -99,13 +108,13 @@ def greedy_stack(
         span = spans[group]
         # Only in a group of several can a layer have another of its own group below it.
         own = (stacks[group], position) if len(span) > 1 else None
-        below = Partial(functools.partial(_lift, propagate), stacks[:group], own)
-        lift = below if span.stop > 1 else None
-        feed = make_feed(data, batch_size, sample_weight, observed, lift, own_labels[span.start])
+        below = Partial(functools.partial(_pass_up, propagate), stacks[:group], own)
+        rows = table.replace(labels=own_labels[span.start])
+        batches = make_minibatches(rows, batch_size, upward_pass=below if span.stop > 1 else None)
         layer_key = jax.random.fold_in(key, span.start + position)
         rule, length = trainers[span.start], lengths[span.start]
         start = _pick(stacks[group], position)
-        rbm, history = run(layer_key, start, feed, rule, length, None, monitor, every)
+        rbm, history = scan_updates(layer_key, start, batches, rule, length, None, monitor, every)
         return rbm, history.replace(state=None)
 
     def blank_records(group: int) -> History:
@@ -135,12 +144,12 @@ def greedy_stack(
     return dbn, by_layer(_unstack(records, spans))
 
 
-def lift_through(layers: Sequence[RBM]) -> Partial | None:
-    """A feed's `lift` that draws from q through these layers."""
+def pass_through(layers: Sequence[RBM]) -> Partial | None:
+    """The `UpwardPass` that draws from q through these layers."""
     return Partial(_draw_through, [_stack([rbm]) for rbm in layers], None) if layers else None
 
 
-def _lift(
+def _pass_up(
     propagate: Propagate,
     stacks: list[RBM],
     own: tuple[RBM, Array] | None,
@@ -152,7 +161,7 @@ def _lift(
 
     def up(stack: RBM, key: Array, position: Any, x: Array) -> Array:
         rbm = _pick(stack, position)
-        field = sweep_matmul(rbm)(x, rbm.weights)
+        field = sweep_products(rbm).up(x)
         if propagate == "mean":
             return rbm.hidden.mean(field)
         return rbm.hidden.sample(jax.random.fold_in(key, position), field)
@@ -160,16 +169,16 @@ def _lift(
     if observed is not None:
         key, fill_key = jax.random.split(key)
         x = fill(fill_key, _pick(stacks[0], 0), x, observed)
-    climbs = [*((stack, len(stack.weights)) for stack in stacks), *([own] if own else [])]
+    climbs = [*((stack, stack.weights.shape[0]) for stack in stacks), *([own] if own else [])]
     for (stack, height), stack_key in zip(climbs, jax.random.split(key, len(climbs)), strict=True):
         step = functools.partial(up, stack, stack_key)
-        x = x.astype(stack.weights.dtype)
+        x = x.astype(stack.dtype)
         # A layer that changes the width is alone in its group, and cannot be a loop's body.
-        x = step(0, x) if len(stack.weights) == 1 else lax.fori_loop(0, height, step, x)
+        x = step(0, x) if stack.weights.shape[0] == 1 else lax.fori_loop(0, height, step, x)
     return x
 
 
-_draw_through = functools.partial(_lift, "sample")
+_draw_through = functools.partial(_pass_up, "sample")
 
 
 def _group(layers: Sequence[RBM], recipes: Sequence[Any]) -> list[range]:

@@ -10,21 +10,22 @@ from flax import struct
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_table
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._mesh import takes_mesh
+from rbmjax._core.mesh import takes_mesh
+from rbmjax.data.arguments import CellMask, ClassLabels, RowWeights, TrainingRows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.data.labels import check_has_labels
+from rbmjax.data.minibatches import make_minibatches
 from rbmjax.dbn.building import untie
-from rbmjax.dbn.model import DBN, check_training_labels, upward
+from rbmjax.dbn.model import DBN, upward
 from rbmjax.dbn.passes import draw_down
-from rbmjax.rbm import RBM, sample_hidden, transpose, visible_field
+from rbmjax.rbm.energies import sample_hidden, visible_field
+from rbmjax.rbm.model import RBM, transpose
 from rbmjax.sampling.missing import fill_any
-from rbmjax.training.batches import make_feed
 from rbmjax.training.contrastive import Contrastive, cd, chosen_trainer
-from rbmjax.training.descent import Descent, DescentState, shares_of
+from rbmjax.training.descent import Descent, DescentState
 from rbmjax.training.history import DeepState, History, TrainState
-from rbmjax.training.loop import Monitor, run
-from rbmjax.training.protocol import Info, Trainer
+from rbmjax.training.loop import Monitor, scan_updates
+from rbmjax.training.protocol import BatchTrainer, Info, Trainer
 from rbmjax.units.parts import log_conditional
 
 
@@ -33,15 +34,15 @@ from rbmjax.units.parts import log_conditional
 def up_down(
     key: Array,
     dbn: DBN,
-    data: ArrayInput,
+    data: TrainingRows,
     *,
     num_steps: int,
     batch_size: int,
     optimizer: optax.GradientTransformation | None = None,
     trainer: Trainer | None = None,
-    labels: ArrayInput = None,
-    sample_weight: ArrayInput = None,
-    observed: ArrayInput = None,
+    labels: ClassLabels = None,
+    sample_weight: RowWeights = None,
+    observed: CellMask = None,
     state: TrainState | None = None,
     monitor: Monitor | None = None,
     every: int | None = None,
@@ -50,25 +51,47 @@ def up_down(
     """Untie q from p, and fine-tune both in one scan (Hinton, Osindero and Teh 2006).
 
     A step draws up from a batch with q, and fits p's conditionals to those states. It updates the
-    top RBM. Then it draws down with p from the ends of the top's chains, and fits q to those.
-    The two halves climb different objectives, which the history has as `wake`, the mean log p of
-    the states drawn up, and `sleep`, the mean log q of those drawn down.
+    top RBM. Then it draws down with p from the ends of the top's chains, and fits q to those. The
+    two halves climb different objectives, which the history has as `wake`, the mean log p of the
+    states drawn up, and `sleep`, the mean log q of those drawn down.
 
     Options that are not arrays are static; see `rj.train` for the rest. `monitor` gets the DBN.
 
     Args:
-        optimizer: Short for `trainer=rj.cd(optimizer, sampler=rj.gibbs(num_sweeps=5))`. CD
-            cannot feel the weights of far clusters, and lets them drift.
+        key: A random key.
+        dbn: The model.
+        data: Training rows, of shape `(rows, visible)`.
+        num_steps: Updates.
+        batch_size: Rows an update.
+        optimizer: Short for `trainer=rj.cd(optimizer, sampler=rj.gibbs(num_sweeps=5))`. CD cannot
+            feel the weights of far clusters, and lets them drift.
         trainer: `rj.cd`, `rj.pcd` or `rj.hybrid`, for the top RBM. Its optimiser and centering
             serve the other layers too, and its penalty those of p.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
+        sample_weight: `(rows,)`, as in `rj.train`.
+        observed: `(rows, visible)`, False at missing cells.
+        state: An earlier `history.state` to go on from.
+        monitor: A pure function from the model to a dict of arrays to record.
+        every: Steps between records.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        The untied DBN and its `History`.
+
+    Examples:
+        >>> options = dict(optimizer=optax.adam(0.01), num_steps=10, batch_size=3)
+        >>> dbn, _ = rj.dbn.up_down(key, rj.init_dbn(key, (3, 2, 2)), np.eye(3), **options)
+        >>> len(dbn.recognition)
+        1
     """
     dbn = untie(dbn)
-    check_table("data", data.shape, dbn.visible.size)
-    check_training_labels(dbn, labels, len(data))
-    feed = make_feed(data, batch_size, sample_weight, observed, labels=labels)
-    rule = UpDown(chosen_trainer(trainer, optimizer, cd))
-    return run(key, dbn, feed, rule, num_steps, state, monitor, every)
+    check_has_labels(labels, dbn.num_labels)
+    table = Batch(data, sample_weight, observed, labels).check("data", dbn.visible.size)
+    rule, batches = (
+        UpDown(chosen_trainer(trainer, optimizer, cd)),
+        make_minibatches(table, batch_size),
+    )
+    return scan_updates(key, dbn, batches, rule, num_steps, state, monitor, every)
 
 
 class _UpDownState(DeepState):
@@ -91,70 +114,61 @@ class _UpDownState(DeepState):
 
 
 @dataclasses.dataclass(frozen=True)
-class UpDown:
+class UpDown(BatchTrainer):
     """A trainer of an untied DBN, whose batches end in any labels' one-hots."""
 
     top: Contrastive
 
     def init(self, key: Array, dbn: DBN, data: Array) -> _UpDownState:
         (up_key, top_key), q = jax.random.split(key), dbn.recognition or ()
-        v, one_hots = jnp.split(data.astype(dbn.layers[0].weights.dtype), [dbn.visible.size], 1)
+        v, one_hots = jnp.split(data.astype(dbn.layers[0].dtype), [dbn.visible.size], 1)
         states = _draw_up(up_key, q, v)
         lower = map(self.top.start, dbn.layers[:-1], states)
         recognition = map(self.top.start, map(transpose, q), states[1:])
         top = self.top.init(top_key, dbn.layers[-1], jnp.hstack([states[-1], one_hots]))
         return _UpDownState((*lower, top, *recognition), dbn.num_labels)
 
-    def step(
-        self,
-        key: Array,
-        state: _UpDownState,
-        batch: Array,
-        *,
-        sample_weight: Array | None = None,
-        observed: Array | None = None,
-    ) -> tuple[_UpDownState, Info]:
+    def update(self, key: Array, state: _UpDownState, batch: Batch) -> tuple[_UpDownState, Info]:
         dbn, depth, parts = state.model, state.depth, list(state.parts)
         fill_key, up_key, top_key, *down_keys = jax.random.split(key, 3 + depth)
-        width = dbn.visible.size
-        v, one_hots = jnp.split(batch.astype(dbn.layers[0].weights.dtype), [width], axis=1)
+        width, observed = dbn.visible.size, batch.observed
+        v, one_hots = jnp.split(batch.values.astype(dbn.layers[0].dtype), [width], axis=1)
         if observed is not None and depth:
             v = fill_any(fill_key, upward(dbn)[0], v, observed[:, :width])
-        awake = _draw_up(up_key, dbn.recognition or (), v)
-        if observed is not None and depth:
-            observed = jnp.hstack([jnp.ones(awake[-1].shape, bool), observed[:, width:] != 0])
-        parts[depth], info, ends = self.top.step_and_dream(
-            top_key,
-            parts[depth],
-            jnp.hstack([awake[-1], one_hots]),
-            sample_weight,
-            observed if dbn.num_labels or not depth else None,
-        )
-        asleep = draw_down(down_keys, dbn.layers[:-1], ends[:, : awake[-1].shape[1]])
+        wake = _draw_up(up_key, dbn.recognition or (), v)
+        if observed is not None and depth:  # only a label can be missing at the top
+            observed = jnp.hstack([jnp.ones(wake[-1].shape, bool), observed[:, width:] != 0])
+            observed = observed if dbn.num_labels else None
+        at_top = batch.replace(values=jnp.hstack([wake[-1], one_hots]), observed=observed)
+        parts[depth], info, negative = self.top.contrast(top_key, parts[depth], at_top)
+        sleep = draw_down(down_keys, dbn.layers[:-1], negative[:, : wake[-1].shape[1]])
 
-        shares = shares_of(v, sample_weight)
-        dream_shares = jnp.full(len(ends), shares.sum() / len(ends))
-        unpenalised = dataclasses.replace(self.top, penalty=None)  # dreams cannot be overfitted
+        weight = batch.normalized(v.dtype).weight
+        even = jnp.full(len(negative), weight.sum() / len(negative))
+        unpenalised = dataclasses.replace(
+            self.top, penalty=None
+        )  # fresh draws cannot be overfitted
         info |= {"wake": 0.0, "sleep": 0.0}
         for i, j in enumerate(range(depth + 1, len(parts))):
-            parts[i], log_p = _learn(self.top, parts[i], awake[i], awake[i + 1], shares)
-            parts[j], log_q = _learn(unpenalised, parts[j], asleep[i + 1], asleep[i], dream_shares)
+            parts[i], log_p = _learn(self.top, parts[i], Batch(wake[i], weight), wake[i + 1])
+            parts[j], log_q = _learn(unpenalised, parts[j], Batch(sleep[i + 1], even), sleep[i])
             info |= {"wake": info["wake"] + log_p, "sleep": info["sleep"] + log_q}
         return state.replace(parts=tuple(parts)), info
 
 
 def _learn(
-    rule: Descent, state: DescentState, v: Array, h: Array, shares: Array
+    rule: Descent, state: DescentState, batch: Batch, h: Array
 ) -> tuple[DescentState, Array]:
     """Fit an RBM's p(v | h) to these pairs, and give its score on them."""
-    v, h = state.standard_v(v), state.standard_h(h)
+    batch, h = batch.replace(values=state.standard_v(batch.values)), state.standard_h(h)
 
     def loss(rbm: RBM) -> Array:
-        return -jnp.sum(shares * log_conditional(rbm.visible, v, visible_field(rbm, h)))
+        log_p = log_conditional(rbm.visible, batch.values, visible_field(rbm, h))
+        return -jnp.sum(batch.weight * log_p)
 
-    state = state.centered_on(v, h, shares)
+    state = state.centered_on(batch, h)
     value, gradient = state.value_and_gradient(loss)
-    return rule.descend(state, gradient, v, shares), -value
+    return rule.descend(state, gradient, batch), -value
 
 
 def _draw_up(key: Array, layers: Sequence[RBM], v: Array) -> list[Array]:

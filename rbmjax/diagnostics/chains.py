@@ -8,20 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, check_finite_model
-from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_chains_fit, check_steps_fit
-from rbmjax._reports import as_lines, voiced
+from rbmjax._core.checks import check_count
+from rbmjax._core.linalg import precise_matmul
+from rbmjax._core.memory import check_chains_fit, check_steps_fit
+from rbmjax._core.printing import as_lines, warn_all
+from rbmjax.data.arguments import compiled
+from rbmjax.data.arrays import ArrayInput, check_finite_model
+from rbmjax.data.support import checked_table
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
-from rbmjax.rbm import RBM, check_rbm, free_energy, unitless_weights
-from rbmjax.sampling.chains import scattered_start
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.rbm.rescaling import unitless_weights
+from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import sampler_or_gibbs
 from rbmjax.sampling.path import hot_end
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.scaling import Scaling
-from rbmjax.units.support import checked_table
 
 _DIRECTIONS = 8
 _MOST_R_HAT = 1.05  # passed once a quarter of the run is some ten autocorrelation times
@@ -73,14 +75,25 @@ def check_chains(
     directions, where modes lie furthest apart. For a DBN, pass its top RBM.
 
     Args:
+        key: A random key.
+        rbm: The model.
         sampler: By default one Gibbs sweep a step.
+        num_chains: Independent chains.
+        num_steps: Steps of `sampler` that each takes.
         data: `(rows, visible)`. A third of the chains start at these rows, which helps to find
             narrow modes.
+
+    Returns:
+        A `ChainReport`.
+
+    Examples:
+        >>> rj.diagnostics.check_chains(key, rj.init_rbm(key, 3, 2), num_steps=200).warnings
+        ()
     """
     check_rbm(rbm)
     check_finite_model(rbm)
     check_count("num_chains", num_chains, least=3)
-    check_chains_fit("num_chains", num_chains, rbm.weights)
+    check_chains_fit("num_chains", num_chains, rbm)
     check_steps_fit("num_steps", num_steps, least=8, width=int(num_chains) * _DIRECTIONS)
     if data is not None:
         data = checked_table("data", data, rbm.visible, means=True, missing=True)[:]
@@ -92,7 +105,7 @@ def check_chains(
         autocorrelation_time=float(autocorrelation_time(trace).max()),
         swap_rates=info["swap_rates"].mean(axis=0) if "swap_rates" in info else None,
         round_trips=trips,
-        warnings=voiced(_doubts(worst, trips, num_steps)),
+        warnings=warn_all(_problems(worst, trips, num_steps)),
     )
 
 
@@ -120,23 +133,23 @@ def _starts(key: Array, rbm: RBM, data: Array | None, directions: Array, count: 
     mixture = jax.random.normal(keys[0], (count, directions.shape[1]), directions.dtype)
     weights, (hot, _) = unitless_weights(rbm), hot_end(rbm)
     field = precise_matmul(mixture, directions.T @ weights @ weights.T)
-    spread = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True))
-    field = _SCATTERING_FIELD * field / (spread + 1e-12)
+    size = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True))
+    field = _SCATTERING_FIELD * field / (size + 1e-12)
     far_out = hot.sample(keys[1], field / Scaling.of(hot).spread)
-    kinds = [scattered_start(keys[2], rbm, count), far_out]
+    kinds = [random_start(keys[2], rbm, count), far_out]
     if data is not None:
         rows = jax.random.choice(keys[3], data, (count,)).astype(far_out.dtype)
         kinds.append(jnp.where(jnp.isnan(rows), kinds[0], rows))
     return jnp.stack(kinds, axis=1).reshape(-1, rbm.visible.size)[:count]
 
 
-def _doubts(worst_r_hat: float, round_trips: float | None, num_steps: int) -> Iterator[str]:
+def _problems(worst_r_hat: float, round_trips: float | None, num_steps: int) -> Iterator[str]:
     if not worst_r_hat <= _MOST_R_HAT:
-        cure = "use a tempered sampler" if round_trips is None else "use a finer ladder"
+        advice = "use a tempered sampler" if round_trips is None else "use a finer ladder"
         yield (
             f"The chains have not mixed: after {num_steps} steps they still depend on where they "
             f"started (R-hat {worst_r_hat:.2f}, above {_MOST_R_HAT}), so samples may give the "
-            f"modes the wrong weights. Run more steps, or {cure}."
+            f"modes the wrong weights. Run more steps, or {advice}."
         )
     elif round_trips is not None and round_trips < 1:
         yield (

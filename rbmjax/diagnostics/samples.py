@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbmjax._checks import check_table
-from rbmjax._data import ArrayInput, as_array, refuse_cells
-from rbmjax._reports import as_lines, voiced
-from rbmjax._source import row_chunks
+from rbmjax._core.checks import check_table
+from rbmjax._core.printing import as_lines, warn_all
+from rbmjax.data.arrays import ArrayInput, as_array, refuse_cells
+from rbmjax.data.source import row_chunks
 from rbmjax.units.naming import reader_for
 
 _MOST_ERROR_OVER_NOISE = 3.0
@@ -59,9 +59,22 @@ def check_samples(
 ) -> SampleReport:
     """Compare first and second moments with held-out rows and, given `train`, look for copying.
 
-    All are `(rows, columns)`. It warns when moments are off by three times what chance gives, and
-    when samples lie nearer to the training rows than held-out rows do (a one-sided Mann-Whitney
-    test at 0.001). Both assume independent rows, such as one sample from each chain.
+    It warns when moments are off by three times what chance gives, and when samples lie nearer to
+    the training rows than held-out rows do (a one-sided Mann-Whitney test at 0.001). Both assume
+    independent rows, such as one sample from each chain.
+
+    Args:
+        samples: The model's rows, of shape `(rows, columns)`.
+        held_out: Rows of the data that it did not train on.
+        train: Those that it did.
+
+    Returns:
+        A `SampleReport`.
+
+    Examples:
+        >>> samples, held_out = np.random.default_rng(0).integers(0, 2, (2, 500, 3))
+        >>> rj.diagnostics.check_samples(samples, held_out).warnings
+        ()
     """
     reader = reader_for(samples, train, held_out)
     samples = _checked("samples", as_array("samples", samples, reader), None)
@@ -71,8 +84,11 @@ def check_samples(
         train = _checked("train", as_array("train", train, reader), samples.shape[1])
         near, far = _nearest(samples, train), _nearest(held_out, train)
     means, covariances = map(_difference, _moments(samples), _moments(held_out))
-    doubts = [*_moment_doubts(means=means, covariances=covariances), *_copying_doubts(near, far)]
-    return SampleReport(*means, *covariances, near, far, voiced(doubts))
+    problems = [
+        *_moment_problems(means=means, covariances=covariances),
+        *_copying_problems(near, far),
+    ]
+    return SampleReport(*means, *covariances, near, far, warn_all(problems))
 
 
 class _Moment(NamedTuple):
@@ -106,7 +122,7 @@ def _nearest(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     return pairwise_distances_argmin_min(*pair, metric="sqeuclidean")[1]
 
 
-def _moment_doubts(**differences: tuple[float, float]) -> Iterator[str]:
+def _moment_problems(**differences: tuple[float, float]) -> Iterator[str]:
     for name, (error, noise) in differences.items():
         if error > _MOST_ERROR_OVER_NOISE * noise:
             yield (
@@ -115,7 +131,7 @@ def _moment_doubts(**differences: tuple[float, float]) -> Iterator[str]:
             )
 
 
-def _copying_doubts(near: np.ndarray | None, far: np.ndarray | None) -> Iterator[str]:
+def _copying_problems(near: np.ndarray | None, far: np.ndarray | None) -> Iterator[str]:
     from scipy.stats import mannwhitneyu
 
     if near is None or far is None:

@@ -3,16 +3,26 @@
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
+from rbmjax.data.arguments import Numbers, compiled
 
 
 @compiled()
-def r_hat(trace: ArrayInput) -> Array:
+def r_hat(trace: Numbers) -> Array:
     """Split R-hat: the spread over all chains, as a multiple of the spread within half a chain.
 
-    `(steps, chains, ...)` gives `(...)`. It is near 1 when the chains have forgotten their starts,
-    which says little unless those were scattered. Chains stuck at different values give infinity.
+    It is near 1 when the chains have forgotten their starts, which says little unless those were
+    scattered. Chains stuck at different values give infinity.
+
+    Args:
+        trace: A number for each step of each chain, of shape `(steps, chains, ...)`.
+
+    Returns:
+        One value for each traced quantity, of shape `(...)`.
+
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(size=(1000, 4))
+        >>> round(float(rj.diagnostics.r_hat(noise)), 1)
+        1.0
     """
     trace = _checked(trace)
     half = len(trace) // 2
@@ -21,12 +31,22 @@ def r_hat(trace: ArrayInput) -> Array:
 
 
 @compiled()
-def autocorrelation_time(trace: ArrayInput) -> Array:
+def autocorrelation_time(trace: Numbers) -> Array:
     """The steps that one independent draw costs: 1 + 2 (the sum of the autocorrelations).
 
-    `(steps, chains, ...)` gives `(...)`. The sum stops at the first pair of lags that is not
-    positive. Differences between chains count as correlation, so stuck chains give about twice
-    their length, which then means "at least".
+    The sum stops at the first pair of lags that is not positive. Differences between chains count
+    as correlation, so stuck chains give about twice their length, which then means "at least".
+
+    Args:
+        trace: A number for each step of each chain, of shape `(steps, chains, ...)`.
+
+    Returns:
+        One value for each traced quantity, of shape `(...)`.
+
+    Examples:
+        >>> noise = np.random.default_rng(0).normal(size=(1000, 4))
+        >>> round(float(rj.diagnostics.autocorrelation_time(noise.repeat(3, axis=0))))
+        3
     """
     trace = _checked(trace)
     steps = len(trace)

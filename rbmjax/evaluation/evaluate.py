@@ -8,29 +8,19 @@ import jax
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_steps
-from rbmjax._data import ArrayInput, check_finite_model, check_untraced
-from rbmjax._families import (
-    Deep,
-    as_deep,
-    depth,
-    enumeration_cost,
-    exact_log_prob,
-    to_undirected,
-    undirected,
-)
-from rbmjax._mesh import spread, takes_mesh
-from rbmjax._reports import voiced
-from rbmjax._source import Source, has_missing, row_chunks
-from rbmjax._weights import are_counts, checked_weights, count_rows, some_rows
-from rbmjax.dbn.model import DBN
+from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.mesh import shard, takes_mesh
+from rbmjax._core.printing import warn_all
+from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
+from rbmjax.data.batch import Batch, checked_weights
+from rbmjax.data.source import has_missing, row_chunks
+from rbmjax.data.support import checked_table
 from rbmjax.evaluation.missing import annealed_mean, exact_mean
-from rbmjax.evaluation.partition import doubts, log_partition, two_sided_log_partition
+from rbmjax.evaluation.partition import log_partition, problems, two_sided_log_partition
 from rbmjax.evaluation.report import Method, Report
-from rbmjax.evaluation.scores import Effort, RowMean, mean_bound, mean_over_rows
+from rbmjax.evaluation.scores import Budget, RowMean, mean_bound, mean_over_rows
 from rbmjax.likelihood.exact import partition_cost
-from rbmjax.rbm import RBM
-from rbmjax.units.support import checked_table
+from rbmjax.rbm.family import Model, as_model, visible_of
 
 _EXACT_TERMS = 2**32  # a few seconds on a laptop
 _DRAWS_PER_ROW = 16
@@ -40,7 +30,7 @@ _ROWS_FOR_AIS = 4096
 @takes_mesh
 def evaluate(
     key: Array,
-    model: RBM | Deep,
+    model: Any,
     data: ArrayInput,
     *,
     train: ArrayInput = None,
@@ -60,9 +50,11 @@ def evaluate(
     does not grow with them. A warning tells of rows in a mode that AIS never reached.
 
     Args:
+        key: A random key.
+        model: An RBM, a DBN or a DBM.
         data: `(rows, visible)` states, in any form that `fit` takes. NaN marks a missing cell, and
-            its row is scored on the others: by a sum if that is as short, or else by AIS with
-            those clamped, or by a deep model's bound.
+            its row is scored on the others: by a sum if that is as short, or else by AIS with those
+            clamped, or by a deep model's bound.
         train: The training rows, whose moments are the best start for AIS. Without them it starts
             from the model's own chains.
         sample_weight: `(rows,)`, for a weighted mean.
@@ -71,34 +63,44 @@ def evaluate(
         two_sided: Run reverse AIS too, for `report.cautious` beside `report.optimistic`. The anneal
             grows threefold at a time until they agree and the effective sample size is sound.
         tolerance: The gap, in nats, that counts as agreement.
-        max_steps: The longest that the anneal may grow. Doubts that are left become warnings.
+        max_steps: The longest that the anneal may grow. Problems that are left become warnings.
         force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
         mesh: Devices to split AIS's chains over, as in `fit`.
+
+    Returns:
+        A `Report`, which prints as a few lines.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> report = rj.evaluate(key, rbm, np.eye(3))
+        >>> report.method, round(report.log_likelihood, 3)
+        ('exact', -2.079)
     """
     check_untraced("evaluate", "rj.ais and rj.log_prob", key, model, data, train, sample_weight)
-    model = spread(as_deep(model))
-    check_finite_model(model)
+    model = as_model(model)
+    model = model.with_parameters(shard(model.parameters))
+    check_finite_model(model.parameters)
     check_count("num_chains", num_chains, least=2)
     check_steps("num_steps", num_steps)
     check_count("max_steps", max_steps)
     if not tolerance > 0:
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
-    visible = model.visible
-    data = checked_table("data", data, visible, missing=True)
-    weight = checked_weights(sample_weight, len(data))
+    visible = visible_of(model)
+    table = checked_table("data", data, visible, missing=True)
+    data = Batch(table, checked_weights(sample_weight, len(table)))
     train_key, partition_key, row_key = jax.random.split(key, 3)
     if train is not None:
         train = checked_table("train", train, visible, means=True, missing=True)
-        train = some_rows(train_key, train, None, _ROWS_FOR_AIS)
+        train = Batch(train).sample(train_key, _ROWS_FOR_AIS).values
 
-    effort = Effort(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
+    budget = Budget(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
     if two_sided:
         log_z = two_sided_log_partition(
-            partition_key, model, train, data, weight, effort, tolerance, max_steps
+            partition_key, model, train, data, budget, tolerance, max_steps
         )
     else:
-        log_z = log_partition(partition_key, model, train, effort, (data, weight))
-    rows, kind, bias = _score_rows(row_key, model, data, weight, log_z.value, effort)
+        log_z = log_partition(partition_key, model, train, budget, data)
+    rows, kind, bias = _score_rows(row_key, model, data, log_z.value, budget)
     method: Any = kind if log_z.ess is None else "ais" if kind == "exact" else f"{kind}+ais"
     reverse = reverse_stderr = None
     if log_z.reverse:
@@ -109,9 +111,11 @@ def evaluate(
         stderr=math.hypot(log_z.stderr, rows.stderr),
         method=method,
         log_z=log_z.value,
-        warnings=voiced([*doubts(log_z, tolerance), *_doubts_of_bias(bias, tolerance, num_steps)]),
+        warnings=warn_all(
+            [*problems(log_z, tolerance), *_problems_of_bias(bias, tolerance, num_steps)]
+        ),
         row_std=rows.std,
-        num_rows=count_rows(data, weight) if are_counts(weight) else len(data),
+        num_rows=data.num_rows if data.has_counts else len(table),
         ess=log_z.ess,
         num_steps=log_z.num_steps,
         reverse=reverse,
@@ -120,36 +124,30 @@ def evaluate(
 
 
 def _score_rows(
-    key: Array, model: Deep, data: Source, weight: Any, log_z: float, effort: Effort
+    key: Array, model: Model, data: Batch, log_z: float, budget: Budget
 ) -> tuple[RowMean, Method, float]:
     """The mean score plus log Z, its method, and any bias that was taken from it."""
-    is_deep = depth(model) > 1
-    if has_missing(data):
+    is_deep, table = len(model.rbms) > 1, data.values
+    if has_missing(table):
         # A deep model's sums hold its exact log Z.
-        may_sum = not is_deep or partition_cost(undirected(model)) <= effort.exact_terms
-        if may_sum and (rows := exact_mean(model, data, weight, log_z, _EXACT_TERMS)):
+        may_sum = not is_deep or partition_cost(model.undirected) <= budget.exact_terms
+        if may_sum and (rows := exact_mean(model, data, log_z, _EXACT_TERMS)):
             return rows, "exact", 0
-        if isinstance(model, DBN) and not is_deep:
-            row_key, fill_key, ais_key = jax.random.split(key, 3)
-            filled = to_undirected(fill_key, model, some_rows(row_key, data, weight, _ROWS_FOR_AIS))
-            rows, bias = annealed_mean(ais_key, model, data, weight, filled, effort)
+        if not is_deep:
+            rows, bias = annealed_mean(key, model, data, budget)
             return rows, "clamped", bias
-        return mean_bound(key, model, data, weight, effort), "elbo", 0
-    if is_deep and effort.exact_terms and _enumeration_is_cheap(model, data):
-        rows = mean_over_rows(lambda chunk: [exact_log_prob(model, data[chunk])], data, weight)
-        return rows._replace(value=rows.value + log_z), "exact", 0
-    return mean_bound(key, model, data, weight, effort), "elbo" if is_deep else "exact", 0
+    elif is_deep:
+        lengths = (len(range(len(table))[rows]) for rows in row_chunks(table))
+        if sum(map(model.enumeration_cost, lengths)) <= budget.exact_terms:
+            rows = mean_over_rows(lambda chunk: [model.exact_log_prob(table[chunk])], data)
+            return rows._replace(value=rows.value + log_z), "exact", 0
+    return mean_bound(key, model, data, budget), "elbo" if is_deep else "exact", 0
 
 
-def _doubts_of_bias(bias: float, tolerance: float, num_steps: int) -> Iterator[str]:
+def _problems_of_bias(bias: float, tolerance: float, num_steps: int) -> Iterator[str]:
     if not bias <= tolerance / 5:
         yield (
             f"The chains that sum out the missing cells disagree, by {bias:.2f} nats a row, so the "
             "likelihood may be too low by more than its error bar. Raise num_steps above "
             f"{num_steps}."
         )
-
-
-def _enumeration_is_cheap(model: Deep, data: ArrayInput) -> bool:
-    lengths = (len(range(len(data))[rows]) for rows in row_chunks(data))
-    return sum(enumeration_cost(model, length) for length in lengths) <= _EXACT_TERMS

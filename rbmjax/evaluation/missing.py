@@ -11,80 +11,80 @@ import numpy as np
 from jax import Array
 from scipy.special import logsumexp
 
-from rbmjax._families import Deep, depth, enumeration_cost, exact_log_prob, undirected
-from rbmjax._hosts import to_host
-from rbmjax._source import Source, row_chunks
-from rbmjax.dbm.model import DBM, as_rbm
-from rbmjax.dbn.model import DBN, top_log_f
-from rbmjax.evaluation.scores import Effort, RowMean, mean_over_rows
+from rbmjax._core.hosts import to_host
+from rbmjax.data.batch import Batch
+from rbmjax.data.source import row_chunks
+from rbmjax.evaluation.scores import Budget, RowMean, mean_over_rows
 from rbmjax.likelihood.observed import clamped_ais, sum_over_hidden_states
-from rbmjax.rbm import RBM, free_energy, transpose
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.family import Model, visible_of
+from rbmjax.rbm.model import RBM, transpose
+from rbmjax.sampling.missing import fill
 from rbmjax.units.parts import each_part
 from rbmjax.units.protocol import Units
 from rbmjax.units.states import count_states, states_at
 
 _STATES_AT_ONCE, _ROWS_AT_ONCE, _CELLS_AT_ONCE = 2**14, 2**8, 2**21
-_CHAINS_PER_ROW, _SHORTEST_SHARE_OF_STEPS = 16, 100
+_CHAINS_PER_ROW, _MOST_SHORTENING = 16, 100
+_ROWS_FOR_MEANS = 4096
 
 
-def exact_mean(
-    model: Deep, data: Source, weight: np.ndarray | None, log_z: float, most_terms: float
-) -> RowMean | None:
+def exact_mean(model: Model, data: Batch, log_z: float, most_terms: float) -> RowMean | None:
     """The mean log-likelihood plus log Z, by the shorter of two sums. None if both are too long."""
     costs = {_by_hidden_states: _cost_by_hidden_states, _by_completions: _cost_by_completions}
     terms = {
-        way: sum(cost(model, data[rows]) for rows in row_chunks(data))
+        way: sum(cost(model, data.values[rows]) for rows in row_chunks(data.values))
         for way, cost in costs.items()
     }
     way = min(terms, key=terms.__getitem__)
     if terms[way] > most_terms:
         return None
-    return mean_over_rows(lambda rows: [way(model, data[rows], log_z)], data, weight)
+    return mean_over_rows(lambda rows: [way(model, data.values[rows], log_z)], data)
 
 
-def annealed_mean(
-    key: Array, dbn: DBN, data: Source, weight: np.ndarray | None, filled: Array, effort: Effort
-) -> tuple[RowMean, float]:
+def annealed_mean(key: Array, model: Model, data: Batch, budget: Budget) -> tuple[RowMean, float]:
     """The same for one layer, by AIS with the observed cells clamped, and the bias taken from it.
 
     The log of a mean weight is too low, by twice as much from half the chains. So the jackknife
     adds the difference, and the error counts all of that as doubtful.
     """
-    (rbm,), means, corrections = dbn.layers, jnp.mean(filled, axis=0), []
-    num_holed = sum(np.isnan(data[rows]).any(axis=1).sum() for rows in row_chunks(data))
-    share = max(_CHAINS_PER_ROW * num_holed / effort.num_chains, 1)
-    num_steps = math.ceil(effort.num_steps / min(share, _SHORTEST_SHARE_OF_STEPS))
-    keys = (jax.random.fold_in(key, block) for block in itertools.count())
+    (rbm, _), table = model.split_at_first_hidden(), data.values
+    row_key, fill_key, ais_key = jax.random.split(key, 3)
+    some = _widened(data.sample(row_key, _ROWS_FOR_MEANS).values, rbm)
+    means = fill(fill_key, rbm, some, ~np.isnan(some)).mean(axis=0)
+    num_holed = sum(np.isnan(table[rows]).any(axis=1).sum() for rows in row_chunks(table))
+    shortening = np.clip(_CHAINS_PER_ROW * num_holed / budget.num_chains, 1, _MOST_SHORTENING)
+    num_steps, corrections = math.ceil(budget.num_steps / shortening), {}
+    keys = (jax.random.fold_in(ais_key, block) for block in itertools.count())
 
-    def anneal(rows: np.ndarray) -> np.ndarray:
-        return to_host(clamped_ais(next(keys), rbm, rows, means, _CHAINS_PER_ROW, num_steps)).T
+    def log_weights(rows: np.ndarray) -> np.ndarray:
+        return to_host(clamped_ais(next(keys), rbm, rows, means, _CHAINS_PER_ROW, num_steps))
 
     def estimate(chunk: slice) -> list[Any]:
-        rows = data[chunk]
+        rows = table[chunk]
         is_holed, halves = np.isnan(rows).any(axis=1), np.empty((2, len(rows)))
-        halves[:] = to_host(top_log_f(dbn, np.nan_to_num(rows)))
+        halves[:] = to_host(_log_f(model, np.nan_to_num(rows), 0))
         if is_holed.any():
-            log_weights = _in_blocks(anneal, _widened(rows[is_holed], rbm), _ROWS_AT_ONCE)
-            by_half = np.float64(log_weights.T.reshape(2, _CHAINS_PER_ROW // 2, -1))
+            found = _in_blocks(log_weights, _widened(rows[is_holed], rbm), _ROWS_AT_ONCE)
+            by_half = np.float64(found.T.reshape(2, _CHAINS_PER_ROW // 2, -1))
             halves[:, is_holed] = logsumexp(by_half, axis=1, b=2 / _CHAINS_PER_ROW)
-        correction = logsumexp(halves, axis=0, b=1 / 2) - halves.mean(axis=0)
-        corrections.append(np.sum(correction if weight is None else correction * weight[chunk]))
-        return list(halves + 2 * correction)
+        corrections[chunk.start] = logsumexp(halves, axis=0, b=1 / 2) - halves.mean(axis=0)
+        return list(halves + 2 * corrections[chunk.start])
 
-    found = mean_over_rows(estimate, data, weight)
-    bias = float(sum(corrections) / (len(data) if weight is None else weight.sum()))
+    found = mean_over_rows(estimate, data)
+    bias = mean_over_rows(lambda chunk: [corrections[chunk.start]], data).value
     return found._replace(stderr=math.hypot(found.stderr, bias)), bias
 
 
-def _by_hidden_states(model: Deep, rows: np.ndarray, log_z: float) -> np.ndarray:
+def _by_hidden_states(model: Model, rows: np.ndarray, log_z: float) -> np.ndarray:
     """Given its neighbours, each visible site is on its own, and a missing one sums to 1."""
-    rbm = _lowest_rbm(model)
+    rbm, above = model.split_at_first_hidden()
     count, total = int(count_states(rbm.hidden)), np.full(len(rows), -np.inf)
     for start in range(0, count, _STATES_AT_ONCE):
         index = jnp.arange(start, min(start + _STATES_AT_ONCE, count))
-        states = states_at(rbm.hidden, index, rbm.weights.dtype)
-        if above := _layers_above(model):
-            log_prior = exact_log_prob(above, states) + log_z
+        states = states_at(rbm.hidden, index, rbm.dtype)
+        if above:
+            log_prior = above.exact_log_prob(states) + log_z
         else:
             log_prior = -free_energy(transpose(rbm), states)
         part = _in_blocks(
@@ -96,20 +96,20 @@ def _by_hidden_states(model: Deep, rows: np.ndarray, log_z: float) -> np.ndarray
     return total
 
 
-def _cost_by_hidden_states(model: Deep, rows: np.ndarray) -> float:
-    rbm, above = _lowest_rbm(model), _layers_above(model)
+def _cost_by_hidden_states(model: Model, rows: np.ndarray) -> float:
+    rbm, above = model.split_at_first_hidden()
     if (count := count_states(rbm.hidden)) == math.inf:
         return math.inf
     blocks = -(-len(rows) // _ROWS_AT_ONCE)
-    priors = enumeration_cost(above, int(min(count, _STATES_AT_ONCE))) if above else 0
+    priors = above.enumeration_cost(int(min(count, _STATES_AT_ONCE))) if above else 0
     return (
         count * (len(rows) + blocks * rbm.visible.size) + max(count / _STATES_AT_ONCE, 1) * priors
     )
 
 
-def _by_completions(model: Deep, rows: np.ndarray, log_z: float) -> np.ndarray:
+def _by_completions(model: Model, rows: np.ndarray, log_z: float) -> np.ndarray:
     """Score each way of filling each row, as a row with no holes."""
-    levels, columns, values = _sites(model.visible)
+    levels, columns, values = _sites(visible_of(model))
     options = np.where(np.isnan(rows[:, columns]), levels, 1)
     counts = options.prod(axis=1)
     ends, total = np.cumsum(counts), np.full(len(rows), -np.inf)
@@ -122,22 +122,21 @@ def _by_completions(model: Deep, rows: np.ndarray, log_z: float) -> np.ndarray:
             digits, level = np.divmod(digits, options[owner, site])
             cells = filled[:, columns[site] : columns[site] + values[site].shape[1]]
             cells[:] = np.where(np.isnan(cells), values[site][level], cells)
-        is_shallow = isinstance(model, DBN) and depth(model) == 1
-        scores = top_log_f(model, filled) if is_shallow else exact_log_prob(model, filled) + log_z  # type: ignore[arg-type]
+        scores = _log_f(model, filled, log_z)
         np.logaddexp.at(total, owner[index < ends[-1]], to_host(scores)[index < ends[-1]])
     return total
 
 
-def _cost_by_completions(model: Deep, rows: np.ndarray) -> float:
-    levels, columns, values = _sites(model.visible)
+def _cost_by_completions(model: Model, rows: np.ndarray) -> float:
+    levels, columns, values = _sites(visible_of(model))
     holes = np.isnan(rows)
     if holes.sum() > np.sum(holes[:, columns] * [x.shape[1] for x in values]):
         return math.inf  # some have infinitely many states
     count = np.exp(np.minimum(holes[:, columns] @ np.log(levels), 100)).sum()
-    if isinstance(model, DBN) and depth(model) == 1:
-        return count * sum(undirected(model).weights.shape) * max(model.num_labels, 1)
+    if len(model.rbms) == 1:
+        return count * sum(model.undirected.weights.shape) * max(model.num_labels, 1)
     length = min(_block_length(rows), int(count))
-    return count * rows.shape[1] + count / length * enumeration_cost(model, length)
+    return count * rows.shape[1] + count / length * model.enumeration_cost(length)
 
 
 def _sites(units: Units) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
@@ -150,15 +149,11 @@ def _sites(units: Units) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     return np.array([*map(len, values)], int), np.array(columns, int), values
 
 
-def _lowest_rbm(model: Deep) -> RBM:
-    return as_rbm(model) if isinstance(model, DBM) else model.layers[0]
-
-
-def _layers_above(model: Deep) -> DBN | None:
-    """The DBN that gives the prior of the first hidden layer, if that is directed."""
-    if isinstance(model, DBN) and depth(model) > 1:
-        return DBN(model.layers[1:], None, model.num_labels)
-    return None
+def _log_f(model: Model, rows: np.ndarray, log_z: float) -> Array:
+    """log p(row) + log Z. With one hidden layer that needs neither log Z nor any draw."""
+    if len(model.rbms) == 1:
+        return model.variational_bound(jax.random.key(0), rows, 2)[0]
+    return model.exact_log_prob(rows) + log_z
 
 
 def _widened(rows: np.ndarray, rbm: RBM) -> np.ndarray:

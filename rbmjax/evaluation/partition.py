@@ -8,14 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._families import Deep, to_undirected, undirected
-from rbmjax._hosts import to_host
-from rbmjax._weights import some_rows
+from rbmjax._core.hosts import to_host
+from rbmjax.data.batch import Batch
 from rbmjax.evaluation.reach import far_from_chains
-from rbmjax.evaluation.scores import Effort
+from rbmjax.evaluation.scores import Budget
 from rbmjax.likelihood.ais import ais_and_ends, reverse_ais
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
-from rbmjax.rbm import RBM, free_energy
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.family import Model
+from rbmjax.rbm.model import RBM
 
 _CHAINS_PER_ROW = 2
 _LENGTHENING = 3
@@ -30,104 +31,104 @@ class LogPartition(NamedTuple):
     ess: float | None = None  # None if exact
     num_steps: int | None = None
     reverse: "LogPartition | None" = None  # what reverse AIS implies
-    unreached: float = 0.0  # the share of the scored rows that lie in modes that AIS missed
+    unreached: float = 0.0  # the fraction of the scored rows that lie in modes that AIS missed
 
 
 def log_partition(
-    key: Array, model: Deep, train: Any, effort: Effort, scored: Any = None
+    key: Array, model: Model, train: Any, budget: Budget, scored: Batch | None = None
 ) -> LogPartition:
     """The model's log Z. AIS, if needed, starts from what q makes of the `train` rows.
 
-    `scored` is the data and their weights, if its chains are to be checked for reaching them.
+    Its chains are checked for reaching any `scored` rows.
     """
-    top = undirected(model)
-    if partition_cost(top) <= effort.exact_terms:
+    top = model.undirected
+    if partition_cost(top) <= budget.exact_terms:
         return LogPartition(float(exact_log_partition(top)), 0.0)
-    lift_key, ais_key = jax.random.split(key)
-    train = to_undirected(lift_key, model, train)
-    estimate, ends = ais_and_ends(ais_key, top, effort.num_chains, effort.num_steps, train)
+    upward_key, ais_key = jax.random.split(key)
+    train = None if train is None else model.to_undirected(upward_key, train)
+    estimate, ends = ais_and_ends(ais_key, top, budget.num_chains, budget.num_steps, train)
     value, stderr, ess = map(float, (estimate.value, estimate.stderr, estimate.ess))
-    found = LogPartition(value, stderr, ess, effort.num_steps)
+    found = LogPartition(value, stderr, ess, budget.num_steps)
     if scored is None:
         return found
-    row_key, lift_key, gibbs_key, reverse_key = jax.random.split(jax.random.fold_in(key, 2), 4)
-    data, weight = scored
-    rows = to_host(to_undirected(lift_key, model, some_rows(row_key, data, weight, _ROWS_TO_REACH)))
+    row_key, upward_key, gibbs_key, reverse_key = jax.random.split(jax.random.fold_in(key, 2), 4)
+    rows = to_host(model.to_undirected(upward_key, scored.sample(row_key, _ROWS_TO_REACH).values))
     far = far_from_chains(gibbs_key, top, rows, ends)
     if not far.size:
         return found
     # Rows that the model finds unlikely are far from its chains too, and that is no fault of AIS.
     chosen = rows[np.resize(np.random.default_rng(0).permutation(far), _ROWS_TO_REVERSE)]
-    gaps = _implied_log_z(reverse_key, top, chosen, train, effort.num_steps) - found.value
-    share = np.mean(gaps > _UNREACHED_NATS)
-    return found._replace(unreached=float(share * len(far) / len(rows)) if share > 1 / 4 else 0.0)
+    gaps = _implied_log_z(reverse_key, top, chosen, train, budget.num_steps) - found.value
+    fraction = np.mean(gaps > _UNREACHED_NATS)
+    return found._replace(
+        unreached=float(fraction * len(far) / len(rows)) if fraction > 1 / 4 else 0.0
+    )
 
 
 def two_sided_log_partition(
     key: Array,
-    model: Deep,
+    model: Model,
     train: Any,
-    data: Any,
-    weight: np.ndarray | None,
-    effort: Effort,
+    data: Batch,
+    budget: Budget,
     tolerance: float,
     max_steps: int,
 ) -> LogPartition:
-    """`log_partition` beside reverse AIS, lengthened until no doubt is left or `max_steps`."""
+    """`log_partition` beside reverse AIS, lengthened until no problem is left or `max_steps`."""
     while True:
         key, forward_key, row_key, reverse_key = jax.random.split(key, 4)
-        found = log_partition(forward_key, model, train, effort, (data, weight))
+        found = log_partition(forward_key, model, train, budget, data)
         if found.ess is None:
             return found
-        rows = some_rows(row_key, data, weight, max(effort.num_chains // _CHAINS_PER_ROW, 2))
-        found = found._replace(reverse=_from_reverse_ais(reverse_key, model, train, rows, effort))
+        rows = data.sample(row_key, max(budget.num_chains // _CHAINS_PER_ROW, 2)).values
+        found = found._replace(reverse=_from_reverse_ais(reverse_key, model, train, rows, budget))
         # No length of anneal makes up for too few chains.
-        is_short_of_chains = effort.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
-        curable = found._replace(ess=None) if is_short_of_chains else found
-        if effort.num_steps >= max_steps or not any(doubts(curable, tolerance)):
+        is_short_of_chains = budget.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
+        by_length = found._replace(ess=None) if is_short_of_chains else found
+        if budget.num_steps >= max_steps or not any(problems(by_length, tolerance)):
             return found
-        effort = effort._replace(num_steps=min(_LENGTHENING * effort.num_steps, max_steps))
+        budget = budget._replace(num_steps=min(_LENGTHENING * budget.num_steps, max_steps))
 
 
-def doubts(log_z: LogPartition, tolerance: float) -> Iterator[str]:
+def problems(log_z: LogPartition, tolerance: float) -> Iterator[str]:
     """Reasons to distrust a likelihood that rests on this log Z."""
-    cure = f"Raise {'max_steps' if log_z.reverse else 'num_steps'} above {log_z.num_steps}."
+    advice = f"Raise {'max_steps' if log_z.reverse else 'num_steps'} above {log_z.num_steps}."
     if log_z.unreached:
         yield (
             f"About {log_z.unreached:.1%} of the rows lie in a mode that no chain of AIS reached, "
-            f"so log Z may be too low, and the likelihood too high, by any amount. {cure} Passing "
-            "train helps too. If fit left a ladder, use rj.ladder_log_partition."
+            f"so log Z may be too low, and the likelihood too high, by any amount. {advice} "
+            "Passing train helps too. If fit left a ladder, use rj.ladder_log_partition."
         )
     if log_z.ess is not None and not log_z.ess >= _FEWEST_EFFECTIVE_CHAINS:
         yield (
             f"AIS rests on an effective sample size of {log_z.ess:.1f} chains, below "
             f"{_FEWEST_EFFECTIVE_CHAINS}, so the likelihood may be too high by more than its error "
-            f"bar. {cure} Raising num_chains helps too."
+            f"bar. {advice} Raising num_chains helps too."
         )
     gap = log_z.reverse.value - log_z.value if log_z.reverse else 0
     if gap < -tolerance:
         yield (
             f"Reverse AIS overshoots: it is {-gap:.2f} nats above AIS, though it should be the "
             "lower. Annealed chains end nearer to the data than the model's own samples are, so "
-            f"neither figure is a bound. {cure}"
+            f"neither figure is a bound. {advice}"
         )
     elif not gap <= tolerance:
         yield (
             f"AIS and reverse AIS disagree by {gap:.2f} nats, so the anneal is too short to trust. "
-            f"{cure} Until then, report the cautious figure."
+            f"{advice} Until then, report the cautious figure."
         )
 
 
 def _from_reverse_ais(
-    key: Array, model: Deep, train: Any, rows: Any, effort: Effort
+    key: Array, model: Model, train: Any, rows: Any, budget: Budget
 ) -> LogPartition:
     """The mean of -F(v) - log p(v), in which the rows' own spread cancels: a control variate."""
     train_key, row_key, ais_key = jax.random.split(key, 3)
-    top, train = undirected(model), to_undirected(train_key, model, train)
+    top, train = model.undirected, None if train is None else model.to_undirected(train_key, train)
     # Short data go round again, so that as many chains run back as forwards.
-    count = max(len(rows), effort.num_chains // _CHAINS_PER_ROW)
-    rows = to_undirected(row_key, model, rows[np.arange(count) % len(rows)])
-    implied = _implied_log_z(ais_key, top, rows, train, effort.num_steps)
+    count = max(len(rows), budget.num_chains // _CHAINS_PER_ROW)
+    rows = model.to_undirected(row_key, rows[np.arange(count) % len(rows)])
+    implied = _implied_log_z(ais_key, top, rows, train, budget.num_steps)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
 
 

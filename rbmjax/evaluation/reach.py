@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._hosts import to_host
-from rbmjax._mesh import spread
-from rbmjax.rbm import RBM
+from rbmjax._core.hosts import to_host
+from rbmjax._core.mesh import shard
+from rbmjax.rbm.model import RBM
 from rbmjax.sampling.gibbs import gibbs_step
 from rbmjax.units.scaling import Scaling
 
@@ -34,4 +34,4 @@ def _mean_states(key: Array, rbm: RBM, rows: Array, ends: Array) -> Array:
         return v, carry[1] + (index >= _SWEEPS) * standardize(v) / _SWEEPS
 
     v = jnp.vstack([rows.astype(ends.dtype), ends])
-    return spread(lax.fori_loop(0, 2 * _SWEEPS, sweep, (v, jnp.zeros_like(v)))[1])
+    return shard(lax.fori_loop(0, 2 * _SWEEPS, sweep, (v, jnp.zeros_like(v)))[1])

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Literal
 
-from rbmjax._reports import as_lines
+from rbmjax._core.printing import as_lines
 
 Method = Literal["exact", "ais", "elbo", "elbo+ais", "clamped", "clamped+ais"]
 
@@ -28,7 +28,7 @@ class Report:
         method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`. Where AIS sums out missing cells,
             `"clamped"` or `"clamped+ais"`.
         log_z: The log partition function; for a DBN, its top RBM's.
-        warnings: Reasons to doubt the figure, in plain words.
+        warnings: Reasons to problem the figure, in plain words.
         row_std: The standard deviation over rows.
         num_rows: The number of rows scored.
         ess: The effective number of AIS chains, or None without AIS.

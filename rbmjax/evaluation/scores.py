@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._families import Deep, bound_estimates
-from rbmjax._hosts import to_host
-from rbmjax._source import Source, row_chunks
+from rbmjax._core.hosts import to_host
+from rbmjax.data.batch import Batch
+from rbmjax.data.source import Source, row_chunks
+from rbmjax.rbm.family import Model
 
 
-class Effort(NamedTuple):
+class Budget(NamedTuple):
     """What a score may cost."""
 
     exact_terms: float  # the longest exact sum
@@ -28,28 +29,25 @@ class RowMean(NamedTuple):
     std: float
 
 
-def mean_bound(
-    key: Array, model: Deep, data: Any, weight: np.ndarray | None, effort: Effort
-) -> RowMean:
+def mean_bound(key: Array, model: Model, data: Batch, budget: Budget) -> RowMean:
     """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn."""
+    table = data.values
 
     def estimate(rows: slice) -> list[Array]:
-        places = np.arange(*rows.indices(len(data)))
-        cells = data.on_devices(places) if isinstance(data, Source) else data[rows]
-        return bound_estimates(jax.random.fold_in(key, rows.start), model, cells, effort.num_draws)
+        places = np.arange(*rows.indices(len(table)))
+        cells = table.on_devices(places) if isinstance(table, Source) else table[rows]
+        return model.variational_bound(jax.random.fold_in(key, rows.start), cells, budget.num_draws)
 
-    return mean_over_rows(estimate, data, weight)
+    return mean_over_rows(estimate, data)
 
 
-def mean_over_rows(
-    estimate: Callable[[slice], list[Any]], data: Any, weight: np.ndarray | None
-) -> RowMean:
+def mean_over_rows(estimate: Callable[[slice], list[Any]], data: Batch) -> RowMean:
     """Average in chunks. `estimate` gives their exact values, or two independent estimates."""
     sums = np.zeros(4)
-    for rows in row_chunks(data):
+    for rows in row_chunks(data.values):
         estimates = np.array([to_host(x) for x in estimate(rows)], np.float64)
         values, errors = estimates.mean(axis=0), (estimates[0] - estimates[-1]) / 2
-        w = np.ones(len(values)) if weight is None else weight[rows].astype(np.float64)
+        w = np.ones(len(values)) if data.weight is None else data.weight[rows].astype(np.float64)
         sums += np.sum([w, w * values, w * values**2, (w * errors) ** 2], axis=1)
     total, first, second, squared_error = sums.tolist()
     mean = first / total

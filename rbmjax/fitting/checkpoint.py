@@ -7,21 +7,21 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._hosts import check_same_everywhere, failing_together, gathered, is_leader, to_host
+from rbmjax._core.hosts import check_same_everywhere, failing_together, gathered, is_leader, to_host
 from rbmjax.fitting import fingerprint, version_1
-from rbmjax.fitting.course import Course
+from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays, Store
 
 
-class Keeper:
-    """Puts `course` where the store's newest checkpoint left it, and saves it when asked."""
+class Checkpointer:
+    """Puts `run` where the store's newest checkpoint left it, and saves it when asked."""
 
-    def __init__(self, store: Store, key: Array, course: Course, seconds: float) -> None:
-        self._store, self._course, self._seconds = store, course, seconds
-        self._call = fingerprint.facts_of_call(key, course)
+    def __init__(self, store: Store, key: Array, run: Run, seconds: float) -> None:
+        self._store, self._course, self._seconds = store, run, seconds
+        self._call = fingerprint.facts_of_call(key, run)
         self._stages: dict[int, fingerprint.Facts] = {}
-        self._given = [fingerprint.facts_of_parameters(course.start)]  # by each call so far
+        self._given = [fingerprint.facts_of_parameters(run.start.parameters)]  # by each call so far
         with failing_together():
             found = store.read_newest()
         check_same_everywhere(
@@ -45,20 +45,20 @@ class Keeper:
     def save(self) -> None:
         if self._position() == self._saved:
             return
-        course, stages = self._course, {i: self._course.stages[i] for i in self._stages}
+        run, stages = self._course, {i: self._course.stages[i] for i in self._stages}
         # A notebook's cell passes back the model that the interrupted call returned.
-        best = {index: stage.progress.best.model for index, stage in stages.items()}
-        models = course.model, course.assembled(best)
+        best = [stage.progress.best.model for stage in stages.values()]
+        models = run.model, run.start.with_trained(run.first_layer, best)
         manifest = {
             "call": self._call,
             "stages": {str(index): facts for index, facts in self._stages.items()},
-            "defaults": {str(index): course.plans[index].defaults for index in stages},
+            "defaults": {str(index): run.plans[index].defaults for index in stages},
             "metrics": {str(index): [*stage.progress.records] for index, stage in stages.items()},
             "given": self._given,
-            "returned": [fingerprint.facts_of_parameters(model) for model in models],
+            "returned": [fingerprint.facts_of_parameters(model.parameters) for model in models],
         }
         progress = {str(index): stage.progress for index, stage in stages.items()}
-        arrays = _flatten({"start": course.start, "stages": progress})
+        arrays = _flatten({"start": run.start.parameters, "stages": progress})
         if any(gathered(is_leader() and self._store.write(manifest, arrays))):
             self._saved = self._position()
         self._saved_at = time.monotonic()
@@ -68,9 +68,9 @@ class Keeper:
         return [(stage.step, stage.progress.num_restarts, stage.is_done) for stage in stages]
 
     def _resume(self, manifest: dict[str, Any], arrays: Arrays) -> None:
-        course = self._course
+        run = self._course
         if manifest["format_version"] == 1:
-            manifest = version_1.migrated_manifest(manifest, course, self._call)
+            manifest = version_1.migrated_manifest(manifest, run, self._call)
         self._refuse(*fingerprint.differences(manifest["call"], self._call).values())
         if any(fingerprint.agree(known, self._given[0]) for known in manifest["given"]):
             self._given = manifest["given"]
@@ -78,10 +78,10 @@ class Keeper:
             self._given += manifest["given"]
         else:
             self._refuse("the model's parameters: they are not those that it began or stopped at")
-        course.start = self._filled(course.start, "start", arrays)
+        run.start = run.start.with_parameters(self._filled(run.start.parameters, "start", arrays))
         for index, defaults in manifest["defaults"].items():
-            course.adopt(int(index), defaults, manifest["stages"][index]["num_steps"])
-        for _, (index, stage) in zip(manifest["stages"], course.each_stage(), strict=False):
+            run.adopt(int(index), defaults, manifest["stages"][index]["num_steps"])
+        for _, (index, stage) in zip(manifest["stages"], run.each_stage(), strict=False):
             self._check_stage(manifest, index, stage)
             prefix, names = f"stages.{index}", manifest["metrics"][str(index)]
             if manifest["format_version"] == 1:

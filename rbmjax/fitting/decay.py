@@ -13,12 +13,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax.rbm import RBM, hidden_field
+from rbmjax.penalties import l2
+from rbmjax.rbm.energies import hidden_field
+from rbmjax.rbm.model import RBM
 
 _MOST_CHANGE = 2
 
 
-def with_decay(optimizer: optax.GradientTransformation, decay: float) -> Any:
+def with_decay(optimizer: optax.GradientTransformation, decay: Array) -> Any:
     """`optimizer` on a loss with decay |W|^2 / 2 added. Its state holds the decay."""
 
     def only_weights(rbm: RBM) -> RBM:
@@ -45,7 +47,7 @@ def rebalance_decay(trainer_state: Any, train: Array, valid: Array) -> Any:
         for field in (train_field, valid_field)
     )
     gap, stderr = seen.mean() - unseen.mean(), seen.std() * jnp.sqrt(1 / len(seen) + 1 / len(valid))
-    size = jnp.sum(trainer_state.parameters.weights**2) + jnp.finfo(decay.dtype).tiny
+    size = 2 * l2(trainer_state.parameters) + jnp.finfo(decay.dtype).tiny
     wanted = jnp.clip(decay, (gap - stderr) / size, (gap + stderr) / size)
     decay = jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
     optimizer = trainer_state.optimizer._replace(hyperparams={"weight_decay": decay})

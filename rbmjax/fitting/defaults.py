@@ -1,6 +1,5 @@
 """What `fit` does where the user does not say. The reasons are in docs/defaults.md."""
 
-import functools
 import math
 import re
 from collections.abc import Callable
@@ -10,30 +9,22 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax import Array
 
-from rbmjax._checks import check_count, check_steps
-from rbmjax._families import Deep
-from rbmjax.dbm.model import DBM, as_rbm
-from rbmjax.dbm.training import Joint
-from rbmjax.dbn.model import DBN
-from rbmjax.dbn.wake_sleep import UpDown
-from rbmjax.fitting.decay import with_decay
-from rbmjax.fitting.survey import Survey
-from rbmjax.penalties import l2
-from rbmjax.rbm import RBM
-from rbmjax.sampling.gibbs import gibbs, sweep_dtype
-from rbmjax.sampling.trajectory import builds_a_ladder, trajectory_tempering
-from rbmjax.training.contrastive import cd, chosen_trainer, pcd
-from rbmjax.training.protocol import Trainer, check_trainer
-from rbmjax.training.standard import in_binary_coding
+from rbmjax._core.checks import check_count, check_steps
+from rbmjax.data.survey import Survey
+from rbmjax.fitting.trainer import DefaultTrainer, default_rate
+from rbmjax.rbm.family import Part
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.sweep import sweep_dtype
+from rbmjax.sampling.trajectory import builds_a_ladder
+from rbmjax.training.contrastive import chosen_trainer
+from rbmjax.training.protocol import check_trainer
 from rbmjax.training.supervised import is_supervised
 
 _BATCH_SIZE = 128
 _EPOCHS, _FEWEST_STEPS = 400, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 2 * 10**9, (20_000, 100_000)
-_RATE_TIMES_ROOT_HIDDEN, _SHORT_RUN = 0.16, 5_000
+_SHORT_RUN = 5_000
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _UPPER_LAYER_DECAY, _FINE_TUNING_RATE = 0.1, 0.3
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
@@ -66,18 +57,18 @@ class Plan(NamedTuple):
 
     options: Options
     settings: dict[str, Any]  # plain values, for the history and for checkpoints
-    deep_trainer: type[UpDown | Joint] | None  # for a whole model, what is built on the trainer
+    part: Part
 
     @property
-    def trainer(self) -> Trainer:
-        if not self.is_default:
-            return self.options.trainer
-        return _default_trainer(self.deep_trainer is UpDown, **self.settings)
-
-    @property
-    def rule(self) -> Any:
-        deep = self.deep_trainer
-        return self.trainer if deep is None else deep(chosen_trainer(self.trainer))
+    def trainer(self) -> Any:
+        """What trains the part."""
+        joint, own = self.part.joint_trainer, self.options.trainer
+        if own is not None:
+            return own if joint is None else joint(chosen_trainer(own))
+        settings = {name: x for name, x in self.settings.items() if name != "batch_size"}
+        # In up-down q has the same optimiser, so only a penalty leaves its weights alone.
+        in_state = not self.part.is_fine_tuning
+        return DefaultTrainer.of(**settings, has_decay_in_state=in_state, joint_trainer=joint)
 
     @property
     def num_steps(self) -> int:
@@ -98,11 +89,12 @@ class Plan(NamedTuple):
 
     @property
     def is_tempered(self) -> bool:
-        return builds_a_ladder(getattr(self.trainer, "sampler", None))
+        own = getattr(self.options.trainer, "sampler", None)
+        return self.settings["sampler"] != "gibbs" if self.is_default else builds_a_ladder(own)
 
     @property
     def adapts_decay(self) -> bool:
-        return self.is_default and self.options.weight_decay is None and not self.deep_trainer
+        return self.is_default and self.options.weight_decay is None and not self.part.joint_trainer
 
     @property
     def is_supervised(self) -> bool:
@@ -114,21 +106,18 @@ class Plan(NamedTuple):
 
 
 def make_plan(
-    model: RBM | Deep,
-    depth: int,
+    part: Part,
     take_survey: Callable[[], Survey],
     options: Options,
     saved: dict[str, Any] | None = None,
 ) -> Plan:
-    """The plan for a whole deep model, or for an RBM with `depth` others below it.
+    """How to train a part of a model.
 
     The defaults that a checkpoint has `saved` come before today's, but for the machine's precision.
     """
     options = _checked(options)
     known = (saved or {}) | options.given
-    is_fine_tuning = isinstance(model, DBN)
-    rbm = as_rbm(model) if isinstance(model, DBM) else model
-    rbm = rbm.layers[-1] if isinstance(rbm, DBN) else rbm
+    rbm, is_fine_tuning = part.rbm, part.is_fine_tuning
     is_tempered = options.trainer is None and (
         known["sampler"] != "gibbs" if "sampler" in known else take_survey().is_clustered
     )
@@ -139,13 +128,13 @@ def make_plan(
     settings = {"num_steps": num_steps, "batch_size": batch_size}
     if options.trainer is None:
         survey = take_survey()
-        rate = _RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(rbm.hidden.size, 16))
+        rate = default_rate(rbm.hidden.size)
         slowing = survey.cluster_distance if is_tempered else (num_steps / _SHORT_RUN) ** 0.3
         settings |= _TEMPERING if is_tempered else _GIBBS
         settings |= {
             "learning_rate": rate / max(slowing, 1) * (_FINE_TUNING_RATE if is_fine_tuning else 1),
-            "weight_decay": _first_decay(survey, is_upper=bool(depth) or is_fine_tuning),
-            "precision": str(rbm.weights.dtype) if is_tempered else _fastest_precision(rbm),
+            "weight_decay": _first_decay(survey, is_upper=part.is_upper),
+            "precision": str(rbm.dtype) if is_tempered else _fastest_precision(rbm),
         }
         if is_fine_tuning and not is_tempered:
             settings["num_chains"] = None
@@ -153,8 +142,7 @@ def make_plan(
     else:
         compute_dtype = getattr(getattr(options.trainer, "sampler", None), "compute_dtype", None)
         settings["precision"] = str(sweep_dtype(rbm, compute_dtype))
-    deep_trainer = None if isinstance(model, RBM) else UpDown if is_fine_tuning else Joint
-    return Plan(options, settings, deep_trainer)
+    return Plan(options, settings, part)
 
 
 def _checked(options: Options) -> Options:
@@ -189,54 +177,7 @@ def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:
     low, high = _RANGE_OF_MOST_STEPS
     if is_tempered:
         return min(2 * wanted, low)  # the second half settles the clusters' weights
-    return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // rbm.weights.size, low), high)
-
-
-@functools.lru_cache(maxsize=64)  # the same object again, so that nothing compiles twice
-def _default_trainer(
-    is_fine_tuning: bool,
-    *,
-    num_steps: int,
-    batch_size: int,
-    sampler: str,
-    num_chains: int | None,
-    num_sweeps: int,
-    learning_rate: float,
-    weight_decay: float,
-    precision: str,
-    num_replicas: int | None = None,
-) -> Trainer:
-    def penalty(rbm: RBM) -> Array:
-        return weight_decay * l2(in_binary_coding(rbm, 1))
-
-    if sampler == "gibbs":
-        optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, num_steps))
-        chains = gibbs(num_sweeps=num_sweeps, compute_dtype=precision)
-    else:
-        optimizer = _optimizer_for_clusters(learning_rate, num_steps)
-        chains = trajectory_tempering(num_replicas=num_replicas, num_sweeps=num_sweeps)
-    if num_chains is None:
-        return cd(optimizer, sampler=chains, penalty=penalty)
-    if is_fine_tuning:  # q has the same optimiser, so only a penalty leaves its weights alone
-        return pcd(optimizer, sampler=chains, num_chains=num_chains, penalty=penalty)
-    return pcd(with_decay(optimizer, weight_decay), sampler=chains, num_chains=num_chains)
-
-
-def _optimizer_for_clusters(rate: float, num_steps: int) -> optax.GradientTransformation:
-    """Adam that learns the clusters' shapes, and then slows until their weights hold still."""
-    shaping = 1 + num_steps * 3 // 5
-    # The odds of clusters move by about the rate times hidden units times their distance squared.
-    slow = min(0.2 * (rate / _RATE_TIMES_ROOT_HIDDEN) ** 2, rate)
-    warm_cosine = optax.warmup_cosine_decay_schedule(0, rate, shaping // 30, shaping, slow)
-    settling = optax.exponential_decay(slow, max(num_steps - shaping, 1), 1 / 300)
-
-    def hasten_hidden_units(steps: RBM, _: RBM) -> RBM:
-        """Their biases can change a cluster's odds and leave its shape, but they are few."""
-        gain = math.sqrt(steps.visible.size)
-        return steps.replace(hidden=optax.tree.scale(gain, steps.hidden))
-
-    schedule = optax.join_schedules([warm_cosine, settling], [shaping])
-    return optax.chain(optax.adam(schedule), optax.stateless(hasten_hidden_units))
+    return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // math.prod(rbm.weights.shape), low), high)
 
 
 def _first_decay(survey: Survey, *, is_upper: bool) -> float:
@@ -246,10 +187,10 @@ def _first_decay(survey: Survey, *, is_upper: bool) -> float:
 
 def _fastest_precision(rbm: RBM) -> str:
     """The type for the sampler's products. It is never chosen by timing, so runs repeat."""
-    is_large = rbm.weights.size >= _FEWEST_WEIGHTS_FOR_BFLOAT16
-    if rbm.weights.dtype == jnp.float32 and is_large and _has_fast_bfloat16():
+    is_large = math.prod(rbm.weights.shape) >= _FEWEST_WEIGHTS_FOR_BFLOAT16
+    if rbm.dtype == jnp.float32 and is_large and _has_fast_bfloat16():
         return str(sweep_dtype(rbm, jnp.dtype(jnp.bfloat16)))
-    return str(rbm.weights.dtype)
+    return str(rbm.dtype)
 
 
 def _has_fast_bfloat16() -> bool:

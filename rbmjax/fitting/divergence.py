@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax.rbm import RBM, free_energy, hidden_field, visible_field
-from rbmjax.sampling.chains import scattered_start
+from rbmjax.rbm.energies import free_energy, hidden_field, visible_field
+from rbmjax.rbm.model import RBM
+from rbmjax.sampling.chains import random_start
 from rbmjax.units.matching import match
 from rbmjax.units.parts import log_conditional
 
@@ -21,14 +22,14 @@ def optimistic_gain(key: Array, rbm: RBM, rows: Array) -> Array:
     of those is rarely far above log Z. The h come from short chains, from rows and from noise.
     """
     start_key, step_key = jax.random.split(key)
-    rows = rows.astype(rbm.weights.dtype)
+    rows = rows.astype(rbm.dtype)
 
     def sweep(v: Array, keys: Array) -> tuple[Array, Array]:
         field = visible_field(rbm, rbm.hidden.sample(keys[0], hidden_field(rbm, v)))
         v = rbm.visible.sample(keys[1], field)
         return v, -free_energy(rbm, v) - log_conditional(rbm.visible, v, field)
 
-    starts = jnp.vstack([rows[:_CHAINS], scattered_start(start_key, rbm, _CHAINS)])
+    starts = jnp.vstack([rows[:_CHAINS], random_start(start_key, rbm, _CHAINS)])
     _, log_weights = lax.scan(sweep, starts, jax.random.split(step_key, (_SWEEPS, 2)))
     log_z = jax.nn.logsumexp(log_weights, b=1 / log_weights.size)
     independent = log_conditional(match(rbm.visible, rows), rows, jnp.zeros_like(rows))

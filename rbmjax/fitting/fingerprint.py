@@ -11,31 +11,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._families import Deep
-from rbmjax._hosts import to_host
-from rbmjax._labels import Labels
-from rbmjax._source import Chunks, Source, on_shares
-from rbmjax.dbm.model import DBM
-from rbmjax.dbn.model import describe_layers
-from rbmjax.fitting.course import Course
+from rbmjax._core.hosts import to_host
+from rbmjax.data.batch import Batch
+from rbmjax.data.labels import Labels
+from rbmjax.data.source import Chunks, Source, map_chunks
 from rbmjax.fitting.probes import probe_optimizer, probe_penalty
+from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.training.descent import Descent
 from rbmjax.training.history import parts_of
-from rbmjax.units.parts import describe
+from rbmjax.units.matching import parameter_dtype
 
 Facts = dict[str, Any]
 
 _TOLERANCE = 1e-4  # relative; another processor rounds in another way
 
 
-def facts_of_call(key: Array, course: Course) -> Facts:
-    facts = {name: summary(value) for name, value in course.rows._asdict().items()}
-    return facts | {
+def facts_of_call(key: Array, run: Run) -> Facts:
+    data, valid, dtype = run.data, run.valid or Batch(None), parameter_dtype(run.start.parameters)
+    return {
+        "data": summary(data.values),
+        "sample_weight": summary(data.weight),
+        "labels": summary(data.labels),
+        "valid": summary(valid.values),
+        "valid_labels": summary(valid.labels),
         "key": jax.random.key_data(key).tolist(),
-        "the model": _shape_of(course.start),
-        "first_layer": min(course.plans),
-        "draw_states": course.draws_states,
+        "the model": f"a {dtype} {run.start.describe()}",
+        "first_layer": run.first_layer,
+        "draw_states": run.draws_states,
     }
 
 
@@ -47,7 +50,7 @@ def facts_of_stage(stage: Stage) -> Facts:
         del facts["precision"]  # it suits the machine
         return facts | {"trainer": "the default"}
     rbm = parts_of(stage.progress.state.trainer)[0].rbm
-    for name, value in _fields("trainer", plan.trainer):
+    for name, value in _fields("trainer", plan.options.trainer):
         if not hasattr(value, "update"):
             facts[name] = value
             continue
@@ -56,8 +59,8 @@ def facts_of_stage(stage: Stage) -> Facts:
             first, *later = probe_optimizer(value, rbm, plan.num_steps).tolist()
             whose = f"the {name.removeprefix('trainer.')}'s"
             facts |= {f"{whose} first steps": first, f"{whose} later steps": later}
-    if isinstance(plan.trainer, Descent):
-        facts["the penalty"] = probe_penalty(plan.trainer, rbm).tolist()
+    if isinstance(plan.options.trainer, Descent):
+        facts["the penalty"] = probe_penalty(plan.options.trainer, rbm).tolist()
     return facts
 
 
@@ -68,7 +71,7 @@ def follows_num_steps(name: str, stage: Stage) -> bool:
 
 
 def facts_of_parameters(tree: Any) -> list[float]:
-    """Each array's length, and that less its share along a fixed line."""
+    """Each array's length, and that less its component along a fixed line."""
     arrays = (to_host(x).astype(np.float64).ravel() for x in jax.tree.leaves(tree))
     pairs = [(np.sqrt(np.sum(x**2)), np.sum(x * np.cos(np.arange(x.size)))) for x in arrays]
     return [float(value) for length, along in pairs for value in (length, 10 * length - along)]
@@ -116,16 +119,7 @@ def summary(rows: Any) -> str | None:
         return total
 
     table = rows if isinstance(rows, Source) else np.asarray(rows)[:, None]
-    return f"shape {rows.shape} with hash {sum(on_shares(table, digest)) % 2**64:016x}"
-
-
-def _shape_of(model: Deep) -> str:
-    if isinstance(model, DBM):
-        kind, layers = "DBM", [*map(describe, model.units)]
-    else:
-        kind = "stack" if model.recognition is None else "untied stack"
-        layers = describe_layers(model)
-    return f"a {jnp.result_type(*jax.tree.leaves(model))} {kind} of {', '.join(layers)}"
+    return f"shape {rows.shape} with hash {sum(map_chunks(table, digest)) % 2**64:016x}"
 
 
 def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:

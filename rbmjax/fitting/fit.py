@@ -2,37 +2,34 @@
 
 import contextlib
 import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._arguments import named_result
-from rbmjax._data import ArrayInput, check_finite_model, check_untraced
-from rbmjax._families import as_deep, depth
-from rbmjax._frames import Names
-from rbmjax._hosts import is_leader, spans_processes
-from rbmjax._mesh import off_the_mesh, takes_mesh
-from rbmjax._reports import warn
-from rbmjax.dbm.model import DBM
-from rbmjax.dbn.model import DBN
-from rbmjax.fitting.cautions import lower_the_rate, warn_if_poor, warn_if_restarted, warn_if_trained
-from rbmjax.fitting.checkpoint import Keeper
-from rbmjax.fitting.course import Course
+from rbmjax._core.frames import Names
+from rbmjax._core.mesh import off_the_mesh, takes_mesh
+from rbmjax._core.printing import warn
+from rbmjax.data.arguments import named_result
+from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
+from rbmjax.data.batch import Batch, checked_weights
+from rbmjax.data.labels import check_has_labels, check_one_a_row, checked_labels
+from rbmjax.data.support import checked_table, checked_training_table
+from rbmjax.fitting.checkpoint import Checkpointer
 from rbmjax.fitting.defaults import Options
-from rbmjax.fitting.request import check_request, check_same_stage
-from rbmjax.fitting.rows import Rows
+from rbmjax.fitting.loop import train_stages
+from rbmjax.fitting.request import check_request
+from rbmjax.fitting.run import Run
 from rbmjax.fitting.signals import signals_in_step, sigterm_as_exit
-from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import locked_store
-from rbmjax.rbm import RBM
+from rbmjax.fitting.warnings import lower_the_rate, warn_if_poor, warn_if_restarted, warn_if_trained
+from rbmjax.rbm.family import Model, as_model, visible_of
 from rbmjax.training.history import History
 from rbmjax.training.protocol import Trainer
-from rbmjax.units.naming import names_for, with_names
+from rbmjax.units.naming import names_for
 
-_Model = TypeVar("_Model", RBM, DBN, DBM)
+_Model = TypeVar("_Model")
 
 
 class DivergenceError(FloatingPointError):
@@ -72,11 +69,13 @@ def fit(
     independent units.
 
     Args:
+        key: A random key.
+        model: The RBM, DBN or DBM to start from.
         data: `(rows, visible)`, as an array, list, DataFrame or SciPy sparse matrix. NaN marks a
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
-        trainer: One for all layers, or one for each. By default centered PCD with Adam, which
-            on clustered data uses trajectory tempering and leaves a `history.ladder`.
+        trainer: One for all layers, or one for each. By default centered PCD with Adam, which on
+            clustered data uses trajectory tempering and leaves a `history.ladder`.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
         learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
@@ -84,8 +83,8 @@ def fit(
             and carries on at a third of the rate.
         weight_decay: Likewise, the factor of half the sum of squared weights in its loss. One that
             you give stays as it is.
-        valid: Held-out rows. With them, the result is the model that scored best along the way,
-            the default weight decay adapts, and a run of default length stops if it overfits.
+        valid: Held-out rows. With them, the result is the model that scored best along the way, the
+            default weight decay adapts, and a run of default length stops if it overfits.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         valid_labels: Those of `valid`, which then count in its score.
         sample_weight: `(rows,)`. If all are whole numbers, a row of weight 2 counts as two rows.
@@ -100,26 +99,25 @@ def fit(
         mesh: Devices to train on. Its first axis splits each batch and the chains, and any second
             axis the hidden units. If it spans processes, each makes the same call.
 
+    Returns:
+        The trained model, of the family that was given, and its `History`.
+
     Raises:
         DivergenceError: If a parameter becomes NaN or infinite, under a trainer that you passed or
             after eight cuts of the default one's rate. It carries the last good model.
+
+    Examples:
+        >>> rows = np.repeat([[0, 0, 0], [1, 1, 1]], 50, axis=0)
+        >>> rbm, history = rj.fit(key, rj.init_rbm(key, 3, 2, data=rows), rows)
+        >>> round(float(rj.evaluate(key, rbm, rows).log_likelihood), 1)
+        -0.7
     """
-    check_untraced(
-        "fit",
-        "rj.train, or rj.greedy_stack for a DBN",
-        key,
-        model,
-        data,
-        valid,
-        labels,
-        sample_weight,
-        learning_rate,
-        weight_decay,
-    )
-    deep = as_deep(model)
+    arrays = data, valid, labels, sample_weight, learning_rate, weight_decay
+    check_untraced("fit", "rj.train, or rj.greedy_stack for a DBN", key, model, *arrays)
+    view = as_model(model)
     check_request(
         key,
-        deep,
+        view,
         num_steps=num_steps,
         batch_size=batch_size,
         learning_rate=learning_rate,
@@ -132,107 +130,65 @@ def fit(
         first_layer=first_layer,
         checkpoint=checkpoint is None,
     )
-    check_finite_model(deep)
-    names = names_for(deep.visible, data)
-    deep = with_names(deep, deep.visible, names)
-    rows = Rows.checked(deep, data, sample_weight, labels, valid, valid_labels)
+    check_finite_model(view.parameters)
+    names = names_for(visible_of(view), data)
+    view = view.with_parameters(named_result(view.parameters, names))
+    rows = _training_rows(view, data, sample_weight, labels)
+    held_out = _validation_rows(view, valid, valid_labels)
     options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
-    course = Course(key, deep, rows, first_layer, options, draw_states)
+    run = Run(key, view, rows, held_out, options, first_layer, draw_states)
     with contextlib.ExitStack() as stack:
-        keeper = None
+        checkpointer = None
         if checkpoint is not None:
             store = stack.enter_context(locked_store(checkpoint))
-            keeper = Keeper(store, key, course, checkpoint_seconds)
+            checkpointer = Checkpointer(store, key, run, checkpoint_seconds)
             stack.enter_context(sigterm_as_exit())
         between_pieces = stack.enter_context(signals_in_step())
-        warn_if_trained(course)
+        warn_if_trained(run)
         try:
-            run_course(course, keeper, progress, between_pieces)
-            if course.has_diverged:
+            train_stages(run, checkpointer, progress, between_pieces)
+            if run.has_diverged:
                 raise DivergenceError(
-                    f"Training diverged {_where(course)}: the next update made parameters NaN or "
-                    f"infinite. {lower_the_rate(course)}. This error's .model is the last good "
+                    f"Training diverged {_where(run)}: the next update made parameters NaN or "
+                    f"infinite. {lower_the_rate(run)}. This error's .model is the last good "
                     "model.",
-                    *_result(model, course, names),
+                    *_result(run, names),
                 )
-            warn_if_restarted(course)
-            warn_if_poor(course)
+            warn_if_restarted(run)
+            warn_if_poor(run)
             between_pieces()
         except KeyboardInterrupt:
-            with contextlib.suppress(KeyboardInterrupt):  # a second one skips the judging
-                for stage in course.stages.values():
+            with contextlib.suppress(KeyboardInterrupt):  # a second one skips the validation
+                for stage in run.stages.values():
                     stage.record()
-            warn(f"fit was interrupted {_where(course)}, and returns the model so far.")
-    return _result(model, course, names)
+            warn(f"fit was interrupted {_where(run)}, and returns the model so far.")
+    return _result(run, names)
 
 
-def run_course(
-    course: Course,
-    keeper: Keeper | None,
-    progress: bool | None,
-    between_pieces: Callable[[], None] = lambda: None,
-) -> None:
-    """Run the stages to their end, or to a divergence."""
-    try:
-        for index, stage in course.each_stage():
-            if keeper:
-                keeper.enter(index, stage)
-            if stage.is_done:
-                continue
-            check_same_stage(stage)
-            stage.compile()  # or the progress bar would count that as training
-            with _progress_bar(progress, course, index, stage) as bar:
-                for length in stage.train():
-                    if (score := stage.progress.score) is not None:
-                        bar.set_postfix(valid=f"{score.valid:.2f}", refresh=False)
-                    bar.update(length)
-                    between_pieces()
-                    if keeper:
-                        keeper.save_if_due()
-            if stage.has_diverged:
-                return
-            if keeper:
-                keeper.save()
-    except Exception:
-        if spans_processes():  # the others may be gone, or elsewhere, and a save needs them all
-            keeper = None
-        raise
-    finally:
-        if keeper and not course.has_diverged:
-            keeper.save()
+def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any) -> Batch:
+    table = checked_training_table(data, visible := visible_of(model))
+    labels = checked_labels("labels", labels, model.num_labels)
+    check_has_labels(labels, model.num_labels)
+    weight = checked_weights(sample_weight, len(table))
+    return Batch(table, weight, labels=labels).check("data", visible.size)
 
 
-def _result(model: RBM | DBN | DBM, course: Course, names: Names | None) -> tuple[Any, History]:
-    if not isinstance(model, RBM):
-        pair: tuple[Any, History] = course.model, course.history
-    elif stage := course.stages.get(0):
-        pair = stage.model, stage.history
-    else:
-        pair = model, History({}, settings={})
-    return named_result(off_the_mesh(pair), names)
+def _validation_rows(model: Model, valid: Any, labels: Any) -> Batch | None:
+    labels = checked_labels("valid_labels", labels, model.num_labels)
+    if valid is None:
+        if labels is not None:
+            raise ValueError("valid_labels belong to the rows of valid, so pass those too.")
+        return None
+    table = checked_table("valid", valid, visible_of(model), means=True, missing=True)
+    check_one_a_row("valid_labels", labels, len(table))
+    return Batch(table, labels=labels)
 
 
-def _where(course: Course) -> str:
-    index = max(course.stages, default=min(course.plans))
-    place = f"after {course.stages[index].step if course.stages else 0} steps"
-    return f"{place} of layers[{index}]" if _is_a_stack(course) else place
+def _result(run: Run, names: Names | None) -> tuple[Any, History]:
+    return named_result(off_the_mesh((run.model.given, run.history)), names)
 
 
-def _is_a_stack(course: Course) -> bool:
-    return course.is_layered and depth(course.start) > 1
-
-
-def _progress_bar(progress: bool | None, course: Course, index: int, stage: Stage) -> Any:
-    from tqdm import tqdm
-
-    is_notebook = "ipykernel" in sys.modules
-    if progress is None:
-        progress = is_leader() and (is_notebook or sys.stderr.isatty())
-    return tqdm(
-        desc=f"fit, layer {index + 1} of {depth(course.start)}" if _is_a_stack(course) else "fit",
-        total=stage.plan.num_steps,
-        initial=stage.step,
-        unit="step",
-        file=sys.stdout if is_notebook else None,  # a notebook paints stderr as an error
-        disable=not progress,
-    )
+def _where(run: Run) -> str:
+    index = max(run.stages, default=min(run.plans))
+    place = f"after {run.stages[index].step if run.stages else 0} steps"
+    return f"{place} of layers[{index}]" if run.is_a_stack else place

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from rbmjax.rbm import RBM
+from rbmjax.rbm.model import RBM
 from rbmjax.training.descent import Descent, DescentState
 
 _SLOPES = (1e-6, 0.3, 0.01, 30.0)  # the first shows Adam's eps, and the last any clipping
@@ -56,5 +56,5 @@ def probe_penalty(trainer: Descent, rbm: RBM) -> Array:
     if trainer.penalty is None:
         return jnp.zeros(())
     state = DescentState(optax.tree.full_like(rbm, 0.1), (), None, None)
-    rows = jnp.ones((2, rbm.visible.size), rbm.weights.dtype)
+    rows = jnp.ones((2, rbm.visible.size), rbm.dtype)
     return optax.tree.norm(trainer.penalty_gradient(state, rows))

@@ -8,35 +8,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._families import Deep
-from rbmjax._hosts import check_same_everywhere, gathered, spans_processes
-from rbmjax._memory import check_fits
-from rbmjax._mesh import HIDDEN, check_hidden_size, count_shards
-from rbmjax.dbn.model import DBN
+from rbmjax._core.hosts import check_same_everywhere, gathered, spans_processes
+from rbmjax._core.memory import check_fits
+from rbmjax._core.mesh import HIDDEN, check_hidden_size, count_shards
 from rbmjax.fitting import fingerprint
 from rbmjax.fitting.stage import Stage
-from rbmjax.rbm import SMALLER_MODEL
+from rbmjax.rbm.family import Model
+from rbmjax.rbm.init import SMALLER_MODEL
 
-# The model before and after an update, its gradient, and the snapshots to retreat to.
+# The model before and after an update, its gradient, and the snapshots to go back to.
 _FEWEST_COPIES = 7
-_CURE = "Each must make the same call."
+_ADVICE = "Each must make the same call."
 
 
-def check_request(key: Array, model: Deep, **options: Any) -> None:
+def check_request(key: Array, model: Model, **options: Any) -> None:
     """`options` are numbers or arrays of them, which all processes must share."""
-    weights = [rbm.weights for rbm in model.layers] if isinstance(model, DBN) else model.weights
-    for matrix in weights:
-        check_hidden_size(matrix.shape[1])
-    count = sum(matrix.size for matrix in weights)
-    what, dtype = f"Training {count:,} weights", weights[0].dtype
+    for rbm in model.rbms:
+        check_hidden_size(rbm.hidden.size)
+    count = sum(rbm.visible.size * rbm.hidden.size for rbm in model.rbms)
+    what, dtype = f"Training {count:,} weights", model.rbms[0].dtype
     check_fits(what, _FEWEST_COPIES * count, dtype, SMALLER_MODEL, count_shards(HIDDEN))
     if not spans_processes():
         return
     check_same_everywhere(
-        _CURE,
+        _ADVICE,
         key=jax.random.key_data(key).tolist(),
-        model=[f"{float(jnp.sum(abs(x))):.4g}" for x in jax.tree.leaves(model)],
-        **{name: _glance(x) for name, x in options.items()},
+        model=[f"{float(jnp.sum(abs(x))):.4g}" for x in jax.tree.leaves(model.parameters)],
+        **{name: _hash_of_start(x) for name, x in options.items()},
     )
 
 
@@ -47,8 +45,8 @@ def check_same_stage(stage: Stage) -> None:
     first, *others = gathered(fingerprint.facts_of_stage(stage))
     for index, theirs in enumerate(others, 1):
         if found := next(iter(fingerprint.differences(theirs, first).values()), None):
-            raise ValueError(f"Process 0 (here) and process {index} differ in {found}. {_CURE}")
+            raise ValueError(f"Process 0 (here) and process {index} differ in {found}. {_ADVICE}")
 
 
-def _glance(x: Any) -> int:
+def _hash_of_start(x: Any) -> int:
     return zlib.crc32(repr(np.ravel(x)[:1000].tolist()).encode())

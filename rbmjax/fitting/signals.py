@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rbmjax._hosts import gathered, spans_processes
+from rbmjax._core.hosts import gathered, spans_processes
 
 
 def sigterm_as_exit() -> contextlib.AbstractContextManager[None]:

@@ -2,23 +2,24 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._data import all_finite
-from rbmjax._families import Deep
-from rbmjax._hosts import gathered
+from rbmjax._core.hosts import gathered
+from rbmjax.data.arrays import all_finite
+from rbmjax.data.minibatches import Minibatches
+from rbmjax.data.streaming import BatchStream
 from rbmjax.fitting.decay import current_decay, rebalance_decay
 from rbmjax.fitting.defaults import Plan
-from rbmjax.fitting.judge import Judge, Score
-from rbmjax.fitting.supply import Supply
+from rbmjax.fitting.validation import Score, Validator
+from rbmjax.rbm.family import Part
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.training.history import History, TrainState
-from rbmjax.training.loop import Metrics, advance, begin, zero_totals
+from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 
 _SECONDS_PER_PIECE = 0.25
 _RECORDS, _RECORDS_WITH_VALID = 100, 20
@@ -52,26 +53,19 @@ class Progress(NamedTuple):
 
 
 class Stage:
-    """The training of `start`, which `in_context` turns into a model of the data.
-
-    Whenever it stops, `model` is the best so far.
-    """
+    """The training of one part of a model. Whenever it stops, `model` is the best so far."""
 
     def __init__(
-        self,
-        key: Array,
-        start: Any,
-        in_context: Callable[[Any], Deep],
-        supply: Supply,
-        plan: Plan,
-        judge: Judge,
+        self, key: Array, part: Part, batches: Minibatches, plan: Plan, validator: Validator
     ) -> None:
-        self._key, self._in_context, self._supply = key, in_context, supply
-        self._first_plan, self._judge, self._start = plan, judge, _Snapshot(0, start)
-        state = begin(key, start, supply.to_begin(), plan.rule)
-        self._no_totals = zero_totals(key, state, supply.at(0), plan.rule)
-        supply.release()  # a stage that was resumed at its end never trains
-        score = judge.score(in_context(start), plan, None) if judge.has_valid else None
+        start, in_context, keys = part.start, part.in_context, RunKeys.of(key)
+        stream = BatchStream(batches, keys.start, keys.order)
+        self._key, self._in_context, self._stream = key, in_context, stream
+        self._first_plan, self._validator, self._start = plan, validator, _Snapshot(0, start)
+        state = begin(key, start, stream.to_begin(), plan.trainer)
+        self._no_totals = zero_totals(key, state, stream.at(0), plan.trainer)
+        stream.release()  # a stage that was resumed at its end never trains
+        score = validator.score(in_context(start), plan, None) if validator.has_valid else None
         best, recent = self._start, (self._start,) * _SNAPSHOTS
         self._first_state = state if plan.is_default else None
         self.progress = Progress(
@@ -105,7 +99,7 @@ class Stage:
     def history(self) -> History:
         best, ladder = self._choice()
         metrics = {"step": np.zeros(0, int)} | self.progress.records
-        outcome = {"batch_size": self._supply.batch_size, "best_step": best.step}
+        outcome = {"batch_size": self._stream.batch_size, "best_step": best.step}
         if self.plan.is_default:
             outcome["num_restarts"] = self.progress.num_restarts
         return History(metrics, settings=self.plan.settings | outcome, ladder=ladder)
@@ -121,10 +115,10 @@ class Stage:
     def train(self) -> Iterator[int]:
         """Yield each change in the step, until done or until training has diverged for good."""
         num_steps, piece = self.plan.num_steps, 1
-        every = -(-num_steps // (_RECORDS_WITH_VALID if self._judge.has_valid else _RECORDS))
+        every = -(-num_steps // (_RECORDS_WITH_VALID if self._validator.has_valid else _RECORDS))
         while not self.is_done:
             length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
-            length = min(length, self._supply.steps_left(self.step))
+            length = min(length, self._stream.steps_left(self.step))
             if length <= 0:
                 if self._may_restart and self._is_diverging():
                     yield self._restart()
@@ -133,7 +127,7 @@ class Stage:
                 continue
             started = time.perf_counter()
             state, totals = self._advance(length)
-            self._supply.read_ahead()
+            self._stream.read_ahead()
             if all_finite(state.model):
                 self.progress = self.progress._replace(state=state, totals=totals)
                 steps_per_second = min(gathered(length / (time.perf_counter() - started)))
@@ -145,12 +139,12 @@ class Stage:
             elif length > 1:
                 piece = 1  # go through the piece again, to stop at the very step
             else:
-                self._retreat()
+                self._keep_a_sound_model()
                 break
-        self._supply.release()
+        self._stream.release()
 
     def record(self) -> None:
-        """Add the steps since the last record to the history, and judge the model they made."""
+        """Add the steps since the last record to the history, and validate the model they made."""
         now, length = self.progress, self.step - self._recorded_step
         if not length:
             return
@@ -170,7 +164,7 @@ class Stage:
     def final_score(self) -> Score:
         """The score of the model as training left it."""
         state = self.progress.state
-        return self.progress.score or self._judged(state.model, state.ladder)
+        return self.progress.score or self._score_of(state.model, state.ladder)
 
     @property
     def _may_restart(self) -> bool:
@@ -178,7 +172,7 @@ class Stage:
 
     @functools.cached_property
     def _least_good_gain(self) -> float:
-        return min(self._judge.optimistic_gain(self._in_context(self._start.model)), 0)
+        return min(self._validator.optimistic_gain(self._in_context(self._start.model)), 0)
 
     def _is_diverging(self) -> bool:
         """Whether the model is surely far worse than both its start and independent units.
@@ -187,7 +181,7 @@ class Stage:
         must also have gained something by half-way.
         """
         now = self.progress
-        gain = self._judge.optimistic_gain(self._in_context(now.state.model))
+        gain = self._validator.optimistic_gain(self._in_context(now.state.model))
         gain -= self._least_good_gain
         if gain >= max(now.highest_gain / 2, _GAINED_NATS):
             highest = max(gain, now.highest_gain)
@@ -204,7 +198,7 @@ class Stage:
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= good.step)
         if now.highest is None or now.best.step > good.step:
             now = now._replace(best=good, best_ladder=state.ladder)
-            score = now.highest and self._judged(good.model, state.ladder)
+            score = now.highest and self._score_of(good.model, state.ladder)
             now = now._replace(score=score, highest=score)
         self.progress = now._replace(
             state=state,
@@ -218,29 +212,29 @@ class Stage:
         )
         return good.step - int(now.state.step)
 
-    def _retreat(self) -> None:
+    def _keep_a_sound_model(self) -> None:
         """After a divergence, choose a sound model: the last finite one may be vast already."""
         self.has_diverged = True
         self.record()
-        if not self._judge.has_valid:
-            floor, now = self._judged(self._start.model).train, self.progress
-            sound = (s for s in now.recent if self._judged(s.model).train >= floor)
+        if not self._validator.has_valid:
+            floor, now = self._score_of(self._start.model).train, self.progress
+            sound = (s for s in now.recent if self._score_of(s.model).train >= floor)
             self.progress = now._replace(best=next(sound, self._start))
 
     def _validated(self, now: Progress, highest: Score, record: dict[str, Any]) -> Progress:
         """Keep the latest model if it validates well, adapt the decay, and add to `record`."""
         latest, state = now.recent[0], now.state
-        score = self._judged(latest.model, state.ladder)
+        score = self._score_of(latest.model, state.ladder)
         record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
         # Within the estimator's error, trust the longer training over a lucky estimate.
         if is_kept := not score.is_clearly_below(highest):
             higher = max(highest, score, key=lambda score: score.valid or 0)
             now = now._replace(best=latest, best_ladder=state.ladder, highest=higher)
-        # A dip in both likelihoods is the noise of a high rate, which the schedule will cure.
+        # A dip in both likelihoods is the noise of a high rate, which the schedule will remove.
         overfits = not is_kept and score.train > highest.train
         if self.plan.adapts_decay:
             record["weight_decay"] = float(current_decay(state.trainer))
-            rows = self._judge.rows_at_top(self._in_context(latest.model))
+            rows = self._validator.rows_at_top(self._in_context(latest.model))
             state = state.replace(trainer=rebalance_decay(state.trainer, *rows))
         count = now.overfit_records + 1 if overfits else 0
         return now._replace(state=state, score=score, overfit_records=count)
@@ -251,13 +245,15 @@ class Stage:
 
     def _advance(self, length: int) -> tuple[TrainState, Metrics]:
         state, totals = self.progress.state, self.progress.totals
-        return advance(self._key, state, self._supply.at(self.step), self.plan.rule, length, totals)
+        return advance(
+            self._key, state, self._stream.at(self.step), self.plan.trainer, length, totals
+        )
 
-    def _judged(self, model: Any, ladder: Ladder | None = None) -> Score:
-        return self._judge.score(self._in_context(model), self.plan, ladder)
+    def _score_of(self, model: Any, ladder: Ladder | None = None) -> Score:
+        return self._validator.score(self._in_context(model), self.plan, ladder)
 
     def _choice(self) -> tuple[_Snapshot, Ladder | None]:
-        """The best model. One that there was no time to judge is taken on trust."""
+        """The best model. One that there was no time to validate is taken on trust."""
         now = self.progress
         if self._recorded_step < self.step:
             return _Snapshot(self.step, now.state.model), now.state.ladder

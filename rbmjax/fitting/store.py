@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rbmjax._checks import local_path
-from rbmjax._hosts import failing_together, gathered, is_leader
-from rbmjax._reports import warn
+from rbmjax._core.checks import local_path
+from rbmjax._core.hosts import failing_together, gathered, is_leader
+from rbmjax._core.printing import warn
 from rbmjax.fitting.signals import signals_held
 from rbmjax.io import checksum
 

@@ -1,6 +1,7 @@
 """Reading checkpoints of format version 1. Its numbers are that release's, and never change."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -9,15 +10,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from rbmjax._families import undirected
-from rbmjax._weights import are_counts
-from rbmjax.dbn.model import DBN
+from rbmjax import couplings
 from rbmjax.fitting import fingerprint
-from rbmjax.fitting.course import Course
 from rbmjax.fitting.fingerprint import Facts
+from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays
-from rbmjax.rbm import RBM
+from rbmjax.rbm.model import RBM
 from rbmjax.training.descent import Descent
 from rbmjax.training.history import parts_of
 from rbmjax.units.scaling import is_recoded
@@ -25,26 +24,26 @@ from rbmjax.units.scaling import is_recoded
 _ADDED_SINCE = (".corrections.", ".num_restarts", ".highest_gain")
 
 
-def migrated_manifest(manifest: dict[str, Any], course: Course, call: Facts) -> dict[str, Any]:
+def migrated_manifest(manifest: dict[str, Any], run: Run, call: Facts) -> dict[str, Any]:
     """The manifest as version 2 would hold it, but for the facts of its stages."""
     stages, saved = manifest["stages"].items(), manifest["call"]
-    if len(course.plans) < len(stages) or saved["the model"] != call["the model"]:
+    if any(saved[name] != call[name] for name in ("the model", "first_layer")):
         return manifest  # of another run, which is refused next
-    weight = course.rows.sample_weight
-    scaled = np.ones(len(course.rows.data)) if weight is None else weight / weight.mean()
+    weight = run.data.weight
+    scaled = np.ones(len(run.data.values)) if weight is None else weight / weight.mean()
     if saved["sample_weight"] == fingerprint.summary(scaled):
         saved = saved | {"sample_weight": call["sample_weight"]}
     given = manifest["given"]
-    if _starts_elsewhere(course):
-        given = [*given, fingerprint.facts_of_parameters(course.start)]
-    defaults = {index: _defaults(facts, course, int(index)) for index, facts in stages}
+    if _starts_elsewhere(run):
+        given = [*given, fingerprint.facts_of_parameters(run.start.parameters)]
+    defaults = {index: _defaults(facts, run, int(index)) for index, facts in stages}
     return manifest | {"call": saved, "given": given, "defaults": defaults}
 
 
 def facts_of_stage(stage: Stage, saved: Facts) -> Facts:
     """Those that version 1 compared, as it worked them out."""
-    facts, trainer = fingerprint.facts_of_stage(stage), stage.plan.trainer
-    if not stage.plan.is_default and isinstance(trainer, Descent):
+    facts, trainer = fingerprint.facts_of_stage(stage), stage.plan.options.trainer
+    if isinstance(trainer, Descent):
         rbm = parts_of(stage.progress.state.trainer)[0].rbm
         first, *later = _probe(trainer.optimizer, rbm, stage.plan.num_steps).tolist()
         facts |= {"the optimizer's first steps": first, "the optimizer's later steps": later}
@@ -65,23 +64,18 @@ def migrated_arrays(arrays: Arrays, fresh: Arrays) -> Arrays:
     return arrays | found
 
 
-def _starts_elsewhere(course: Course) -> bool:
+def _starts_elsewhere(run: Run) -> bool:
     """Whether `init_rbm` makes another model than it did: for spins, or from counted rows."""
-    start, weight = course.start, course.rows.sample_weight
-    rbms = start.layers if isinstance(start, DBN) else [undirected(start)]
-    has_spins = any(is_recoded(rbm.visible) or is_recoded(rbm.hidden) for rbm in rbms)
-    return has_spins or are_counts(weight)
+    has_spins = any(is_recoded(rbm.visible) or is_recoded(rbm.hidden) for rbm in run.start.rbms)
+    return has_spins or run.data.has_counts
 
 
-def _defaults(facts: Facts, course: Course, index: int) -> dict[str, Any]:
+def _defaults(facts: Facts, run: Run, index: int) -> dict[str, Any]:
     """The settings that the release chose. It did not note which, so its rules must tell."""
-    start, weight = course.start, course.rows.sample_weight
-    rbm = undirected(start)
-    if isinstance(start, DBN) and course.is_layered:
-        rbm = start.layers[index]
-    num_rows = len(course.rows.data) if weight is None else np.count_nonzero(weight)
+    weight, size = run.data.weight, math.prod(run.plans[index].part.rbm.weights.shape)
+    num_rows = len(run.data.values) if weight is None else np.count_nonzero(weight)
     wanted = max(int(400 * (num_rows / facts["batch_size"])), 3_000)
-    length = min(wanted, max(2 * 10**9 // rbm.weights.size, 20_000), 100_000)
+    length = min(wanted, max(2 * 10**9 // size, 20_000), 100_000)
     if facts.get("sampler") == "trajectory_tempering":
         length = min(2 * wanted, 20_000)
     chosen = {"batch_size": 128, "num_steps": length}
@@ -98,7 +92,7 @@ def _probe(optimizer: optax.GradientTransformation, rbm: RBM, num_steps: int) ->
         def step(moments: Any, slope: Array) -> tuple[Any, Array]:
             slopes, parameters = (optax.tree.full_like(rbm, x) for x in (slope, 100))
             steps, moments = optimizer.update(slopes, jax.tree.map(at_count, moments), parameters)
-            return moments, abs(steps.weights).mean()
+            return moments, abs(couplings.dense(steps.weights)).mean()
 
         return jax.lax.scan(step, optimizer.init(rbm), jnp.array([0.3, 0.01, 0.1]))[1].sum()
 

@@ -5,18 +5,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_table
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_chains_fit, check_steps_fit
-from rbmjax._mesh import by_rows, spread, takes_mesh
+from rbmjax import couplings
+from rbmjax._core.checks import check_count, check_table
+from rbmjax._core.memory import check_chains_fit, check_steps_fit
+from rbmjax._core.mesh import by_rows, shard, takes_mesh
+from rbmjax.data.arguments import Rows, compiled
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
 from rbmjax.likelihood.estimate import Estimate, log_mean
-from rbmjax.rbm import RBM, check_rbm, free_energy, in_one_dtype
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype, transpose
+from rbmjax.rbm.sweep import Conditionals, sweep
 from rbmjax.sampling.chains import sample
-from rbmjax.sampling.path import Path, covering
+from rbmjax.sampling.path import AnnealingPath, covering
 from rbmjax.units.matching import match
-from rbmjax.units.support import checked_states
 
 _PILOT_CHAINS = 256
 _PILOT_SWEEPS = 500
@@ -30,18 +32,35 @@ def ais(
     *,
     num_chains: int = 128,
     num_steps: int = 10_000,
-    data: ArrayInput = None,
+    data: Rows = None,
     mesh: Mesh | None = None,
 ) -> Estimate:
     """Estimate log Z by annealed importance sampling (Salakhutdinov and Murray 2008).
 
     The chains follow f_t = exp(-(1 - t) E_0 - t E) from t = 0 to 1. E_0 has independent units with
-    the moments of `data`, of shape `(rows, visible)`, or else of a short run of the model's own
-    chains. Then log Z = log Z_0 + logmeanexp(log weights).
+    the moments of `data` or else of a short run of the model's own chains. Then log Z = log Z_0 +
+    logmeanexp(log weights).
 
-    The estimate errs low, which flatters a likelihood, and its error bar cannot see a mode that
-    no chain found. Distrust it when `ess` is small. The counts are static. `data` is not
-    checked: values out of range give NaN. `mesh` splits the chains, as in `sample`.
+    The estimate errs low, which flatters a likelihood, and its error bar cannot see a mode that no
+    chain found. Distrust it when `ess` is small. The counts are static. `data` is not checked:
+    values out of range give NaN.
+
+    Args:
+        key: A random key.
+        rbm: The model.
+        num_chains: Independent chains.
+        num_steps: Steps of annealing.
+        data: Rows whose moments the chains start from, of shape `(rows, visible)`.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        An `Estimate` of log Z, with its `value`, `stderr` and `ess`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> estimate = rj.ais(key, rbm, num_steps=100, data=np.eye(3))
+        >>> round(float(estimate.value / np.log(2)), 1)
+        5.0
     """
     return ais_and_ends(key, rbm, num_chains, num_steps, data)[0]
 
@@ -55,7 +74,7 @@ def ais_and_ends(
     path, ts = _plan(path_key, rbm, data, num_steps)
     _check_chains(rbm, num_chains, 1)
     v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
-    v, log_weights = _anneal(step_key, path, v, ts)
+    v, log_weights = anneal(step_key, path, v, ts)
     return log_mean(path.first_log_z + log_weights), v
 
 
@@ -67,17 +86,34 @@ def reverse_ais(
     *,
     num_chains: int = 8,
     num_steps: int = 10_000,
-    data: ArrayInput = None,
+    data: Rows = None,
     mesh: Mesh | None = None,
 ) -> Estimate:
     """Estimate log p(v) by annealing back from each row (Burda, Grosse and Salakhutdinov 2015).
 
     log p(v) = -F(v) - log Z_0 + logmeanexp(log weights), along the path of `ais` from t = 1 to 0.
 
-    `(..., visible)` gives an estimate of shape `(...)`, from `num_chains` chains a row. It is a
-    stochastic lower bound for the distribution in which AIS's chains end, not for the RBM, so a
-    short anneal can overshoot. Agreement with `ais` is the evidence that both are right. The
-    counts are static. `mesh` splits the chains.
+    It is a stochastic lower bound for the distribution in which AIS's chains end, not for the RBM,
+    so a short anneal can overshoot. Agreement with `ais` is the evidence that both are right. The
+    counts are static.
+
+    Args:
+        key: A random key.
+        rbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        num_chains: Chains for each row.
+        num_steps: Steps of annealing.
+        data: As in `ais`.
+        mesh: Devices to split the work over, as in `fit`.
+
+    Returns:
+        An `Estimate` of log p(v), whose fields have shape `(...)`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> estimate = rj.reverse_ais(key, rbm, [1, 0, 1], num_steps=1000, data=np.eye(3))
+        >>> round(float(np.exp(-estimate.value)), 0)
+        8.0
     """
     check_rbm(rbm)
     return _reverse_ais(key, rbm, checked_states("v", v, rbm.visible), num_chains, num_steps, data)
@@ -85,39 +121,41 @@ def reverse_ais(
 
 @compiled("num_chains", "num_steps")
 def _reverse_ais(
-    key: Array, rbm: RBM, v: Array, num_chains: int, num_steps: int, data: Array | None
+    key: Array, rbm: RBM, v: Array, num_chains: int, num_steps: int, data: Rows
 ) -> Estimate:
     _check_chains(rbm, num_chains, v.size // rbm.visible.size)
     path_key, step_key = jax.random.split(key)
     path, ts = _plan(path_key, rbm, data, num_steps)
     starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
     # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
-    _, log_weights = _anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
+    _, log_weights = anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
     log_weights = log_weights.reshape(num_chains, *v.shape[:-1])
     return log_mean(log_weights - free_energy(path.rbm, v) - path.first_log_z)
 
 
 def _check_chains(rbm: RBM, num_chains: int, num_rows: int) -> None:
     check_count("num_chains", num_chains, least=2)
-    check_chains_fit("num_chains", int(num_chains) * num_rows, rbm.weights)
+    check_chains_fit("num_chains", int(num_chains) * num_rows, rbm)
 
 
-def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Path, Array]:
+def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[AnnealingPath, Array]:
     """The path to the model, and values of t that slow down towards it, where chains mix worst."""
     check_rbm(rbm)
     check_steps_fit("num_steps", num_steps, width=5)  # two keys, and t
-    rbm = spread(in_one_dtype(rbm))
+    rbm = shard(in_one_dtype(rbm))
     if data is None:
         data = sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
     check_table("data", data.shape, rbm.visible.size)
-    ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.weights.dtype) ** 2
+    ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.dtype) ** 2
     visible = match(rbm.visible, data)
-    return Path(visible, covering(rbm.hidden, visible, rbm.weights.T), rbm), ts
+    return AnnealingPath(visible, covering(transpose(rbm), visible), rbm), ts
 
 
-def _anneal(key: Array, path: Path, v: Array, ts: Array) -> tuple[Array, Array]:
+def anneal(
+    key: Array, path: AnnealingPath, v: Array, ts: Array, clamp: Array | None = None
+) -> tuple[Array, Array]:
     """The ends and log weights of chains that go from the rows of `v` through these t."""
-    weights = path.rbm.weights
+    products = couplings.products(path.rbm.weights)
 
     def log_f(t: Array, v: Array, field: Array) -> Array:
         visible, hidden = path.units_at(t)
@@ -125,13 +163,11 @@ def _anneal(key: Array, path: Path, v: Array, ts: Array) -> tuple[Array, Array]:
 
     def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], None]:
         (v, log_weights), (keys, before, t) = carry, inputs
-        field = precise_matmul(v, weights)  # serves both the weight and the move
+        field = products.up(v)  # serves both the weight and the move
         log_weights += log_f(t, v, field) - log_f(before, v, field)
-        visible, hidden = path.units_at(t)
-        h = hidden.sample(keys[0], t * field)
-        v = visible.sample(keys[1], t * precise_matmul(h, weights.T))
+        v = sweep(keys, Conditionals(*path.units_at(t), products, t), v, clamp, t * field)
         return by_rows((v, log_weights)), None
 
     keys = jax.random.split(key, (len(ts) - 1, 2))
     (v, log_weights), _ = lax.scan(step, (v, jnp.zeros_like(v[:, 0])), (keys, ts[:-1], ts[1:]))
-    return v, spread(log_weights)
+    return v, shard(log_weights)

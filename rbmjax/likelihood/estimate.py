@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._reports import Brief
+from rbmjax._core.printing import Brief
 
 
 class Estimate(Brief):

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._memory import check_fits
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_fits
+from rbmjax.data.arguments import compiled
 from rbmjax.likelihood import tabled
-from rbmjax.rbm import RBM, check_rbm, free_energy, sample_hidden, transpose
+from rbmjax.rbm.energies import free_energy, sample_hidden
+from rbmjax.rbm.model import RBM, check_rbm, transpose
 from rbmjax.units.states import block_length, count_states, map_states, states_at
 
 _MAX_STATES = 2**30
@@ -24,8 +25,19 @@ _STATES_AT_ONCE = 4096
 def exact_log_partition(rbm: RBM) -> Array:
     """log Z, the log of the sum of exp(-F) over the states of the smaller layer.
 
-    Memory is bounded, and time doubles with each unit. A smaller layer of more than 2^30 states
-    (30 binary units) is refused.
+    Memory is bounded, and time doubles with each unit. A smaller layer of more than 2^30 states (30
+    binary units) is refused.
+
+    Args:
+        rbm: The model.
+
+    Returns:
+        A scalar, in nats.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> round(float(jnp.exp(rj.exact_log_partition(rbm))))
+        32
     """
     _check_size(rbm, "log Z", "Estimate log Z with rj.ais, or let rj.evaluate choose.")
     rbm = _smaller_layer_first(rbm)
@@ -34,17 +46,29 @@ def exact_log_partition(rbm: RBM) -> Array:
 
 @compiled("num_samples")
 def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
-    """Independent draws from p(v) with no chain, of shape `(num_samples, visible)`.
+    """Independent draws from p(v) with no chain.
 
     It costs about as much as `exact_log_partition`, and has the same limit. The count is static.
+
+    Args:
+        key: A random key.
+        rbm: The model.
+        num_samples: The number of rows to draw.
+
+    Returns:
+        States of shape `(num_samples, visible)`.
+
+    Examples:
+        >>> rj.exact_sample(key, rj.init_rbm(key, 3, 2), num_samples=4).shape
+        (4, 3)
     """
     _check_size(rbm, "sample", "Run chains with rj.sample.")
     check_count("num_samples", num_samples)
-    cells = int(num_samples) * sum(rbm.weights.shape)
-    check_fits(f"{num_samples:,} samples", cells, rbm.weights.dtype, "Lower num_samples.", shards=1)
+    cells = int(num_samples) * (rbm.visible.size + rbm.hidden.size)
+    check_fits(f"{num_samples:,} samples", cells, rbm.dtype, "Lower num_samples.", shards=1)
     group_key, member_key, other_key = jax.random.split(key, 3)
     turned = _smaller_layer_first(rbm)
-    units, dtype = turned.visible, rbm.weights.dtype
+    units, dtype = turned.visible, rbm.dtype
     # A table of every state might not fit, so draw a group of states first.
     block, least = block_length(units), count_states(units) / _MAX_GROUPS
     length = next((n for n in range(1, block) if n >= least and block % n == 0), block)
@@ -67,12 +91,12 @@ def partition_cost(rbm: RBM) -> float:
     return num_states * rbm.hidden.size if num_states <= _MAX_STATES else math.inf
 
 
-def _check_size(rbm: RBM, result: str, cure: str) -> None:
+def _check_size(rbm: RBM, result: str, advice: str) -> None:
     check_rbm(rbm)
     if partition_cost(rbm) == math.inf:
         raise ValueError(
             f"This {rbm.visible.size} x {rbm.hidden.size} RBM is too large for an exact {result}: "
-            f"its smaller layer has more than 2^30 states. {cure}"
+            f"its smaller layer has more than 2^30 states. {advice}"
         )
 
 
@@ -104,7 +128,7 @@ def _plain_log_masses(rbm: RBM, length: int) -> Array:
     def of_block(v: Array) -> Array:
         return jax.nn.logsumexp(-free_energy(rbm, v).reshape(-1, length), axis=1)
 
-    return map_states(of_block, rbm.visible, rbm.weights.dtype).ravel()
+    return map_states(of_block, rbm.visible, rbm.dtype).ravel()
 
 
 def _draw_index(key: Array, log_masses: Array, count: int) -> Array:

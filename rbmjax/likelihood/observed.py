@@ -4,11 +4,14 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from rbmjax._linalg import precise_matmul
-from rbmjax._mesh import by_rows, spread
-from rbmjax.rbm import RBM, hidden_field, visible_field
+from rbmjax._core.linalg import precise_matmul
+from rbmjax._core.mesh import shard
+from rbmjax.likelihood.ais import anneal
+from rbmjax.rbm.energies import hidden_field, visible_field
+from rbmjax.rbm.model import RBM
+from rbmjax.sampling.path import AnnealingPath
 from rbmjax.units.parts import log_marginal, site_cgfs, site_of_each_column
 
 
@@ -33,32 +36,20 @@ def sum_over_hidden_states(rbm: RBM, rows: Array, states: Array, log_prior: Arra
 def clamped_ais(
     key: Array, rbm: RBM, rows: Array, means: Array, num_chains: int, num_steps: int
 ) -> Array:
-    """Log weights of shape `(num_chains, rows)`, whose weights have the mean f(observed cells).
+    """Log weights of shape `(rows, num_chains)`, whose weights have the mean f(observed cells).
 
     A row's chains start from independent layers, under the fields that the row gives them once the
     columns' `means` stand in its holes. The weights' product takes over from those fields.
     """
-    rbm, rows = spread(rbm), jnp.tile(rows.astype(rbm.weights.dtype), (num_chains, 1))
-    observed = ~jnp.isnan(rows)
-    first_above = hidden_field(rbm, jnp.where(observed, rows, means))
-    first_below = visible_field(rbm, rbm.hidden.mean(first_above))
+    rbm, ts = shard(rbm), jnp.linspace(0, 1, num_steps + 1, dtype=rbm.dtype)
 
-    def draw(key: Array, field: Array) -> Array:
-        return jnp.where(observed, rows, rbm.visible.sample(key, field))
+    def of_row(keys: Array, row: Array) -> Array:
+        observed, no_field = ~jnp.isnan(row), jnp.zeros((num_chains, len(row)), rbm.dtype)
+        above = hidden_field(rbm, jnp.where(observed, row, means))
+        below = jnp.where(observed, 0, visible_field(rbm, rbm.hidden.mean(above)))
+        path = AnnealingPath(rbm.visible.shifted(below), rbm.hidden.shifted(above), rbm)
+        v = jnp.where(observed, row, path.visible.sample(keys[0], no_field))
+        first_log_z = path.first_log_z + log_marginal(path.visible, v, no_field, observed)
+        return first_log_z + anneal(keys[1], path, v, ts, observed)[1]
 
-    def step(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        (v, log_weights), keys = carry, jax.random.split(jax.random.fold_in(step_key, index))
-        before, t = ((index + jnp.arange(2)) / num_steps).astype(v.dtype)
-        change = hidden_field(rbm, v) - first_above
-        above = first_above + t * change
-        log_weights += rbm.hidden.cgf(above) - rbm.hidden.cgf(first_above + before * change)
-        log_weights -= (t - before) * jnp.sum(jnp.where(observed, 0, first_below * v), axis=1)
-        below = visible_field(rbm, rbm.hidden.sample(keys[0], above))
-        return by_rows((draw(keys[1], (1 - t) * first_below + t * below), log_weights))
-
-    start_key, step_key = jax.random.split(key)
-    v, free_field = draw(start_key, first_below), jnp.where(observed, 0, first_below)
-    first_log_z = rbm.hidden.cgf(first_above) + rbm.visible.cgf(free_field)
-    first_log_z += log_marginal(rbm.visible, v, free_field, observed)
-    _, log_weights = lax.fori_loop(0, num_steps, step, (v, first_log_z))
-    return spread(log_weights.reshape(num_chains, -1))
+    return shard(jax.vmap(of_row)(jax.random.split(key, (len(rows), 2)), rows.astype(rbm.dtype)))

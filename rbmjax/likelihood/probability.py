@@ -3,23 +3,52 @@
 from jax import Array
 from jax.typing import ArrayLike
 
-from rbmjax._data import ArrayInput
-from rbmjax.rbm import RBM, check_rbm, energy, free_energy
-from rbmjax.units.support import checked_states
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
+from rbmjax.rbm.energies import energy, free_energy
+from rbmjax.rbm.model import RBM, check_rbm
 
 
 def log_prob(rbm: RBM, v: ArrayInput, *, log_z: ArrayLike) -> Array:
-    """log p(v) = -F(v) - log Z, in nats. `(..., visible)` gives `(...)`.
+    """log p(v) = -F(v) - log Z, in nats.
 
     For the other marginal, use `log_prob(transpose(rbm), h, log_z=log_z)`. A row that is not a
     state (0 or 1 for Bernoulli units) is refused or, when traced, gives NaN.
+
+    Args:
+        rbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        log_z: The log partition function, exact or estimated.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> round(float(jnp.exp(rj.log_prob(rbm, [1, 0, 1], log_z=rj.exact_log_partition(rbm)))), 3)
+        0.125
     """
     check_rbm(rbm)
     return -free_energy(rbm, checked_states("v", v, rbm.visible)) - log_z
 
 
 def log_joint(rbm: RBM, v: ArrayInput, h: ArrayInput, *, log_z: ArrayLike) -> Array:
-    """log p(v, h) = -E(v, h) - log Z. `(..., visible)` and `(..., hidden)` give `(...)`."""
+    """log p(v, h) = -E(v, h) - log Z.
+
+    Args:
+        rbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        h: Hidden states, of shape `(..., hidden)`.
+        log_z: The log partition function, exact or estimated.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> round(float(rj.log_joint(rbm, [1, 0, 1], [0, 1], log_z=np.log(32))), 3)
+        -3.466
+    """
     check_rbm(rbm)
     v, h = checked_states("v", v, rbm.visible), checked_states("h", h, rbm.hidden)
     return -energy(rbm, v, h) - log_z

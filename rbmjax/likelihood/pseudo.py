@@ -6,17 +6,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._data import ArrayInput
-from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM, check_rbm, hidden_field
-from rbmjax.units.support import checked_states
+from rbmjax import couplings
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.support import checked_states
+from rbmjax.rbm.energies import hidden_field
+from rbmjax.rbm.model import RBM, check_rbm
 
 
 def pseudo_log_likelihood(rbm: RBM, v: ArrayInput) -> Array:
     """The sum over all sites i of log p(v_i | the other sites) (Besag 1975).
 
-    `(..., visible)` gives `(...)`. It is deterministic, and costs a free energy for each value of
-    each site. It cannot see whether distant modes have the right weights.
+    It is deterministic, and costs a free energy for each value of each site. It cannot see whether
+    distant modes have the right weights.
+
+    Args:
+        rbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+
+    Returns:
+        One value a row, of shape `(...)`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> round(float(rj.pseudo_log_likelihood(rbm, [1, 0, 1]) / np.log(2)), 3)
+        -3.0
     """
     check_rbm(rbm)
     if rbm.visible.sites is None:
@@ -26,14 +40,14 @@ def pseudo_log_likelihood(rbm: RBM, v: ArrayInput) -> Array:
 
 @jax.jit
 def _sum_over_sites(rbm: RBM, v: Array) -> Array:
-    field = hidden_field(rbm, v)
+    field, matrix = hidden_field(rbm, v), couplings.dense(rbm.weights)
     v = v.astype(field.dtype)
     log_f = rbm.hidden.cgf(field) - rbm.visible.energy(v)
 
     def log_f_with(column: Array, value: Array) -> Array:
         """-F once the site that starts at `column` is set to `value`."""
         change = value - lax.dynamic_slice_in_dim(v, column, len(value), axis=-1)
-        weights = lax.dynamic_slice_in_dim(rbm.weights, column, len(value))
+        weights = lax.dynamic_slice_in_dim(matrix, column, len(value))
         changed = lax.dynamic_update_slice_in_dim(
             v, jnp.broadcast_to(value, change.shape), column, axis=-1
         )

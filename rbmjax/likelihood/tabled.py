@@ -17,8 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM
+from rbmjax import couplings
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.rbm.model import RBM
 from rbmjax.units.parts import each_part
 from rbmjax.units.protocol import Units
 from rbmjax.units.states import block_length, count_states, states_at
@@ -40,14 +41,14 @@ def log_masses(rbm: RBM, length: int, plainly: Callable[[], Array]) -> Array:
 
     `plainly` gives the same, for weights under which a product could overflow.
     """
-    visible, hidden, dtype = rbm.visible, rbm.hidden, rbm.weights.dtype
+    visible, hidden, dtype = rbm.visible, rbm.hidden, rbm.dtype
     total, runs = int(count_states(visible)), hidden.sites or ()
     a, b = np.hstack([np.tile(run.values, run.number) for run in runs]).astype(dtype)
     energy_gap = _site_energies(hidden, b) - _site_energies(hidden, a)
 
     first = states_at(visible, jnp.arange(block_length(visible, _CHANGES)), dtype)
     middle = first.mean(axis=0)  # measured from here, the changes' fields are half as large
-    x = precise_matmul(first - middle, rbm.weights)
+    x = couplings.up(rbm.weights, first - middle)
     of_changes = precise_matmul(x, jnp.asarray(a)) - visible.energy(first)
     exponents = _in_groups((b - a) * x, 0)
     is_safe = abs(exponents).max(axis=2).sum(axis=1).max() < _MOST_EXPONENT
@@ -59,7 +60,7 @@ def log_masses(rbm: RBM, length: int, plainly: Callable[[], Array]) -> Array:
 
     def of_block(indices: Array) -> Array:
         starts = states_at(visible, indices, dtype)
-        y = precise_matmul(starts - first[0] + middle, rbm.weights)
+        y = couplings.up(rbm.weights, starts - first[0] + middle)
         of_starts = hidden.cgf(y) - (visible.energy(starts) - visible.energy(first[0]))
         log_odds = _in_groups((b - a) * y - energy_gap, -jnp.inf)
         groups = jax.nn.sigmoid(-log_odds), jax.nn.sigmoid(log_odds), factors

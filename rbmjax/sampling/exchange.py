@@ -1,4 +1,4 @@
-"""Replica exchange: chains on a ladder of RBMs, which swap states with their neighbours.
+"""Replica exchange: chains on a row of RBMs, the rungs, which swap states with neighbours.
 
 The first rung is the hot end, where Gibbs sampling mixes at once, and the last is the model.
 Arrays have the rungs on their first axis and the chains on their second.
@@ -12,12 +12,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
-from rbmjax._checks import check_table
-from rbmjax._memory import check_chains_fit
-from rbmjax._random import uniform
-from rbmjax.rbm import RBM, check_rbm
+from rbmjax._core.checks import check_table
+from rbmjax._core.memory import check_chains_fit
+from rbmjax._core.mesh import by_chains
+from rbmjax._core.random import uniform
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.rbm.sweep import Conditionals, sweep
 from rbmjax.sampling.gibbs import check_clamp
-from rbmjax.units.protocol import Units
 
 
 class Replicas(struct.PyTreeNode):
@@ -27,12 +28,14 @@ class Replicas(struct.PyTreeNode):
     from_hot_end: Array  # whether a state has seen the hot end since it last saw the model
     num_steps: Array
 
+    _sharded = by_chains
+
     @classmethod
     def start(cls, rbm: RBM, v: Array, num_rungs: int) -> Self:
         check_rbm(rbm)
         check_table("v", v.shape, rbm.visible.size)
-        check_chains_fit("num_replicas", num_rungs * len(v), rbm.weights)
-        states = jnp.broadcast_to(v.astype(rbm.weights.dtype), (num_rungs, *v.shape))
+        check_chains_fit("num_replicas", num_rungs * len(v), rbm)
+        states = jnp.broadcast_to(v.astype(rbm.dtype), (num_rungs, *v.shape))
         return cls(states, jnp.zeros(states.shape[:2], bool), jnp.zeros((), jnp.int32))
 
     @property
@@ -41,12 +44,16 @@ class Replicas(struct.PyTreeNode):
 
 
 class Rungs(NamedTuple):
-    """Each rung's units, stacked, and its products."""
+    """The RBMs that the replicas follow."""
 
-    visible: Units
-    hidden: Units
+    stacked: Any  # what differs between them, with the rungs on each array's first axis
+    conditionals: Callable[[Any], Conditionals]  # of one rung of that
     hidden_fields: Callable[[Array, int], Array]  # of the states that lie this many rungs higher
-    visible_fields: Callable[[Array], Array]
+
+    def map(self, function: Callable[..., Array], *arguments: Array) -> Array:
+        """`function` of each rung's conditionals, and of its own part of the arguments."""
+        of_rung = jax.vmap(lambda rung, *own: function(self.conditionals(rung), *own))
+        return of_rung(self.stacked, *arguments)
 
 
 class Comparison(NamedTuple):
@@ -75,7 +82,7 @@ def compare(rungs: Rungs, v: Array, distance: int = 1) -> tuple[Comparison, list
     shifts = (-distance, 0, distance)
     fields = [rungs.hidden_fields(v, shift) for shift in shifts]
     lower, own, upper = (
-        _each(rungs.hidden, "cgf", field) - _each(rungs.visible, "energy", shifted(v, shift))
+        rungs.map(_log_f, from_rung(v, shift), field)
         for field, shift in zip(fields, shifts, strict=True)
     )
     return Comparison(
@@ -94,18 +101,17 @@ def exchange(
     if clamp is not None:
         check_clamp(clamp, replicas.v)
 
-    def clamped(v: Array) -> Array:
-        return v if clamp is None else jnp.where(clamp, replicas.v, v)
-
-    def sweep_from(keys: Array, fields: Array) -> Array:
-        h = _each(rungs.hidden, "sample", keys[0], fields)
-        return clamped(_each(rungs.visible, "sample", keys[1], rungs.visible_fields(h)))
-
-    def sweep(v: Array, keys: Array) -> tuple[Array, None]:
-        return sweep_from(keys, rungs.hidden_fields(v, 0)), None
+    def sweep_all(v: Array, keys: Array, *fields: Array) -> Array:
+        return rungs.map(
+            lambda rbm, k, v, *field: sweep(k, rbm, v, clamp, *field),
+            jnp.swapaxes(keys, 0, 1),
+            v,
+            *fields,
+        )
 
     swap_key, sweep_key = jax.random.split(key)
-    comparison, fields = compare(rungs, clamped(replicas.states))
+    states = replicas.states if clamp is None else jnp.where(clamp, replicas.v, replicas.states)
+    comparison, fields = compare(rungs, states)
     chances = comparison.swap_chances
     has_turn = (jnp.arange(len(chances)) + replicas.num_steps) % 2 == 0
     swaps = has_turn[:, None] & (uniform(swap_key, chances.shape, chances.dtype) < chances)
@@ -116,18 +122,19 @@ def exchange(
         return jnp.where(masks[0], lower, jnp.where(masks[1], upper, own))
 
     keys = jax.random.split(sweep_key, (num_sweeps, 2, len(replicas.states)))
-    states, _ = lax.scan(sweep, sweep_from(keys[0], swapped(*fields)), keys[1:])
-    from_hot_end = swapped(*(shifted(replicas.from_hot_end, shift) for shift in (-1, 0, 1)))
+    # Swapping the fields swaps the states, whose clamped cells are alike on every rung.
+    states = sweep_all(states, keys[0], swapped(*fields))
+    states, _ = lax.scan(lambda v, keys: (sweep_all(v, keys), None), states, keys[1:])
+    from_hot_end = swapped(*(from_rung(replicas.from_hot_end, shift) for shift in (-1, 0, 1)))
     info = {"swap_rates": chances.mean(axis=1), "round_trips": from_hot_end[-1].mean()}
     from_hot_end = from_hot_end.at[0].set(True).at[-1].set(False)
     return Replicas(states, from_hot_end, replicas.num_steps + 1), comparison, info
 
 
-def shifted(x: Array, shift: int) -> Array:
+def from_rung(x: Array, shift: int) -> Array:
     """On each rung, what lies `shift` rungs higher. What wraps round the ends is never used."""
     return jnp.roll(x, -shift, axis=0)
 
 
-def _each(units: Units, method: str, *arguments: Any) -> Array:
-    """Call a method of each rung's units on that rung's arguments."""
-    return jax.vmap(lambda units, *own: getattr(units, method)(*own))(units, *arguments)
+def _log_f(rbm: Conditionals, v: Array, field: Array) -> Array:
+    return rbm.hidden.cgf(field) - rbm.visible.energy(v)

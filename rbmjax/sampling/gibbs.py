@@ -1,7 +1,6 @@
 """Block Gibbs sampling."""
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,34 +8,58 @@ from flax import struct
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_width
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
-from rbmjax._memory import check_steps_fit
-from rbmjax.rbm import RBM, check_rbm, has_real_units
+from rbmjax._core.checks import check_width
+from rbmjax._core.memory import check_steps_fit
+from rbmjax._core.mesh import by_chains
+from rbmjax.data.arguments import CellMask, VisibleStates, compiled
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.rbm.sweep import Conditionals, sweep, sweep_dtype, sweep_products
 from rbmjax.sampling.protocol import Sampler
 
 
 def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sampler:
     """A sampler whose step is `num_sweeps` sweeps: draw h from p(h | v), then v from p(v | h).
 
-    `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which
-    is faster on some processors with the type. Sums and draws stay in float32, so binary chains
-    sample exactly from the model with rounded weights. A model with real-valued units, whose
-    states would be rounded too, always runs in full precision. A trainer with this sampler
-    makes its own two products in the same type.
+    `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which is
+    faster on some processors with the type. Sums and draws stay in float32, so binary chains sample
+    exactly from the model with rounded weights. A model with real-valued units, whose states would
+    be rounded too, always runs in full precision. A trainer with this sampler makes its own two
+    products in the same type.
+
+    Args:
+        num_sweeps: Gibbs sweeps a step.
+        compute_dtype: The type of the products; by default the model's.
+
+    Returns:
+        A `Sampler`.
+
+    Examples:
+        >>> rbm, sampler = rj.init_rbm(key, 3, 2), rj.gibbs(num_sweeps=5)
+        >>> state, _ = sampler.step(key, rbm, sampler.init(key, rbm, np.eye(3)))
+        >>> state.v.shape
+        (3, 3)
     """
     check_steps_fit("num_sweeps", num_sweeps)
     return _Gibbs(num_sweeps, checked_compute_dtype(compute_dtype))
 
 
 @compiled()
-def gibbs_step(key: Array, rbm: RBM, v: ArrayInput, *, clamp: ArrayInput = None) -> Array:
-    """One sweep from `v`, of shape `(..., visible)`: h ~ p(h | v), then a new v ~ p(v | h).
+def gibbs_step(key: Array, rbm: RBM, v: VisibleStates, *, clamp: CellMask = None) -> Array:
+    """One sweep of block Gibbs sampling: draw h from p(h | v), then a new v from p(v | h).
 
-    Cells where `clamp` is True stay as they are, so repeated steps sample the others given them.
-    `clamp` broadcasts to the shape of `v`.
+    Args:
+        key: A random key.
+        rbm: The model.
+        v: Visible states, of shape `(..., visible)`.
+        clamp: A mask that broadcasts to `v`. Cells stay as they are where it is True, so repeated
+            steps sample the others given them.
+
+    Returns:
+        The new states, in the shape of `v`.
+
+    Examples:
+        >>> rj.gibbs_step(key, rj.init_rbm(key, 3, 2), [1, 0, 1], clamp=True).tolist()
+        [1.0, 0.0, 1.0]
     """
     sampler = gibbs()
     state, _ = sampler.step(key, rbm, sampler.init(key, rbm, v), clamp=clamp)
@@ -56,17 +79,10 @@ def checked_compute_dtype(compute_dtype: DTypeLike | None) -> jnp.dtype | None:
     return dtype
 
 
-def sweep_dtype(rbm: RBM, compute_dtype: jnp.dtype | None) -> jnp.dtype:
-    return rbm.weights.dtype if compute_dtype is None or has_real_units(rbm) else compute_dtype
-
-
-def sweep_matmul(rbm: RBM) -> Callable[[Array, Array], Array]:
-    """An accelerator's quick product would round away the spread of a column with an offset."""
-    return precise_matmul if has_real_units(rbm) else fast_matmul
-
-
 class _GibbsState(struct.PyTreeNode):
     v: Array
+
+    _sharded = by_chains
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,32 +91,28 @@ class _Gibbs:
     compute_dtype: jnp.dtype | None
 
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, v: Array) -> _GibbsState:
+    def init(self, key: Array, rbm: RBM, v: VisibleStates) -> _GibbsState:
         check_rbm(rbm)
         check_width("v", v, rbm.visible.size)
-        return _GibbsState(v.astype(rbm.weights.dtype))
+        return _GibbsState(v.astype(rbm.dtype))
 
     @compiled("self")
     def step(
-        self, key: Array, rbm: RBM, state: _GibbsState, *, clamp: Array | None = None
+        self, key: Array, rbm: RBM, state: _GibbsState, *, clamp: CellMask = None
     ) -> tuple[_GibbsState, dict[str, Array]]:
         if clamp is not None:
             check_clamp(clamp, state.v)
-        upward, downward = both_layouts(rbm.weights, sweep_dtype(rbm, self.compute_dtype))
-        dtype, matmul = state.v.dtype, sweep_matmul(rbm)
-
-        def clamped(v: Array) -> Array:
-            return v if clamp is None else jnp.where(clamp, state.v.astype(v.dtype), v)
-
-        def sweep(v: Array, keys: Array) -> tuple[Array, None]:
-            h = rbm.hidden.sample(keys[0], matmul(v, upward).astype(dtype))
-            v = rbm.visible.sample(keys[1], matmul(h, downward).astype(dtype))
-            return clamped(v.astype(upward.dtype)), None
-
-        keys = jax.random.split(key, (self.num_sweeps, 2))
-        v, _ = lax.scan(sweep, state.v.astype(upward.dtype), keys)
+        conditionals = Conditionals(
+            rbm.visible, rbm.hidden, sweep_products(rbm, self.compute_dtype)
+        )
+        v, _ = lax.scan(
+            lambda v, keys: (sweep(keys, conditionals, v, clamp), None),
+            state.v.astype(sweep_dtype(rbm, self.compute_dtype)),
+            jax.random.split(key, (self.num_sweeps, 2)),
+        )
+        v = v.astype(state.v.dtype)
         # Clamp once more, since the sweeps held a clamped grey level rounded.
-        return _GibbsState(clamped(v.astype(dtype))), {}
+        return _GibbsState(v if clamp is None else jnp.where(clamp, state.v, v)), {}
 
 
 def check_clamp(clamp: Array, v: Array) -> None:

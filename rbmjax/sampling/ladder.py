@@ -5,12 +5,15 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM, check_rbm
-from rbmjax.sampling.exchange import Rungs, shifted
-from rbmjax.sampling.gibbs import sweep_matmul
+from rbmjax import couplings
+from rbmjax._core.registry import register_type
+from rbmjax.rbm.energies import hidden_field
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.rbm.sweep import Conditionals, sweep_products
+from rbmjax.sampling.exchange import Rungs, from_rung
 
 
+@register_type
 class Ladder(struct.PyTreeNode):
     """Snapshots of a model in training, from independent units up.
 
@@ -30,7 +33,7 @@ class Ladder(struct.PyTreeNode):
         return jax.tree.map(lambda stack: stack[index], self.rbms)
 
     def __repr__(self) -> str:
-        return f"Ladder(weights={jnp.shape(self.rbms.weights)}, steps={self.steps})"
+        return f"Ladder(weights={getattr(self.rbms.weights, 'shape', None)}, steps={self.steps})"
 
 
 def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
@@ -52,19 +55,25 @@ def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
                 f"ladder has weights of shape {ladder.rbms.weights.shape[1:]}, but the model has "
                 f"{rbm.weights.shape}. Pass the ladder from this model's own training."
             )
+        if len({jax.tree.structure(x.weights) for x in (ladder.rbms, rbm)}) > 1:
+            raise ValueError(
+                "ladder joins other pairs of units than the model does. Pass the ladder from this "
+                "model's own training."
+            )
 
 
 def topped_with(ladder: Ladder, rbm: RBM) -> Ladder:
     """The ladder with `rbm` as its last rung."""
     rbms = jax.tree.map(lambda stack, x: stack.astype(x.dtype).at[-1].set(x), ladder.rbms, rbm)
-    return ladder.replace(rbms=rbms, log_z=ladder.log_z.astype(rbm.weights.dtype))
+    return ladder.replace(rbms=rbms, log_z=ladder.log_z.astype(rbm.dtype))
 
 
 def snapshot_rungs(ladder: Ladder) -> Rungs:
-    rbms, matmul = ladder.rbms, sweep_matmul(ladder.rung(-1))
-    return Rungs(
-        rbms.visible,
-        rbms.hidden,
-        hidden_fields=lambda v, shift: precise_matmul(shifted(v, shift), rbms.weights),
-        visible_fields=lambda h: matmul(h, rbms.weights.mT),
-    )
+    def conditionals(rbm: RBM) -> Conditionals:
+        products = sweep_products(rbm)._replace(up=couplings.products(rbm.weights).up)
+        return Conditionals(rbm.visible, rbm.hidden, products)
+
+    def hidden_fields(v: Array, shift: int) -> Array:
+        return jax.vmap(hidden_field)(ladder.rbms, from_rung(v, shift))
+
+    return Rungs(ladder.rbms, conditionals, hidden_fields)

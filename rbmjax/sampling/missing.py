@@ -4,15 +4,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._checks import check_count, check_width
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, as_array
-from rbmjax._memory import check_fits
-from rbmjax.labelled import Labelled, count_labels
-from rbmjax.rbm import RBM, check_rbm, sample_hidden, visible_mean
+from rbmjax._core.checks import check_count, check_width
+from rbmjax._core.memory import check_fits
+from rbmjax.data.arguments import compiled
+from rbmjax.data.arrays import ArrayInput, as_array
+from rbmjax.data.minibatches import with_nans
+from rbmjax.data.support import check_values
+from rbmjax.rbm.energies import sample_hidden, visible_mean
+from rbmjax.rbm.labelled import Labelled, count_labels
+from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.units.support import check_values
 
 _FILLING_SWEEPS = 10
 _CHAINS_AT_ONCE = 1024
@@ -28,12 +30,27 @@ def impute(
     sampler: Sampler | None = None,
     draws: bool = False,
 ) -> Array:
-    """`v`, of shape `(..., visible)`, with each NaN replaced by its mean given the rest of its row.
+    """Replace each NaN by its mean given the rest of its row.
 
-    That is the average of E[v | h] at the ends of `num_samples` independent chains a row, each of
-    which takes `num_steps` steps of `sampler` with the other cells clamped. With `draws`, the
-    result is those chains' states, of shape `(num_samples, ..., visible)`. For a DBN, pass its
-    first layer as it was before any up-down. The options are static.
+    That is the average of E[v | h] at the ends of chains in which the other cells are clamped. The
+    options are static.
+
+    Args:
+        key: A random key.
+        rbm: The model. For a DBN, pass its first layer as it was before any up-down.
+        v: Rows with NaN at missing cells, of shape `(..., visible)`.
+        num_samples: Chains for each row.
+        num_steps: Steps of `sampler` that each takes.
+        sampler: The Markov chain; by default one Gibbs sweep a step.
+        draws: Whether to return the chains' states instead of the means.
+
+    Returns:
+        `v` with its holes filled or, with `draws`, states of shape `(num_samples, ..., visible)`.
+
+    Examples:
+        >>> rbm = rj.RBM(rj.Bernoulli.init(3), rj.Bernoulli.init(2), jnp.zeros((3, 2)))
+        >>> rj.impute(key, rbm, [1, np.nan, 0]).tolist()
+        [1.0, 0.5, 0.0]
     """
     check_rbm(rbm)
     v = as_array("v", v, rbm.visible)
@@ -45,10 +62,10 @@ def impute(
 @jax.jit
 def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
     """One quick draw of the cells that are not observed, which is exact if all are labels."""
-    rows = blank(rows.astype(rbm.weights.dtype), observed)
+    rows = with_nans(rows.astype(rbm.dtype), observed)
     width = rbm.visible.size - count_labels(rbm)
 
-    def by_chains() -> Array:
+    def by_sampling() -> Array:
         start = jnp.where(observed, rows, jnp.nanmean(rows, axis=0))
         return sample(
             key, rbm, num_samples=len(rows), num_steps=_FILLING_SWEEPS, start=start, clamp=observed
@@ -58,8 +75,8 @@ def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
         return jnp.where(observed, rows, Labelled.split(rbm).completed(key, rows[:, :width]))
 
     if width == rbm.visible.size:
-        return by_chains()
-    return lax.cond(observed[:, :width].all(), exactly, by_chains)
+        return by_sampling()
+    return lax.cond(observed[:, :width].all(), exactly, by_sampling)
 
 
 def fill_any(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
@@ -67,15 +84,11 @@ def fill_any(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
     return lax.cond(observed.all(), lambda: rows, lambda: fill(key, rbm, rows, observed))
 
 
-def blank(rows: Array, observed: Array) -> Array:
-    return jnp.where(observed, rows, jnp.nan)
-
-
 @compiled("num_samples", "num_steps", "sampler", "draws")
 def _impute(
     key: Array,
     rbm: RBM,
-    holed: Array,
+    v: Array,
     num_samples: int,
     num_steps: int,
     sampler: Sampler | None,
@@ -86,8 +99,8 @@ def _impute(
     if draws:
         check_fits(
             f"{num_samples:,} draws of these rows",
-            int(num_samples) * holed.size,
-            rbm.weights.dtype,
+            int(num_samples) * v.size,
+            rbm.dtype,
             "Lower num_samples, or pass fewer rows at a time.",
         )
 
@@ -109,11 +122,9 @@ def _impute(
             observed, row, visible_mean(rbm, sample_hidden(hidden_key, rbm, ends)).mean(0)
         )
 
-    rows = holed.astype(rbm.weights.dtype).reshape(-1, rbm.visible.size)
+    rows = v.astype(rbm.dtype).reshape(-1, rbm.visible.size)
     keys = jax.random.split(key, (len(rows), 2))
     filled = lax.map(for_row, (keys, rows), batch_size=-(-_CHAINS_AT_ONCE // num_samples))
     return (
-        filled.swapaxes(0, 1).reshape(num_samples, *holed.shape)
-        if draws
-        else filled.reshape(holed.shape)
+        filled.swapaxes(0, 1).reshape(num_samples, *v.shape) if draws else filled.reshape(v.shape)
     )

@@ -5,15 +5,16 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM
+from rbmjax import couplings
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.rbm.model import RBM, transpose
 from rbmjax.units.matching import neutral
 from rbmjax.units.parts import map_parts
 from rbmjax.units.protocol import Moments, Units
 from rbmjax.units.scaling import variance
 
 
-class Path(struct.PyTreeNode):
+class AnnealingPath(struct.PyTreeNode):
     """The RBMs with energy (1 - t) E_0 + t E, where E_0 is that of `visible` and `hidden` alone."""
 
     visible: Units
@@ -24,7 +25,7 @@ class Path(struct.PyTreeNode):
         return self.visible.blended(self.rbm.visible, t), self.hidden.blended(self.rbm.hidden, t)
 
     def rbm_at(self, t: Array) -> RBM:
-        return RBM(*self.units_at(t), t * self.rbm.weights)
+        return RBM(*self.units_at(t), couplings.scaled(self.rbm.weights, t, 1))
 
     @property
     def first_log_z(self) -> Array:
@@ -34,13 +35,14 @@ class Path(struct.PyTreeNode):
 def hot_end(rbm: RBM) -> tuple[Units, Units]:
     """Independent layers that cover every mode. Ones matched to the model's chains can lose one."""
     return (
-        covering(rbm.visible, neutral(rbm.hidden), rbm.weights),
-        covering(rbm.hidden, neutral(rbm.visible), rbm.weights.T),
+        covering(rbm, neutral(rbm.hidden)),
+        covering(transpose(rbm), neutral(rbm.visible)),
     )
 
 
-def covering(units: Units, other: Units, weights: Array) -> Units:
-    """Uniform units; unbounded ones take the moments that `other`, running free, gives them."""
+def covering(rbm: RBM, other: Units) -> Units:
+    """Uniform visible units or, if unbounded, those that free hidden units `other` would give."""
+    units, weights = rbm.visible, couplings.dense(rbm.weights)
     if units.sites is not None:
         return neutral(units)
     mean, times_covariance = jax.linearize(other.mean, jnp.zeros_like(weights[0]))
@@ -48,15 +50,16 @@ def covering(units: Units, other: Units, weights: Array) -> Units:
     reach = jnp.sqrt(jnp.maximum(jnp.sum(weights * jax.vmap(times_covariance)(weights), axis=1), 0))
     fields = jnp.stack([centre - reach, centre + reach])  # two points are exact for a Gaussian
     means = units.mean(fields)
-    spread = variance(units, fields).mean(axis=0) + means.var(axis=0)
+    total_variance = variance(units, fields).mean(axis=0) + means.var(axis=0)
 
     def cover(part: Units, *moments: Array) -> Units:
         return part.matched(Moments(*moments)) if part.sites is None else neutral(part)
 
-    return map_parts(cover, units, means.mean(axis=0), spread, jnp.full_like(spread, jnp.inf))
+    return map_parts(
+        cover, units, means.mean(axis=0), total_variance, jnp.full_like(total_variance, jnp.inf)
+    )
 
 
 def uncoupled_log_partition(rbm: RBM) -> Array:
     """log Z of the two layers with no weights between them."""
-    no_field = jnp.zeros_like(rbm.weights)
-    return rbm.visible.cgf(no_field[:, 0]) + rbm.hidden.cgf(no_field[0])
+    return sum(x.cgf(jnp.zeros(x.size, rbm.dtype)) for x in (rbm.visible, rbm.hidden))  # type: ignore[return-value]

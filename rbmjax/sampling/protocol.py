@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from jax import Array
 
-from rbmjax.rbm import RBM
+from rbmjax.rbm.model import RBM
 
 
 class Sampler(Protocol):

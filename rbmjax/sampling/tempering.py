@@ -1,4 +1,4 @@
-"""Parallel tempering, on a ladder of temperatures."""
+"""Parallel tempering, on a sequence of inverse temperatures."""
 
 import dataclasses
 
@@ -8,16 +8,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput, as_array, is_traced
-from rbmjax._linalg import both_layouts, fast_matmul, precise_matmul
-from rbmjax._memory import check_steps_fit
-from rbmjax.rbm import RBM, check_rbm, in_one_dtype
-from rbmjax.sampling.chains import scattered_start
-from rbmjax.sampling.exchange import Replicas, Rungs, exchange, shifted
-from rbmjax.sampling.gibbs import checked_compute_dtype, sweep_dtype, sweep_matmul
-from rbmjax.sampling.path import Path, hot_end
+from rbmjax import couplings
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_steps_fit
+from rbmjax.data.arguments import CellMask, VisibleStates, compiled
+from rbmjax.data.arrays import ArrayInput, as_array, is_traced
+from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
+from rbmjax.rbm.sweep import Conditionals, sweep_dtype, sweep_products
+from rbmjax.sampling.chains import random_start
+from rbmjax.sampling.exchange import Replicas, Rungs, exchange, from_rung
+from rbmjax.sampling.gibbs import checked_compute_dtype
+from rbmjax.sampling.path import AnnealingPath, hot_end
 from rbmjax.sampling.protocol import Sampler
 
 _NUM_REPLICAS = 10
@@ -33,18 +34,27 @@ def parallel_tempering(
 ) -> Sampler:
     """A sampler that crosses between modes by way of hotter copies of the model.
 
-    Each chain has a replica at each inverse temperature t, with p_t(v, h) proportional to
-    exp(-t E). A step offers neighbours i and j a swap, which they take with probability
-    min(1, f_i(v_j) f_j(v_i) / f_i(v_i) f_j(v_j)), where f_t(v) sums exp(-t E) over h. Then every
-    replica makes `num_sweeps` Gibbs sweeps (Desjardins et al. 2010).
+    Each chain has a replica at each inverse temperature t, with p_t(v, h) proportional to exp(-t
+    E). A step offers neighbours i and j a swap, which they take with probability min(1, f_i(v_j)
+    f_j(v_i) / f_i(v_i) f_j(v_j)), where f_t(v) sums exp(-t E) over h. Then every replica makes
+    `num_sweeps` Gibbs sweeps (Desjardins et al. 2010).
 
-    A step reports `swap_rates`, one for each pair from the hot end up, and `round_trips`, the
-    share of chains that have just received a state from the hot end.
+    A step reports `swap_rates`, one for each pair from the hot end up, and `round_trips`, the share
+    of chains that have just received a state from the hot end.
 
     Args:
         num_replicas: The number of evenly spaced values of t from 0 to 1; by default 10.
+        num_sweeps: Gibbs sweeps a step.
         ladder: Values of t to use instead, rising to 1. `tune_ladder` finds good ones.
         compute_dtype: As for `gibbs`.
+
+    Returns:
+        A `Sampler`.
+
+    Examples:
+        >>> rbm, sampler = rj.init_rbm(key, 3, 2), rj.parallel_tempering(num_replicas=4)
+        >>> rj.sample(key, rbm, num_samples=4, num_steps=10, sampler=sampler).shape
+        (4, 3)
     """
     check_steps_fit("num_sweeps", num_sweeps)
     if ladder is None:
@@ -66,9 +76,22 @@ def tune_ladder(
 ) -> Array:
     """A `ladder` for `parallel_tempering` on which all pairs swap about equally often.
 
-    Each of six rounds runs `num_steps` steps, and spaces the rungs evenly along the running sum
-    of the rejection rates (Syed, Bouchard-Cote, Deligiannidis and Doucet 2022). The result has
-    shape `(num_replicas,)`. The counts are static.
+    Each of six rounds runs `num_steps` steps, and spaces the rungs evenly along the running sum of
+    the rejection rates (Syed, Bouchard-Cote, Deligiannidis and Doucet 2022). The counts are static.
+
+    Args:
+        key: A random key.
+        rbm: The model.
+        num_replicas: The number of temperatures.
+        num_chains: Independent chains.
+        num_steps: Steps a round.
+
+    Returns:
+        Inverse temperatures that rise from 0 to 1, of shape `(num_replicas,)`.
+
+    Examples:
+        >>> rj.tune_ladder(key, rj.init_rbm(key, 3, 2), num_replicas=2).tolist()
+        [0.0, 1.0]
     """
     check_rbm(rbm)
     check_count("num_replicas", num_replicas, least=2)
@@ -76,11 +99,11 @@ def tune_ladder(
     check_steps_fit("num_steps", num_steps)
     rbm = in_one_dtype(rbm)
     start_key, step_key = jax.random.split(key)
-    even = jnp.linspace(0, 1, num_replicas, dtype=rbm.weights.dtype)
+    even = jnp.linspace(0, 1, num_replicas, dtype=rbm.dtype)
 
     def tune(carry: tuple[Array, Replicas], keys: Array) -> tuple[tuple[Array, Replicas], None]:
-        ladder, replicas = carry
-        rungs = _rungs(rbm, ladder, None)
+        betas, replicas = carry
+        rungs = _rungs(rbm, betas, None)
 
         def step(replicas: Replicas, key: Array) -> tuple[Replicas, Array]:
             replicas, _, info = exchange(key, rungs, replicas, 1, None)
@@ -89,9 +112,9 @@ def tune_ladder(
         replicas, rates = lax.scan(step, replicas, keys)
         # The small extra keeps rungs apart where no swap is ever rejected.
         barrier = jnp.cumulative_sum(1.001 - rates.mean(axis=0), include_initial=True)
-        return (jnp.interp(even * barrier[-1], barrier, ladder).at[-1].set(1), replicas), None
+        return (jnp.interp(even * barrier[-1], barrier, betas).at[-1].set(1), replicas), None
 
-    replicas = Replicas.start(rbm, scattered_start(start_key, rbm, num_chains), num_replicas)
+    replicas = Replicas.start(rbm, random_start(start_key, rbm, num_chains), num_replicas)
     keys = jax.random.split(step_key, (_TUNING_ROUNDS, num_steps))
     return lax.scan(tune, (even, replicas), keys)[0][0]
 
@@ -103,28 +126,27 @@ class _ParallelTempering:
     compute_dtype: jnp.dtype | None
 
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, v: Array) -> Replicas:
+    def init(self, key: Array, rbm: RBM, v: VisibleStates) -> Replicas:
         return Replicas.start(rbm, v, len(self.ladder))
 
     @compiled("self")
     def step(
-        self, key: Array, rbm: RBM, state: Replicas, *, clamp: Array | None = None
+        self, key: Array, rbm: RBM, state: Replicas, *, clamp: CellMask = None
     ) -> tuple[Replicas, dict[str, Array]]:
-        rungs = _rungs(rbm, jnp.array(self.ladder, rbm.weights.dtype), self.compute_dtype)
+        rungs = _rungs(rbm, jnp.array(self.ladder, rbm.dtype), self.compute_dtype)
         state, _, info = exchange(key, rungs, state, self.num_sweeps, clamp)
         return state, info
 
 
-def _rungs(rbm: RBM, ladder: Array, compute_dtype: jnp.dtype | None) -> Rungs:
-    path = Path(*hot_end(rbm), rbm)
-    upward, downward = both_layouts(rbm.weights, sweep_dtype(rbm, compute_dtype))
-    matmul = precise_matmul if upward.dtype == ladder.dtype else fast_matmul
-    t = ladder[:, None, None]
-    # The rungs share their weights, so shifting after the product lets one product serve all.
+def _rungs(rbm: RBM, betas: Array, compute_dtype: jnp.dtype | None) -> Rungs:
+    products = sweep_products(rbm, compute_dtype)
+    if sweep_dtype(rbm, compute_dtype) == rbm.dtype:  # the upward one decides the swaps
+        products = products._replace(up=couplings.products(rbm.weights).up)
     return Rungs(
-        *jax.vmap(path.units_at)(ladder),
-        hidden_fields=lambda v, shift: t * shifted(matmul(v, upward).astype(t.dtype), shift),
-        visible_fields=lambda h: t * sweep_matmul(rbm)(h, downward).astype(t.dtype),
+        (*jax.vmap(AnnealingPath(*hot_end(rbm), rbm).units_at)(betas), betas),
+        lambda rung: Conditionals(rung[0], rung[1], products, rung[2]),
+        # The rungs share their weights, so one product serves every shift.
+        lambda v, shift: betas[:, None, None] * from_rung(products.up(v), shift),
     )
 
 

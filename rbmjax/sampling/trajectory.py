@@ -7,16 +7,17 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._linalg import precise_matmul
-from rbmjax._memory import check_steps_fit
-from rbmjax.rbm import RBM, hidden_mean
+from rbmjax import couplings
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_steps_fit
+from rbmjax.data.arguments import CellMask, VisibleStates, compiled
+from rbmjax.rbm.energies import hidden_mean
+from rbmjax.rbm.model import RBM
 from rbmjax.sampling.exchange import Replicas, compare, exchange
 from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, topped_with
-from rbmjax.sampling.path import Path, uncoupled_log_partition
+from rbmjax.sampling.path import AnnealingPath, uncoupled_log_partition
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.units.scaling import coin_lengths
+from rbmjax.units.scaling import binary_scales
 
 _NUM_REPLICAS = 16
 _LEAST_SWAP_RATE = 0.3
@@ -40,7 +41,18 @@ def trajectory_tempering(
 
     Args:
         num_replicas: Rungs, the model among them; by default 16.
+        num_sweeps: Gibbs sweeps a step.
         ladder: Rungs to use as they are. None is added or changed.
+
+    Returns:
+        A `Sampler`.
+
+    Examples:
+        >>> trainer = rj.pcd(optax.adam(0.01), sampler=rj.trajectory_tempering(num_replicas=3))
+        >>> rbm = rj.init_rbm(key, 3, 2)
+        >>> rbm, history = rj.train(key, rbm, np.eye(3), trainer=trainer, num_steps=9, batch_size=3)
+        >>> history.ladder.log_z.shape
+        (3,)
     """
     check_steps_fit("num_sweeps", num_sweeps)
     if ladder is ...:  # not None, which is the history.ladder of a run that kept none
@@ -72,7 +84,7 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
     num_sweeps: int = struct.field(pytree_node=False)
 
     @compiled()
-    def init(self, key: Array, rbm: RBM, v: Array) -> _TrajectoryState:
+    def init(self, key: Array, rbm: RBM, v: VisibleStates) -> _TrajectoryState:
         replicas = Replicas.start(rbm, v, self.num_replicas)
         if self.ladder is None:
             return _TrajectoryState(_first_ladder(rbm, replicas.v, self.num_replicas), replicas)
@@ -81,7 +93,7 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
 
     @compiled()
     def step(
-        self, key: Array, rbm: RBM, state: _TrajectoryState, *, clamp: Array | None = None
+        self, key: Array, rbm: RBM, state: _TrajectoryState, *, clamp: CellMask = None
     ) -> tuple[_TrajectoryState, dict[str, Array]]:
         ladder = topped_with(state.ladder, rbm)
         replicas, comparison, info = exchange(
@@ -108,10 +120,10 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
 
 def _first_ladder(rbm: RBM, v: Array, num_rungs: int) -> Ladder:
     """Weights that fade to zero about the means of `v`. A new model's rungs hardly differ."""
-    visible = rbm.visible.shifted(precise_matmul(hidden_mean(rbm, v).mean(axis=0), rbm.weights.T))
-    hidden = rbm.hidden.shifted(precise_matmul(v.mean(axis=0), rbm.weights))
+    visible = rbm.visible.shifted(couplings.down(rbm.weights, hidden_mean(rbm, v).mean(axis=0)))
+    hidden = rbm.hidden.shifted(couplings.up(rbm.weights, v.mean(axis=0)))
     t = jnp.linspace(0, 1, num_rungs, dtype=v.dtype)
-    rbms = jax.vmap(Path(visible, hidden, rbm).rbm_at)(t)
+    rbms = jax.vmap(AnnealingPath(visible, hidden, rbm).rbm_at)(t)
     return Ladder(rbms, jnp.zeros(num_rungs, jnp.int32), jnp.zeros_like(t))
 
 
@@ -122,7 +134,7 @@ def _leaning_to_model(ladder: Ladder, states: Array) -> RBM:
     past a rung that lacks it. So small a step acts on little but the lines between clusters.
     """
     rbms, means = ladder.rbms, states.mean(axis=1)
-    lengths = coin_lengths(ladder.rung(-1).visible, states.reshape(-1, means.shape[1]))
+    lengths = binary_scales(ladder.rung(-1).visible, states.reshape(-1, means.shape[1]))
     fields = _LEAN * (means[-1] - means) / means.shape[1] / lengths**2
     return rbms.replace(visible=jax.vmap(lambda units, x: units.shifted(x))(rbms.visible, fields))
 
@@ -150,8 +162,8 @@ def _at_places(state: _TrajectoryState, places: Array) -> _TrajectoryState:
     lower, upper = (jax.tree.map(lambda x, i=i: x[i], state.ladder) for i in (below, above))
 
     def blend(lower: RBM, upper: RBM, t: Array) -> RBM:
-        visible, hidden = Path(lower.visible, lower.hidden, upper).units_at(t)
-        return RBM(visible, hidden, lower.weights + t * (upper.weights - lower.weights))
+        visible, hidden = AnnealingPath(lower.visible, lower.hidden, upper).units_at(t)
+        return RBM(visible, hidden, couplings.blend(lower.weights, upper.weights, t))
 
     ladder = Ladder(
         jax.vmap(blend)(lower.rbms, upper.rbms, t),

@@ -11,10 +11,10 @@ from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmjax._arguments import named_result
-from rbmjax._memory import check_fits_on_host
-from rbmjax._reports import warn
-from rbmjax._weights import checked_weights
+from rbmjax._core.memory import check_fits_on_host
+from rbmjax._core.printing import warn
+from rbmjax.data.arguments import named_result
+from rbmjax.data.batch import checked_weights
 
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096
@@ -30,8 +30,8 @@ CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float
 def dense(X: Any) -> np.ndarray:
     if not scipy.sparse.issparse(X):
         return X
-    cure = "Pass a few rows at a time, as to partial_fit, or use rj.fit, which keeps them sparse."
-    check_fits_on_host("X, made dense,", 2 * X.shape[0] * X.shape[1], X.dtype, cure)  # and a copy
+    advice = "Pass a few rows at a time, as to partial_fit, or use rj.fit, which keeps them sparse."
+    check_fits_on_host("X, made dense,", 2 * X.shape[0] * X.shape[1], X.dtype, advice)  # and a copy
     return X.toarray()
 
 
@@ -105,7 +105,7 @@ def watched(num_rows: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(num_rows)[:_ROWS_TO_WATCH]
 
 
-def warn_if_constant(what: str, rows: np.ndarray, results: np.ndarray, cure: str) -> None:
+def warn_if_constant(what: str, rows: np.ndarray, results: np.ndarray, advice: str) -> None:
     if np.ptp(rows, axis=0).any() and results.std(axis=0).max() < _LEAST_SPREAD:
-        message = f"The {what} are all but the same for every training row. {cure}"
+        message = f"The {what} are all but the same for every training row. {advice}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

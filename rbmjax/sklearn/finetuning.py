@@ -11,15 +11,16 @@ import optax
 from jax import Array, lax
 from tqdm import tqdm
 
-from rbmjax._data import all_finite
-from rbmjax._random import normal
+from rbmjax._core.random import normal
+from rbmjax.data.arrays import all_finite
+from rbmjax.data.batch import Batch
+from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.passes import encode
-from rbmjax.rbm import rescale
+from rbmjax.fitting.trainer import cosine_schedule
+from rbmjax.rbm.rescaling import rescale
 from rbmjax.sklearn.arrays import in_blocks, padded
-from rbmjax.sklearn.pretraining import check_converged, cosine_adam
-from rbmjax.training.batches import Cursor, Feed, make_feed
-from rbmjax.training.shuffling import make_salt
+from rbmjax.sklearn.pretraining import check_converged
 from rbmjax.units.scaling import Scaling
 
 Loss = Callable[[Any, Any], Array]  # from outputs and targets to a loss for each row
@@ -83,12 +84,12 @@ def fine_tune(
 ) -> Network:
     """The network at the end or, if `valid` has rows, where it did best on them."""
     rows, weight = padded(np.hstack([train.X, train.targets]), train.weight)
-    feed = make_feed(jnp.asarray(rows), batch_size, weight)
+    batches = make_minibatches(Batch(jnp.asarray(rows), weight), batch_size)
     carry = network, optax.adam(lambda _: 0).init(network), Cursor(jnp.int32(0), jnp.int32(0))
     least, every = math.inf, settings.num_steps // _LOOKS + 1
     for start in tqdm(range(0, settings.num_steps, every), "fine-tune", disable=not verbose):
         stop = min(start + every, settings.num_steps)
-        carry = _advance(loss, key, carry, feed, settings, start, stop)
+        carry = _advance(loss, key, carry, batches, settings, start, stop)
         check_converged(all_finite(carry[0]))
         latest, score = carry[0], 0.0
         if valid.weight.any():
@@ -100,15 +101,21 @@ def fine_tune(
 
 @jax.jit(static_argnums=0)
 def _advance(
-    loss: Loss, key: Array, carry: Any, feed: Feed, settings: Settings, start: int, stop: int
+    loss: Loss,
+    key: Array,
+    carry: Any,
+    batches: Minibatches,
+    settings: Settings,
+    start: int,
+    stop: int,
 ) -> Any:
     order_key, noise_key = jax.random.split(key)
-    optimizer, salt = cosine_adam(settings.rate, settings.num_steps), make_salt(order_key)
+    optimizer = optax.adam(cosine_schedule(settings.rate, settings.num_steps))
 
     def step(index: Array, carry: Any) -> Any:
         network, moments, cursor = carry
-        (rows,), cursor = feed.rows_from(salt, cursor, 1), feed.after_batch(cursor)
-        X, targets = jnp.split(feed.data[rows], [network.dbn.visible.size], axis=1)
+        (rows,), cursor = batches.rows_from(order_key, cursor, 1), batches.after_batch(cursor)
+        X, targets = jnp.split(batches.table.values[rows], [network.dbn.visible.size], axis=1)
         X += settings.noise * _noise_like(jax.random.fold_in(noise_key, index), X)
         gradient = jax.grad(lambda network: loss(network.forward(X), targets).mean())(network)
         steps, moments = optimizer.update(gradient, moments)

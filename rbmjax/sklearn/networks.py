@@ -15,15 +15,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from rbmjax._reports import warn
-from rbmjax._weights import count_rows
+from rbmjax._core.printing import warn
+from rbmjax.data.batch import Batch
 from rbmjax.sklearn import arrays, finetuning, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
 
 _RATE_TIMES_ROOT_WIDTH = 0.2
 _FEWEST_ROWS_TO_HOLD_OUT = 10
 _COLUMNS_FOR_HALF_THE_NOISE = 16
-_CURE = "Leave learning_rate and n_iter at None, lower input_noise, or use fewer layers."
+_ADVICE = "Leave learning_rate and n_iter at None, lower input_noise, or use fewer layers."
 
 
 class _Network(BaseEstimator):
@@ -76,7 +76,7 @@ class _Network(BaseEstimator):
         is_held_out = ranks[origins] < count
         is_held_out &= examples.weight[~is_held_out].any()
         train, valid = examples.at(~is_held_out), examples.at(is_held_out)
-        num_rows = count_rows(train.X, train.weight)
+        num_rows = Batch(train.X, train.weight).num_rows
         widths = [rbm.hidden.size for rbm in self.model_.layers]
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
@@ -115,7 +115,7 @@ class _Network(BaseEstimator):
             weight,
             rate=None,
             num_steps=pretraining.count_steps(
-                count_rows(X, weight), batch_size, self.pretrain_iter
+                Batch(X, weight).num_rows, batch_size, self.pretrain_iter
             ),
             batch_size=batch_size,
             verbose=bool(self.verbose),
@@ -195,7 +195,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
         if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):
             message = (
-                f"The predictions are no better than one class for every training row. {_CURE}"
+                f"The predictions are no better than one class for every training row. {_ADVICE}"
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
@@ -247,7 +247,7 @@ class DBNRegressor(RegressorMixin, _Network):
         self._fit(X, self._scaler.transform(columns), sample_weight, X_unlabeled, _squared_error)
         if np.ptp(columns, axis=0).any():
             rows = arrays.dense(X[arrays.watched(len(columns))])
-            arrays.warn_if_constant("predictions", rows, self._network.outputs(rows), _CURE)
+            arrays.warn_if_constant("predictions", rows, self._network.outputs(rows), _ADVICE)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

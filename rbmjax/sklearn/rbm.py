@@ -10,9 +10,11 @@ import numpy as np
 from jax import Array
 from sklearn.utils.validation import check_is_fitted
 
-from rbmjax import rbm as shallow
-from rbmjax._data import all_finite
+from rbmjax import couplings
+from rbmjax.data.arrays import all_finite
 from rbmjax.dbn import model
+from rbmjax.rbm import model as shallow
+from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.sampling.gibbs import gibbs_step
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.transformers import Transformer
@@ -69,10 +71,8 @@ class RBM(Transformer):
         _, places = arrays.copies(sample_weight, X, max(_MOST_COPIES, len(X)))
         # Unscaled, since the first chunks are pooled.
         is_copied = sample_weight is None or not np.array_equal(places, np.arange(len(X)))
-        X, weight = (
-            X[places],
-            np.ones(len(places)) if is_copied else np.asarray(sample_weight, float),
-        )
+        weight = np.ones(len(places)) if is_copied else np.asarray(sample_weight, float)
+        X = X[places]
         if is_first or self._early is not None:
             # A few rows tell too little of the units and their scales, so begin again with more.
             if self._early is not None:
@@ -82,9 +82,9 @@ class RBM(Transformer):
         rbm, size = self.model_, self.batch_size or pretraining.SMALL_BATCH_SIZE
         if rbm.visible.sites:
             pretraining.check_binary(X)
-        trainer = pretraining.Pretrainer.of(self.learning_rate, rbm.hidden.size, size, None)
+        trainer = pretraining.trainer_for(rbm, self.learning_rate, size, None)
         kind, state = self._stream
-        if kind != (trainer.uses_sgd, trainer.is_light):
+        if kind != (trainer.uses_sgd, trainer.num_sweeps == 1):
             state = _begin(
                 self._key(), trainer, rbm, np.resize(X, (_ROWS_TO_START_FROM, X.shape[1]))
             )
@@ -94,7 +94,7 @@ class RBM(Transformer):
             batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
             state = _step(key, start, trainer, state, *batch)
         pretraining.check_converged(all_finite(state.rbm))
-        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.is_light), state)
+        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.num_sweeps == 1), state)
         return self
 
     def gibbs(self, v: Any) -> np.ndarray:
@@ -125,7 +125,7 @@ class RBM(Transformer):
     def model_(self, rbm: Any) -> None:
         is_real = isinstance(rbm.visible, Gaussian)
         self.components_, self.intercept_hidden_ = (
-            np.array(rbm.weights).T,
+            np.array(couplings.dense(rbm.weights)).T,
             np.array(rbm.hidden.bias),
         )
         self.intercept_visible_ = np.array(rbm.visible.loc if is_real else rbm.visible.bias)
@@ -142,7 +142,19 @@ class RBM(Transformer):
 
 
 def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
-    """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`."""
+    """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`.
+
+    Args:
+        estimator: The fitted estimator.
+
+    Returns:
+        An RBM with Bernoulli units.
+
+    Examples:
+        >>> from sklearn.neural_network import BernoulliRBM
+        >>> rj.sklearn.from_bernoulli_rbm(BernoulliRBM(2).fit(np.eye(3)))
+        RBM(3 Bernoulli, 2 Bernoulli; 11 float32 parameters)
+    """
     check_is_fitted(estimator)
     return arrays.named(estimator, _from_arrays(estimator))
 
@@ -169,8 +181,8 @@ def _step(key: Array, place: int, trainer: Any, state: Any, rows: Array, weight:
 def _score(rbm: shallow.RBM, v: Array) -> Array:
     """It flips x to 1 - x, which `rj.pseudo_log_likelihood` refuses to do to a grey level."""
     if not isinstance(rbm.visible, Bernoulli):
-        return -shallow.free_energy(rbm, v)
-    field = shallow.hidden_field(rbm, v)
+        return -free_energy(rbm, v)
+    field = hidden_field(rbm, v)
     unflipped = rbm.hidden.cgf(field)
 
     def of_column(column: tuple[Array, Array, Array]) -> Array:

@@ -12,15 +12,15 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rbmjax._families import as_deep
-from rbmjax._weights import count_rows
+from rbmjax.data.batch import Batch
+from rbmjax.data.support import check_values
 from rbmjax.dbn import bounds, model, passes
 from rbmjax.evaluation.evaluate import evaluate
+from rbmjax.rbm.family import as_model
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
-from rbmjax.units.support import check_values
 
-_CURE = (
+_ADVICE = (
     "Leave learning_rate and n_iter at None, try units='gaussian', or check that the columns "
     "depend on each other."
 )
@@ -40,7 +40,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X = self._training_rows(X, is_first=True)
         weight, places = arrays.copies(sample_weight, X)
         X = X if sample_weight is None else X[places]
-        num_rows = count_rows(X, weight)
+        num_rows = Batch(X, weight).num_rows
         num_steps = pretraining.count_steps(num_rows, self._batch_size, self.n_iter)
         self.n_iter_ = num_steps // math.ceil(num_rows / self._batch_size)
         self._keep(
@@ -56,7 +56,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         )
         rows = X[arrays.watched(len(X))]
-        arrays.warn_if_constant("features", rows, self._features(rows), _CURE)
+        arrays.warn_if_constant("features", rows, self._features(rows), _ADVICE)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -94,9 +94,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @property
     def _dbn(self) -> model.DBN:
-        dbn = as_deep(self.model_)
-        assert isinstance(dbn, model.DBN)
-        return dbn
+        return as_model(self.model_).parameters
 
     @property
     def _n_features_out(self) -> int:

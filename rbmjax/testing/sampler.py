@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._checks import check_count
-from rbmjax._memory import check_steps_fit
-from rbmjax.rbm import RBM, check_rbm, free_energy
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_steps_fit
+from rbmjax.rbm.energies import free_energy
+from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.bernoulli import Bernoulli
@@ -37,21 +38,30 @@ def check_sampler(
     num_steps: int = 300,
     with_clamp: bool = True,
 ) -> dict[str, float]:
-    """Assert that a sampler's chains end in the exact p(v), and return each total variation.
+    """Assert that a sampler's chains end in the exact p(v).
 
-    Chains must reach a small random model from a single state, with and without a clamp. From
-    exact samples they must also keep the weights of two far modes, which finds mistakes that
-    random models hide, such as a wrong swap rule. A case fails if its total variation is five
-    standard deviations above that of as many exact samples.
+    Chains must reach a small random model from a single state, with and without a clamp. From exact
+    samples they must also keep the weights of two far modes, which finds mistakes that random
+    models hide, such as a wrong swap rule. A case fails if its total variation is five standard
+    deviations above that of as many exact samples.
 
     Args:
-        rbm: A model to reach instead of those, with at most 1,024 visible states.
-        num_samples: Chains. More of them find smaller mistakes.
-        num_steps: Steps a chain. Raise it for a sampler that is right but slow.
-        with_clamp: False skips the clamped case.
+        key: A random key.
+        sampler: The sampler to check.
+        rbm: A small model to check it on; by default one of our own.
+        num_samples: The number of chains.
+        num_steps: Steps that each takes.
+        with_clamp: Whether to check clamped chains too.
+
+    Returns:
+        The total variation from the exact p(v), by case.
 
     Raises:
         AssertionError: Naming the first case that failed.
+
+    Examples:
+        >>> max(rj.testing.check_sampler(key, rj.gibbs(), num_steps=30).values()) < 0.05
+        True
     """
     check_count("num_samples", num_samples, least=100)
     check_steps_fit("num_steps", num_steps)
@@ -86,7 +96,7 @@ def _check(key: Array, sampler: Sampler, case: _Case, num_samples: int, num_step
     rng_key, chain_key = jax.random.split(key)
     rng = np.random.default_rng(np.asarray(jax.random.bits(rng_key, (4,), np.uint32)))
     units = case.rbm.visible
-    states = np.asarray(map_states(lambda v: v, units, case.rbm.weights.dtype))[0]
+    states = np.asarray(map_states(lambda v: v, units, case.rbm.dtype))[0]
     log_f = -np.asarray(free_energy(case.rbm, states), np.float64)
     clamp = None
     if case.is_clamped:

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._checks import check_count
-from rbmjax._data import all_finite
-from rbmjax._linalg import precise_matmul
+from rbmjax._core.checks import check_count
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.data.arrays import all_finite
 from rbmjax.units.matching import match, neutral, parameter_dtype
 from rbmjax.units.parts import count_sites, each_part
 from rbmjax.units.protocol import Units
@@ -34,14 +34,22 @@ class _Truth(NamedTuple):
 def check_units(key: Array, units: Units, *, num_samples: int = 20_000) -> None:
     """Assert that a layer's methods agree with its energy. Pass a few units that differ.
 
-    At a random field, each site is summed over its states or integrated over a grid. The CGF,
-    the mean and `num_samples` draws must agree with that, and the sites must be independent.
-    Values and gradients must be finite at fields of 1e4 or, for counts, whose mean may grow as
-    exp(field), at those that make a million likeliest. `shifted`, `blended`, `matched` and any
-    `sharpened` or `rescaled` must do what the protocol says.
+    At a random field, each site is summed over its states or integrated over a grid. The CGF, the
+    mean and `num_samples` draws must agree with that, and the sites must be independent. Values and
+    gradients must be finite at fields of 1e4 or, for counts, whose mean may grow as exp(field), at
+    those that make a million likeliest. `shifted`, `blended`, `matched` and any `sharpened` or
+    `rescaled` must do what the protocol says.
+
+    Args:
+        key: A random key.
+        units: The layer to check.
+        num_samples: Draws to compare with the energy.
 
     Raises:
         AssertionError: Naming the first method that failed.
+
+    Examples:
+        >>> rj.testing.check_units(key, rj.Bernoulli(jnp.array([0.5, -1.0])))
     """
     check_count("num_samples", num_samples, least=1000)
     for (part,) in each_part(units):

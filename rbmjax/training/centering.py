@@ -12,8 +12,9 @@ import optax
 from flax import struct
 from jax import Array
 
-from rbmjax._linalg import precise_matmul
-from rbmjax.rbm import RBM
+from rbmjax import couplings
+from rbmjax._core.linalg import precise_matmul
+from rbmjax.rbm.model import RBM
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, map_real
 
@@ -28,13 +29,12 @@ class Offsets(struct.PyTreeNode):
 
     @classmethod
     def zeros(cls, rbm: RBM) -> Self:
-        zeros = jnp.zeros_like(rbm.weights)
-        return cls(zeros[:, 0], zeros[0], zeros[0, 0])
+        return cls(*(jnp.zeros(x, rbm.dtype) for x in (rbm.visible.size, rbm.hidden.size, ())))
 
-    def after(self, v: Array, h: Array, shares: Array) -> Self:
-        """The offsets once they have seen a batch, whose rows have these shares."""
-        num_batches = jnp.minimum(self.num_batches + shares.sum(), _MEMORY)
-        rates = shares / jnp.maximum(num_batches, 1)
+    def after(self, v: Array, h: Array, weight: Array) -> Self:
+        """The offsets once they have seen a batch, whose rows' weights add up to 1 or 0."""
+        num_batches = jnp.minimum(self.num_batches + weight.sum(), _MEMORY)
+        rates = weight / jnp.maximum(num_batches, 1)
         return self.replace(
             visible=self.visible + precise_matmul(rates, v - self.visible),
             hidden=self.hidden + precise_matmul(rates, h - self.hidden),
@@ -97,15 +97,15 @@ def centering_fields(rbm: RBM, offsets: Offsets | None) -> tuple[Array, Array]:
 
     A bias's step is the same in either form, so only real units, which have a scale, need theirs.
     """
-    visible, hidden = jnp.zeros_like(rbm.weights[:, 0]), jnp.zeros_like(rbm.weights[0])
+    visible, hidden = (jnp.zeros(x.size, rbm.dtype) for x in layers_of(rbm))
     if offsets is not None and is_real(rbm.visible):
-        visible = precise_matmul(offsets.hidden, rbm.weights.T)
+        visible = couplings.down(rbm.weights, offsets.hidden)
     if offsets is not None and is_real(rbm.hidden):
-        hidden = precise_matmul(offsets.visible, rbm.weights)
+        hidden = couplings.up(rbm.weights, offsets.visible)
     return visible, hidden
 
 
-def shifted(rbm: RBM, visible: Array, hidden: Array) -> RBM:
+def with_fields(rbm: RBM, visible: Array, hidden: Array) -> RBM:
     return rbm.replace(visible=rbm.visible.shifted(visible), hidden=rbm.hidden.shifted(hidden))
 
 
@@ -119,8 +119,8 @@ def apply_steps(rbm: RBM, steps: RBM, offsets: Offsets | None) -> RBM:
     # A hidden unit's scale adds nothing to its weights, but would grow to escape their penalty.
     still = map_real(lambda part: part.replace(log_scale=0 * part.log_scale), steps.hidden)
     visible, hidden = centering_fields(rbm, offsets)
-    return shifted(
-        optax.apply_updates(shifted(rbm, visible, hidden), steps.replace(hidden=still)),
-        -visible - precise_matmul(offsets.hidden, steps.weights.T),
-        -hidden - precise_matmul(offsets.visible, steps.weights),
+    return with_fields(
+        optax.apply_updates(with_fields(rbm, visible, hidden), steps.replace(hidden=still)),
+        -visible - couplings.down(steps.weights, offsets.hidden),
+        -hidden - couplings.up(steps.weights, offsets.visible),
     )

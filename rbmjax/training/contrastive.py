@@ -8,18 +8,20 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._linalg import fast_matmul, sum_of_outer_products
-from rbmjax._memory import check_chains_fit
-from rbmjax._mesh import interleaved_rows
-from rbmjax.rbm import RBM
-from rbmjax.sampling.chains import scattered_start
-from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs, sweep_dtype
+from rbmjax import couplings
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_chains_fit
+from rbmjax._core.mesh import interleaved_rows
+from rbmjax.data.arguments import Rows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.sweep import sweep_dtype
+from rbmjax.sampling.chains import random_start
+from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
-from rbmjax.training.centering import Offsets, centering_fields, shifted
-from rbmjax.training.descent import Descent, DescentState, Penalty, check_batch, shares_of
+from rbmjax.training.centering import Offsets, centering_fields, with_fields
+from rbmjax.training.descent import Descent, DescentState, Penalty
 from rbmjax.training.protocol import Info, Trainer
 from rbmjax.units.protocol import Units
 
@@ -35,10 +37,27 @@ def cd(
 ) -> Trainer:
     """Contrastive divergence (Hinton 2002), whose chains start at each batch.
 
-    The optimiser descends mean F(batch) - mean F(chains) + penalty(rbm), with the chains one step
-    of `sampler` from the batch: `gibbs(num_sweeps=k)` gives CD-k, and the default is CD-1.
-    A penalty with two arguments gets the batch too. The optimiser and the penalty see real-valued
-    units standardized, unless `centered=False`, which gives the textbook rule.
+    The optimiser descends mean F(batch) - mean F(chains) + penalty: the positive phase less the
+    negative one.
+
+    Args:
+        optimizer: Any optax optimiser.
+        sampler: One step of it takes the chains from the batch: `gibbs(num_sweeps=k)` gives CD-k,
+            and the default is CD-1.
+        centered: Whether to measure activities from their running means (Melchior, Fischer and
+            Wiskott 2016). The optimiser and the penalty then see real-valued units standardized.
+            False gives the textbook rule.
+        penalty: A function of the RBM, or of the RBM and the batch, that joins the loss.
+
+    Returns:
+        A `Trainer`.
+
+    Examples:
+        >>> trainer = rj.cd(optax.sgd(0.1), sampler=rj.gibbs(num_sweeps=10))  # CD-10
+        >>> state = trainer.init(key, rj.init_rbm(key, 3, 2), np.eye(3))
+        >>> state, info = trainer.step(key, state, np.eye(3))
+        >>> sorted(info)
+        ['hidden_activity', 'sampler']
     """
     return Contrastive(optimizer, centered, penalty, sampler_or_gibbs(sampler), None)
 
@@ -53,8 +72,23 @@ def pcd(
 ) -> Trainer:
     """Persistent contrastive divergence (Tieleman 2008), whose chains live on between updates.
 
-    It is `cd`, but with `num_chains` chains that start at random rows of the data and take one
-    step of `sampler` before each update.
+    It is `cd`, but with `num_chains` chains that start at random rows of the data and take one step
+    of `sampler` before each update.
+
+    Args:
+        optimizer: Any optax optimiser.
+        sampler: The Markov chain; by default one Gibbs sweep a step.
+        num_chains: Persistent chains.
+        centered: Whether to center the gradient, as in `cd`.
+        penalty: A function that joins the loss, as in `cd`.
+
+    Returns:
+        A `Trainer`.
+
+    Examples:
+        >>> trainer = rj.pcd(optax.adam(0.01), num_chains=8)
+        >>> trainer.init(key, rj.init_rbm(key, 3, 2), np.eye(3)).chains.v.shape
+        (8, 3)
     """
     check_count("num_chains", num_chains)
     return Contrastive(optimizer, centered, penalty, sampler_or_gibbs(sampler), num_chains)
@@ -66,80 +100,59 @@ class Contrastive(Descent):
     num_chains: int | None  # None for chains that start at each batch
 
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, data: Array) -> DescentState:
+    def init(self, key: Array, rbm: RBM, data: Rows) -> DescentState:
         state = self.start(rbm, data)
         if self.num_chains is None:
             return state
-        check_chains_fit("num_chains", self.num_chains, rbm.weights)
+        check_chains_fit("num_chains", self.num_chains, rbm)
         row_key, sampler_key, fill_key = jax.random.split(key, 3)
-        rows = jax.random.choice(row_key, data, (self.num_chains,)).astype(rbm.weights.dtype)
-        rows = jnp.where(jnp.isnan(rows), scattered_start(fill_key, rbm, len(rows)), rows)
+        rows = jax.random.choice(row_key, data, (self.num_chains,)).astype(rbm.dtype)
+        rows = jnp.where(jnp.isnan(rows), random_start(fill_key, rbm, len(rows)), rows)
         return state.replace(chains=self.sampler.init(sampler_key, rbm, rows))
 
-    @compiled("self")
-    def step(
-        self,
-        key: Array,
-        state: DescentState,
-        batch: Array,
-        *,
-        sample_weight: Array | None = None,
-        observed: Array | None = None,
-    ) -> tuple[DescentState, Info]:
-        return self.step_and_dream(key, state, batch, sample_weight, observed)[:2]
+    def update(self, key: Array, state: DescentState, batch: Batch) -> tuple[DescentState, Info]:
+        return self.contrast(key, state, batch)[:2]
 
-    def step_and_dream(
-        self,
-        key: Array,
-        state: DescentState,
-        batch: Array,
-        sample_weight: Array | None,
-        observed: Array | None,
+    def contrast(
+        self, key: Array, state: DescentState, batch: Batch
     ) -> tuple[DescentState, Info, Array]:
-        """`step`, and the rows at which its chains ended."""
-        rbm = state.rbm
-        check_batch(rbm, batch, sample_weight, observed)
+        """An update, and the rows of its negative phase."""
         fill_key, start_key, chain_key, own_key = jax.random.split(key, 4)
-        batch = batch.astype(rbm.weights.dtype)
-        if observed is not None:
-            batch = fill(fill_key, rbm, batch, observed)
-        shares = shares_of(batch, sample_weight)
+        positive = state.checked(batch)
+        if batch.observed is not None:
+            positive = positive.replace(
+                values=fill(fill_key, state.rbm, positive.values, batch.observed)
+            )
 
-        # The chains carry the batch's total share between them, however many they are. They move
-        # first: reading them before the move would save a product, but costs nats on MNIST.
+        # The chains weigh as much as the batch, however many they are. They move first: reading
+        # them before the move would save a product, but costs nats on MNIST.
         if self.num_chains is None:
-            chains, chain_shares = self.sampler.init(start_key, rbm, batch), shares
+            chains, weight = (
+                self.sampler.init(start_key, state.rbm, positive.values),
+                positive.weight,
+            )
         else:
             chains = state.chains
-            chain_shares = jnp.full(self.num_chains, shares.sum() / self.num_chains)
-        chains, sampler_info = self.sampler.step(chain_key, rbm, chains)
+            weight = jnp.full(self.num_chains, positive.weight.sum() / self.num_chains)
+        chains, sampler_info = self.sampler.step(chain_key, state.rbm, chains)
         state = state.replace(chains=None if self.num_chains is None else chains)
 
-        # Both phases go through each product together, the chains with negative shares.
+        # Both phases go through each product together, the negative one with negative weights.
         rbm = state.standard_rbm
-        v, of_batch = interleaved_rows(batch, chains.v.astype(batch.dtype))
-        v = state.standard_v(v)
+        v, of_positive = interleaved_rows(positive.values, chains.v.astype(rbm.dtype))
+        v, weight = state.standard_v(v), interleaved_rows(positive.weight, -weight)[0]
         dtype = sweep_dtype(rbm, getattr(self.sampler, "compute_dtype", None))
-        field = fast_matmul(v, rbm.weights.astype(dtype)).astype(v.dtype)
-        h = rbm.hidden.mean(field)
-        state = state.centered_on(of_batch(v), of_batch(h), shares)
-        all_shares, _ = interleaved_rows(shares, -chain_shares)
-        gradient = _gradient(rbm, v, field, h, all_shares, state.offsets, dtype)
-        gradient, info = self.amended(own_key, state, gradient, of_batch(v), shares, observed)
-        info |= {
-            "hidden_activity": jnp.sum(shares * of_batch(h).mean(axis=1)),
-            "sampler": sampler_info,
-        }
-        return self.descend(state, gradient, of_batch(v), shares), info, chains.v
+        field = couplings.products(rbm.weights, dtype).up(v)
+        h, positive = rbm.hidden.mean(field), positive.replace(values=of_positive(v))
+        state = state.centered_on(positive, of_positive(h))
+        gradient = _free_energy_gradient(rbm, v, field, h, weight, state.offsets, dtype)
+        gradient, info = self.objective_gradient(own_key, state, gradient, positive)
+        activity = jnp.sum(positive.weight * of_positive(h).mean(axis=1))
+        info |= {"hidden_activity": activity, "sampler": sampler_info}
+        return self.descend(state, gradient, positive), info, chains.v
 
-    def amended(
-        self,
-        key: Array,
-        state: DescentState,
-        gradient: RBM,
-        v: Array,
-        shares: Array,
-        observed: Array | None,
+    def objective_gradient(
+        self, key: Array, state: DescentState, gradient: RBM, batch: Batch
     ) -> tuple[RBM, Info]:
         """The gradient of the whole objective, from that of the likelihood."""
         return gradient, {}
@@ -164,24 +177,23 @@ def chosen_trainer(
     return trainer
 
 
-def _gradient(
+def _free_energy_gradient(
     rbm: RBM,
     v: Array,
     field: Array,
     h: Array,
-    shares: Array,
+    weight: Array,
     offsets: Offsets | None,
     dtype: jnp.dtype,
 ) -> RBM:
-    """The gradient of the sum of shares * F(v), given the hidden field and mean of each row."""
+    """The gradient of the sum of weight * F(v), given the hidden field and mean of each row."""
     below, above = centering_fields(rbm, offsets)
 
     def free_energy(visible: Units, hidden: Units) -> Array:
         """For centered layers, but for a term that their parameters do not change."""
-        return jnp.sum(shares * (visible.energy(v) - hidden.cgf(field - above)))
+        return jnp.sum(weight * (visible.energy(v) - hidden.cgf(field - above)))
 
-    centered = shifted(rbm, below, above)
+    centered = with_fields(rbm, below, above)
     visible, hidden = jax.grad(free_energy, argnums=(0, 1))(centered.visible, centered.hidden)
     left, right = (v, h) if offsets is None else (v - offsets.visible, h - offsets.hidden)
-    weights = sum_of_outer_products(left, -shares[:, None] * right, dtype)
-    return RBM(visible, hidden, weights.astype(v.dtype))
+    return RBM(visible, hidden, couplings.outer(rbm.weights, left, -weight[:, None] * right, dtype))

@@ -14,8 +14,11 @@ import optax
 from flax import struct
 from jax import Array
 
-from rbmjax._checks import check_shape, check_table
-from rbmjax.rbm import RBM, check_rbm, has_real_units
+from rbmjax import couplings
+from rbmjax._core.checks import check_table
+from rbmjax._core.mesh import by_chains, shard
+from rbmjax.data.batch import Batch
+from rbmjax.rbm.model import RBM, check_rbm, has_real_units
 from rbmjax.training.centering import (
     Corrections,
     Offsets,
@@ -24,6 +27,7 @@ from rbmjax.training.centering import (
     replace_layers,
     where_layers,
 )
+from rbmjax.training.protocol import BatchTrainer
 from rbmjax.training.standard import Standard, in_binary_coding
 
 Penalty = Callable[..., Array]  # of the model, or of the model and the batch
@@ -46,6 +50,13 @@ class DescentState(struct.PyTreeNode):
             fields["corrections"] = Corrections.zeros(fields["rbm"])
         vars(self).update(fields)
 
+    def _sharded(self) -> Self:
+        others = {name: x for name, x in vars(self).items() if name != "chains"}
+        return self.replace(**shard(others), chains=by_chains(self.chains))
+
+    def checked(self, batch: Batch) -> Batch:
+        return batch.check("batch", self.rbm.visible.size).normalized(self.rbm.dtype)
+
     @property
     def standard_rbm(self) -> RBM:
         return self.rbm if self.standard is None else self.standard.inward(self.rbm)
@@ -63,9 +74,11 @@ class DescentState(struct.PyTreeNode):
     def standard_h(self, h: Array) -> Array:
         return h if self.standard is None else self.standard.hidden.standardize(h)
 
-    def centered_on(self, v: Array, h: Array, shares: Array) -> Self:
+    def centered_on(self, batch: Batch, h: Array) -> Self:
         """The state once its offsets have seen these standardized rows."""
-        return self.replace(offsets=self.offsets and self.offsets.after(v, h, shares))
+        return self.replace(
+            offsets=self.offsets and self.offsets.after(batch.values, h, batch.weight)
+        )
 
     def value_and_gradient(self, loss: Callable[[RBM], Array]) -> tuple[Array, RBM]:
         """Differentiate through the centering, or a loss on the biases would miss its optimum."""
@@ -88,7 +101,7 @@ class DescentState(struct.PyTreeNode):
 
 
 @dataclasses.dataclass(frozen=True)
-class Descent:
+class Descent(BatchTrainer):
     """What the built-in trainers share. Each adds the gradient of its own objective."""
 
     optimizer: optax.GradientTransformation
@@ -111,15 +124,19 @@ class Descent:
             state = state.replace(offsets=Offsets.zeros(rbm), corrections=Corrections.zeros(rbm))
         return state.replace(optimizer=_checked_init(self.optimizer, state.parameters))
 
-    def descend(self, state: DescentState, gradient: RBM, v: Array, shares: Array) -> DescentState:
-        """Update the model along `gradient`, and along the penalty's at the standardized `v`."""
+    def descend(self, state: DescentState, gradient: RBM, batch: Batch) -> DescentState:
+        """Update the model along `gradient`, and along the penalty's at the standardized batch."""
+        total = batch.weight.sum()
         if self.penalty is not None:
-            gradient = optax.tree.add_scale(gradient, shares.sum(), self.penalty_gradient(state, v))
+            gradient = optax.tree.add_scale(
+                gradient, total, self.penalty_gradient(state, batch.values)
+            )
         rbm, corrections = state.standard_rbm, state.corrections
         if corrections is not None:
             gradient = state.uncentered_where_frozen(gradient, corrections)
-            gradient = _without_zeros(in_binary_coding(gradient, -1), _LEAST_SLOPE * shares.sum())
+            gradient = _without_zeros(in_binary_coding(gradient, -1), _LEAST_SLOPE * total)
         steps, optimizer = self.optimizer.update(gradient, state.optimizer, state.parameters)
+        steps = steps.replace(weights=couplings.projected(steps.weights))
         steps = steps if corrections is None else in_binary_coding(steps, -1)
         moved = apply_steps(rbm, steps, state.offsets)
         result = moved if state.standard is None else state.standard.follow(state.rbm, rbm, moved)
@@ -133,18 +150,6 @@ class Descent:
         assert penalty is not None
         extra = (v,) if _takes_a_batch(penalty) else ()
         return state.value_and_gradient(lambda rbm: penalty(rbm, *extra))[1]
-
-
-def check_batch(rbm: RBM, batch: Array, weight: Array | None, observed: Array | None) -> None:
-    check_table("batch", batch.shape, rbm.visible.size)
-    check_shape("sample_weight", weight, (len(batch),), "one weight a row")
-    check_shape("observed", observed, batch.shape, "one flag a cell")
-
-
-def shares_of(batch: Array, weight: Array | None) -> Array:
-    """Each row's share of the update. They add up to 1, or to 0 in a batch with no weight."""
-    weight = jnp.ones_like(batch[:, 0]) if weight is None else weight.astype(batch.dtype)
-    return weight / jnp.where(weight.any(), weight.sum(), 1)
 
 
 def _without_zeros(gradient: RBM, least: Array) -> RBM:

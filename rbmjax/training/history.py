@@ -7,9 +7,9 @@ import jax
 from flax import struct
 from jax import Array
 
-from rbmjax._reports import Brief, brief
+from rbmjax._core.printing import Brief, brief
+from rbmjax.data.minibatches import Cursor
 from rbmjax.sampling.ladder import Ladder
-from rbmjax.training.batches import Cursor
 
 
 class DeepState(struct.PyTreeNode):

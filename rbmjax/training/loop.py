@@ -8,16 +8,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from rbmjax._checks import check_count, check_steps, check_table
-from rbmjax._compile import compiled
-from rbmjax._data import ArrayInput
-from rbmjax._memory import check_fits
-from rbmjax._mesh import spread, takes_mesh
-from rbmjax.rbm import RBM, check_rbm, in_one_dtype
-from rbmjax.training.batches import Cursor, Feed, make_feed
+from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.memory import check_fits
+from rbmjax._core.mesh import shard, takes_mesh
+from rbmjax.data.arguments import CellMask, RowWeights, TrainingRows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
+from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
 from rbmjax.training.history import History, TrainState, parts_of
 from rbmjax.training.protocol import Trainer, check_trainer
-from rbmjax.training.shuffling import make_salt
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.matching import parameter_dtype
@@ -35,13 +34,13 @@ _BATCHES_AT_ONCE = 16  # shuffling takes many small operations, whatever the num
 def train(
     key: Array,
     rbm: RBM,
-    data: ArrayInput,
+    data: TrainingRows,
     *,
     trainer: Trainer,
     num_steps: int,
     batch_size: int,
-    sample_weight: ArrayInput = None,
-    observed: ArrayInput = None,
+    sample_weight: RowWeights = None,
+    observed: CellMask = None,
     state: TrainState | None = None,
     monitor: Monitor | None = None,
     every: int | None = None,
@@ -52,27 +51,40 @@ def train(
     The trainer, the monitor and the counts are static.
 
     Args:
+        key: A random key.
+        rbm: The model to start from.
         data: `(rows, visible)`, of any numeric type. Each epoch uses every row, in a new order.
+        trainer: The update rule, such as `rj.pcd(optax.adam(0.01))`.
+        num_steps: Updates.
         batch_size: Rows an update, or all of them if there are fewer.
         sample_weight: `(rows,)`. A row of weight 2 comes up twice as often as one of weight 1.
         observed: `(rows, visible)`, False at missing cells.
-        state: An earlier `history.state`, from which `rbm` goes on. With the same key, N steps
-            and then M more give the model of one run of N + M.
+        state: An earlier `history.state`, from which `rbm` goes on. With the same key, N steps and
+            then M more give the model of one run of N + M.
         monitor: A pure function from the model to a dict of arrays, which joins each record.
-        every: Steps between records, by default a hundredth of the run. The last step is
-            always recorded.
+        every: Steps between records, by default a hundredth of the run. The last step is always
+            recorded.
         mesh: Devices to split batches and chains over. Each holds all of `data`.
+
+    Returns:
+        The trained model and its `History`.
+
+    Examples:
+        >>> options = dict(trainer=rj.pcd(optax.adam(0.01)), num_steps=10, batch_size=3)
+        >>> rbm, history = rj.train(key, rj.init_rbm(key, 3, 2), np.eye(3), every=5, **options)
+        >>> history.metrics['step'].tolist()
+        [5, 10]
     """
     check_rbm(rbm)
-    check_table("data", data.shape, rbm.visible.size)
-    feed = make_feed(data, batch_size, sample_weight, observed)
-    return run(key, rbm, feed, trainer, num_steps, state, monitor, every)
+    table = Batch(data, sample_weight, observed).check("data", rbm.visible.size)
+    batches = make_minibatches(table, batch_size)
+    return scan_updates(key, rbm, batches, trainer, num_steps, state, monitor, every)
 
 
-def run(
+def scan_updates(
     key: Array,
     model: Any,
-    feed: Feed,
+    batches: Minibatches,
     trainer: Any,
     num_steps: int,
     state: TrainState | None,
@@ -86,12 +98,12 @@ def run(
     check_fits(
         f"{num_steps // every:,} records", 4 * (num_steps // every), jnp.float32, "Raise every.", 1
     )
-    fresh = begin(key, model, feed, trainer)
+    fresh = begin(key, model, batches, trainer)
     state = fresh if state is None else _resume(state, fresh)
-    no_totals = zero_totals(key, state, feed, trainer)
+    no_totals = zero_totals(key, state, batches, trainer)
 
     def record(state: TrainState, length: Array) -> tuple[TrainState, Metrics]:
-        state, totals = advance(key, state, feed, trainer, length, no_totals)
+        state, totals = advance(key, state, batches, trainer, length, no_totals)
         means = {name: total / length.astype(total.dtype) for name, total in totals.items()}
         watched = {} if monitor is None else monitor(state.model)
         return state, {"step": state.step, **means, **watched}
@@ -102,84 +114,81 @@ def run(
 
 
 @compiled("trainer")
-def begin(key: Array, model: Any, feed: Feed, trainer: Any) -> TrainState:
+def begin(key: Array, model: Any, batches: Minibatches, trainer: Any) -> TrainState:
     """The state of a run before its first step."""
     check_trainer(trainer)
-    model, keys = spread(in_one_dtype(model)), _Keys.of(key)
+    model, keys = shard(in_one_dtype(model)), RunKeys.of(key)
     zero = jnp.zeros((), jnp.int32)
-    units = model.visible
-    if feed.labels is not None and not isinstance(model, RBM):
-        units = Concat(
-            (units, Categorical.init(1, feed.labels.count, dtype=parameter_dtype(units)))
-        )
-    rows = feed.take_complete(keys.fill, rows_to_begin(key, feed), units)
-    return spread(TrainState(zero, trainer.init(keys.init, model, rows), Cursor(zero, zero)))
-
-
-@jax.jit
-def rows_to_begin(key: Array, feed: Feed) -> Array:
-    return feed.starting_rows(make_salt(_Keys.of(key).start))
-
-
-@jax.jit(static_argnums=3)
-def rows_ahead(key: Array, feed: Feed, cursor: Cursor, num_batches: int) -> Array:
-    return feed.rows_from(make_salt(_Keys.of(key).order), cursor, num_batches)
+    units, labels = model.visible, batches.table.labels
+    if labels is not None and batches.upward_pass is None and units.size == batches.width:
+        units = Concat((units, Categorical.init(1, labels.count, dtype=parameter_dtype(units))))
+    rows = batches.take_complete(keys.fill, batches.starting_rows(keys.start), units)
+    return shard(TrainState(zero, trainer.init(keys.init, model, rows), Cursor(zero, zero)))
 
 
 @compiled("trainer")
 def advance(
-    key: Array, state: TrainState, feed: Feed, trainer: Trainer, length: Any, totals: Metrics
+    key: Array,
+    state: TrainState,
+    batches: Minibatches,
+    trainer: Trainer,
+    length: Any,
+    totals: Metrics,
 ) -> tuple[TrainState, Metrics]:
     """Take `length` steps, and add the trainer's diagnostics to `totals`.
 
     `length` is traced and a step's randomness depends on its number alone, so one program serves
     any way of cutting a run into pieces, and all ways end alike.
     """
-    step_key = _Keys.of(key).steps
+    keys = RunKeys.of(key)
 
     def some_steps(index: Array, carry: _Carry) -> _Carry:
-        batches = rows_ahead(key, feed, carry[0].cursor, _BATCHES_AT_ONCE)
+        rows = batches.rows_from(keys.order, carry[0].cursor, _BATCHES_AT_ONCE)
 
         def step(place: Array, carry: _Carry) -> _Carry:
             state, totals = carry
-            key = jax.random.fold_in(step_key, state.step)
-            moved, info = _update(key, state, feed, batches[place], trainer)
+            key = jax.random.fold_in(keys.steps, state.step)
+            moved, info = _update(key, state, batches, rows[place], trainer)
             totals = {name: total + info[name] for name, total in totals.items()}
-            return spread(
-                (TrainState(state.step + 1, moved, feed.after_batch(state.cursor)), totals)
+            return shard(
+                (TrainState(state.step + 1, moved, batches.after_batch(state.cursor)), totals)
             )
 
         count = jnp.minimum(length - index * _BATCHES_AT_ONCE, _BATCHES_AT_ONCE)
         return lax.fori_loop(0, count, step, carry)
 
-    return lax.fori_loop(0, -(-length // _BATCHES_AT_ONCE), some_steps, spread((state, totals)))
+    return lax.fori_loop(0, -(-length // _BATCHES_AT_ONCE), some_steps, shard((state, totals)))
 
 
 @compiled("trainer")
-def zero_totals(key: Array, state: TrainState, feed: Feed, trainer: Trainer) -> Metrics:
+def zero_totals(key: Array, state: TrainState, batches: Minibatches, trainer: Trainer) -> Metrics:
     """Zeros in the shape of the trainer's diagnostics."""
-    rows = jnp.zeros(feed.batch_size, jnp.int32)
-    _, info = jax.eval_shape(lambda: _update(key, state, feed, rows, trainer))
-    return spread(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info))
+    rows = jnp.zeros(batches.batch_size, jnp.int32)
+    _, info = jax.eval_shape(lambda: _update(key, state, batches, rows, trainer))
+    return shard(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), info))
 
 
 def _update(
-    key: Array, state: TrainState, feed: Feed, rows: Array, trainer: Trainer
+    key: Array, state: TrainState, batches: Minibatches, rows: Array, trainer: Trainer
 ) -> tuple[Any, Metrics]:
     """One step of the trainer, with its diagnostics flattened to named floats."""
-    lift_key, trainer_key = jax.random.split(key)
-    batch, weight, observed = feed.take(lift_key, rows, state.step)
+    upward_key, trainer_key = jax.random.split(key)
+    batch = batches.take(upward_key, rows, state.step)
     trainer_state, info = trainer.step(
-        trainer_key, state.trainer, batch, sample_weight=weight, observed=observed
+        trainer_key,
+        state.trainer,
+        batch.values,
+        sample_weight=batch.weight,
+        observed=batch.observed,
     )
-    dtype = _rbms(trainer_state)[0].weights.dtype
+    dtype = _rbms(trainer_state)[0].dtype
     return trainer_state, {
         jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
         for path, value in jax.tree.leaves_with_path(info)
     }
 
 
-class _Keys(NamedTuple):
+class RunKeys(NamedTuple):
     """A run's keys: three for its start, then those of its order of rows and of its steps."""
 
     start: Array
@@ -189,7 +198,7 @@ class _Keys(NamedTuple):
     steps: Array
 
     @classmethod
-    def of(cls, key: Array) -> "_Keys":
+    def of(cls, key: Array) -> "RunKeys":
         first, order, steps = jax.random.split(key, 3)
         start, init, fill = jax.random.split(first, 3)
         return cls(start, fill, init, order, steps)

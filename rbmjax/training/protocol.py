@@ -4,7 +4,9 @@ from typing import Any, Protocol
 
 from jax import Array
 
-from rbmjax.rbm import RBM
+from rbmjax.data.arguments import CellMask, RowWeights, TrainingRows, compiled
+from rbmjax.data.batch import Batch
+from rbmjax.rbm.model import RBM
 
 Info = dict[str, Any]
 
@@ -33,6 +35,25 @@ class Trainer(Protocol):
         `batch` has shape `(rows, visible)`, and so has `observed`, which is False at missing
         cells. A row of weight 2 counts as two rows of the batch.
         """
+
+
+class BatchTrainer:
+    """A built-in trainer, which gets the keywords of `Trainer.step` as one `Batch`."""
+
+    @compiled("self")
+    def step(
+        self,
+        key: Array,
+        state: Any,
+        batch: TrainingRows,
+        *,
+        sample_weight: RowWeights = None,
+        observed: CellMask = None,
+    ) -> tuple[Any, Info]:
+        return self.update(key, state, Batch(batch, sample_weight, observed))
+
+    def update(self, key: Array, state: Any, batch: Batch) -> tuple[Any, Info]:
+        raise NotImplementedError
 
 
 def check_trainer(trainer: object) -> None:

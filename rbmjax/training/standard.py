@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rbmjax.rbm import RBM, rescale
+from rbmjax import couplings
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import rescale
 from rbmjax.units.matching import moments
 from rbmjax.units.parts import map_parts
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded, map_real
@@ -66,4 +68,4 @@ def in_binary_coding(rbm: RBM, power: int) -> RBM:
 
     below, above = (binary_coding(x).spread ** power for x in (rbm.visible, rbm.hidden))
     layers = map_parts(scaled, rbm.visible, below), map_parts(scaled, rbm.hidden, above)
-    return RBM(*layers, below[:, None] * rbm.weights * above)
+    return RBM(*layers, couplings.scaled(rbm.weights, below, above))

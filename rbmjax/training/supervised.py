@@ -10,16 +10,18 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax._checks import check_count
-from rbmjax._compile import compiled
-from rbmjax._data import is_traced
-from rbmjax.labelled import Labelled, count_labels
-from rbmjax.rbm import RBM, hidden_mean
+from rbmjax._core.checks import check_count
+from rbmjax.data.arguments import Rows, compiled
+from rbmjax.data.arrays import is_traced
+from rbmjax.data.batch import Batch
+from rbmjax.rbm.energies import hidden_mean
+from rbmjax.rbm.labelled import Labelled, count_labels
+from rbmjax.rbm.model import RBM
 from rbmjax.sampling.gibbs import sampler_or_gibbs
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.training.contrastive import Contrastive
-from rbmjax.training.descent import Descent, DescentState, Penalty, check_batch, shares_of
+from rbmjax.training.descent import Descent, DescentState, Penalty
 from rbmjax.training.protocol import Info, Trainer
 
 _NEEDS_LABELS = (
@@ -38,6 +40,22 @@ def discriminative(
 
     It needs no chains, and learns nothing about p(x) or from rows without a label. The options are
     those of `cd`, and a step reports its `label_log_prob`.
+
+    Args:
+        optimizer: Any optax optimiser.
+        centered: Whether to center the gradient, as in `cd`.
+        penalty: A function that joins the loss, as in `cd`.
+
+    Returns:
+        A `Trainer`.
+
+    Examples:
+        >>> (rbm,) = rj.init_dbn(key, (3, 2), num_labels=2).layers
+        >>> rows = np.hstack([np.eye(2, 3), np.eye(2)])  # each ends in its label
+        >>> trainer = rj.discriminative(optax.adam(0.01))
+        >>> _, info = trainer.step(key, trainer.init(key, rbm, rows), rows)
+        >>> round(float(info['label_log_prob']), 3)
+        -0.693
     """
     return Discriminative(optimizer, centered, penalty)
 
@@ -55,6 +73,25 @@ def hybrid(
 
     The first term is a mean over the rows with a label, and the second over all rows. That one is
     trained as in `cd` or, given `num_chains`, as in `pcd`. A step reports its `label_log_prob`.
+
+    Args:
+        optimizer: Any optax optimiser.
+        generative_weight: The factor of log p(x, y), above 0.
+        sampler: The Markov chain; by default one Gibbs sweep a step.
+        num_chains: Persistent chains, or None for contrastive divergence.
+        centered: Whether to center the gradient, as in `cd`.
+        penalty: A function that joins the loss, as in `cd`.
+
+    Returns:
+        A `Trainer`.
+
+    Examples:
+        >>> (rbm,) = rj.init_dbn(key, (3, 2), num_labels=2).layers
+        >>> rows = np.hstack([np.eye(2, 3), np.eye(2)])  # each ends in its label
+        >>> trainer = rj.hybrid(optax.adam(0.01), generative_weight=0.1)
+        >>> _, info = trainer.step(key, trainer.init(key, rbm, rows), rows)
+        >>> round(float(info['label_log_prob']), 3)
+        -0.693
     """
     if is_traced(generative_weight):  # a trainer must be hashable, as a function is
         weight: Any = lambda: generative_weight  # noqa: E731
@@ -74,44 +111,25 @@ def hybrid(
 @dataclasses.dataclass(frozen=True)
 class Discriminative(Descent):
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, data: Array) -> DescentState:
+    def init(self, key: Array, rbm: RBM, data: Rows) -> DescentState:
         return self.start(rbm, data)
 
-    @compiled("self")
-    def step(
-        self,
-        key: Array,
-        state: DescentState,
-        batch: Array,
-        *,
-        sample_weight: Array | None = None,
-        observed: Array | None = None,
-    ) -> tuple[DescentState, Info]:
-        check_batch(state.rbm, batch, sample_weight, observed)
-        batch = batch.astype(state.rbm.weights.dtype)
-        shares = shares_of(batch, sample_weight)
-        v = _filled_blindly(key, state, state.standard_v(batch), observed)
-        state = state.centered_on(v, hidden_mean(state.standard_rbm, v), shares)
-        gradient, info = _label_gradient(state, v, shares, observed)
-        return self.descend(state, gradient, v, shares), info
+    def update(self, key: Array, state: DescentState, batch: Batch) -> tuple[DescentState, Info]:
+        batch = state.checked(batch)
+        batch = _filled_blindly(key, state, batch.replace(values=state.standard_v(batch.values)))
+        state = state.centered_on(batch, hidden_mean(state.standard_rbm, batch.values))
+        gradient, info = _label_gradient(state, batch)
+        return self.descend(state, gradient, batch), info
 
 
 @dataclasses.dataclass(frozen=True)
 class Hybrid(Contrastive):
     generative_weight: float | Callable[[], Array]
 
-    def amended(
-        self,
-        key: Array,
-        state: DescentState,
-        gradient: RBM,
-        v: Array,
-        shares: Array,
-        observed: Array | None,
+    def objective_gradient(
+        self, key: Array, state: DescentState, gradient: RBM, batch: Batch
     ) -> tuple[RBM, Info]:
-        own, info = _label_gradient(
-            state, _filled_blindly(key, state, v, observed), shares, observed
-        )
+        own, info = _label_gradient(state, _filled_blindly(key, state, batch))
         weight = self.generative_weight
         return optax.tree.add_scale(own, weight() if callable(weight) else weight, gradient), info
 
@@ -132,29 +150,30 @@ def _count_labels(rbm: RBM) -> int:
     return count_labels(rbm)
 
 
-def _filled_blindly(key: Array, state: DescentState, v: Array, observed: Array | None) -> Array:
+def _filled_blindly(key: Array, state: DescentState, batch: Batch) -> Batch:
     """Draw missing cells without a look at the label, or they would give it away."""
+    v, observed = batch.values, batch.observed
     if observed is None:
-        return v
+        return batch
     is_feature = jnp.arange(v.shape[1]) < v.shape[1] - _count_labels(state.rbm)
     drawn = jax.lax.cond(
         (~is_feature | (observed != 0)).all(),
         lambda: jnp.zeros_like(v),
         lambda: fill(key, state.standard_rbm, v, is_feature & (observed != 0)),
     )
-    return jnp.where(observed, v, drawn)
+    return batch.replace(values=jnp.where(observed, v, drawn))
 
 
-def _label_gradient(
-    state: DescentState, v: Array, shares: Array, observed: Array | None
-) -> tuple[RBM, Info]:
-    count = _count_labels(state.rbm)
-    x, y = v[:, :-count], v[:, -count:]
-    shares = shares if observed is None else shares_of(v, shares * (observed[:, -1] != 0))
+def _label_gradient(state: DescentState, batch: Batch) -> tuple[RBM, Info]:
+    x, y = jnp.split(batch.values, [batch.values.shape[1] - _count_labels(state.rbm)], axis=1)
+    if batch.observed is not None:  # a mean over the rows with a label
+        batch = batch.replace(weight=batch.weight * (batch.observed[:, -1] != 0)).normalized(
+            x.dtype
+        )
 
     def loss(rbm: RBM) -> Array:
         log_p = jax.nn.log_softmax(Labelled.split(rbm).logits(x))
-        return -jnp.sum(shares[:, None] * y * log_p)
+        return -jnp.sum(batch.weight[:, None] * y * log_p)
 
     value, gradient = state.value_and_gradient(loss)
     return gradient, {"label_log_prob": -value}

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from flax import struct
 
-from rbmjax._frames import Names
-from rbmjax._reports import Brief
+from rbmjax._core.frames import Names
+from rbmjax._core.printing import Brief
 
 
 class ColumnNames(NamedTuple):

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_count, check_parameters
-from rbmjax._memory import check_layer_fits
-from rbmjax._random import uniform
-from rbmjax._registry import register_units
+from rbmjax._core.checks import check_count, check_parameters
+from rbmjax._core.memory import check_layer_fits
+from rbmjax._core.random import uniform
+from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments, Sites
 
@@ -33,7 +33,7 @@ class Bernoulli(UnitsBase):
 
     @classmethod
     def init(cls, size: int, *, dtype: DTypeLike = jnp.float32) -> Self:
-        """`size` fair coins."""
+        """`size` units that are on half the time."""
         check_count("size", size)
         check_layer_fits(size, dtype)
         return cls(jnp.zeros(size, dtype))

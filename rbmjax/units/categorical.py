@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_count, check_parameters
-from rbmjax._memory import check_layer_fits
-from rbmjax._random import uniform
-from rbmjax._registry import register_units
+from rbmjax._core.checks import check_count, check_parameters
+from rbmjax._core.memory import check_layer_fits
+from rbmjax._core.random import uniform
+from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments, Sites
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._registry import register_units
+from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites, Units
@@ -83,7 +83,7 @@ class Concat(UnitsBase):
 
 def join(parts: Sequence[Units]) -> Units:
     """These units side by side, in a `Concat` only if they need one."""
-    coins = [part.bias for part in parts if type(part) is Bernoulli]
-    if len(coins) == len(parts):
-        return Bernoulli(jnp.concatenate(coins))
+    binary = [part.bias for part in parts if type(part) is Bernoulli]
+    if len(binary) == len(parts):
+        return Bernoulli(jnp.concatenate(binary))
     return parts[0] if len(parts) == 1 else Concat(tuple(parts))

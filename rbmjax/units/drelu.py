@@ -9,9 +9,9 @@ from jax import Array
 from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_parameters
-from rbmjax._random import uniform
-from rbmjax._registry import register_units
+from rbmjax._core.checks import check_parameters
+from rbmjax._core.random import uniform
+from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.protocol import Moments

@@ -1,16 +1,9 @@
 """Units that resemble data, and data that resemble units."""
 
-import functools
-import itertools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from rbmjax._data import is_traced
-from rbmjax._source import Chunks, Source, on_shares
 from rbmjax.units.protocol import Moments, Units
 
 _ROWS_PER_BLOCK = 1024
@@ -29,30 +22,6 @@ def neutral(units: Units) -> Units:
 def match(units: Units, data: Array, sample_weight: Array | None = None) -> Units:
     """Independent units with the moments of `data`, of shape `(rows, size)`. NaNs are skipped."""
     return units.matched(moments(units, data, sample_weight))
-
-
-def match_table(units: Units, table: Any, sample_weight: Any) -> Units:
-    """`match`, which also takes a `Source`. Weights for one must be counts, or have a mean of 1."""
-    if not isinstance(table, Source):
-        return match(units, table, sample_weight)
-    if not table.is_streamed or is_traced(sample_weight):
-        return match(units, table[:], sample_weight)
-    shaped = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), units)  # on no mesh's devices
-
-    def of_chunk(rows: slice, cells: np.ndarray) -> np.ndarray:
-        weight = np.ones(len(cells)) if sample_weight is None else sample_weight[rows]
-        if not weight.any():
-            return np.zeros((3, units.size))
-        found = np.array(moments(shaped, cells, weight / weight.mean()), np.float64)
-        return found * [[1], [1], [weight.mean()]]
-
-    def of_chunks(chunks: Chunks) -> np.ndarray:
-        found = itertools.starmap(of_chunk, chunks)
-        return functools.reduce(_pooled, found, np.zeros((3, units.size)))
-
-    with jax.ensure_compile_time_eval():
-        pooled = functools.reduce(_pooled, np.array(on_shares(table, of_chunks)))
-    return units.matched(_resolved(*jnp.asarray(pooled, parameter_dtype(units))))
 
 
 @jax.jit
@@ -81,7 +50,9 @@ def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Mo
     divisor = jnp.where(count > 0, count, 1)
     mean = total / divisor
     _, error, squares = power_sums(mean) / divisor
-    return _resolved(mean + error, squares - error**2, count)  # error is the mean's own rounding
+    return resolved_moments(
+        mean + error, squares - error**2, count
+    )  # error is the mean's own rounding
 
 
 @jax.jit
@@ -97,15 +68,7 @@ def draw_states(key: Array, units: Units, rows: Array) -> Array:
     return jnp.where(units.supports(rows) | jnp.isnan(rows), rows, draws)
 
 
-def _resolved(mean: Array, variance: Array, count: Array) -> Moments:
+def resolved_moments(mean: Array, variance: Array, count: Array) -> Moments:
     """A spread below the rounding of the mean is that of a constant column."""
     is_resolved = jnp.sqrt(variance) > jnp.finfo(mean.dtype).eps * abs(mean)
     return Moments(mean, jnp.where(is_resolved, variance, 0), count)
-
-
-def _pooled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The moments of two sets of rows together (Chan, Golub and LeVeque 1979)."""
-    count = first[2] + second[2]
-    share, gap = second[2] / np.where(count > 0, count, 1), second[0] - first[0]
-    variance = (1 - share) * (first[1] + share * gap**2) + share * second[1]
-    return np.array([first[0] + share * gap, variance, count])

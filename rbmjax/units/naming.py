@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from rbmjax._frames import Names, column_names
+from rbmjax._core.frames import Names, column_names
 from rbmjax.units.base import ColumnNames, UnitsBase
 from rbmjax.units.concat import Concat
 

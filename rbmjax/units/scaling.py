@@ -58,7 +58,7 @@ def variance(units: Units, field: Array) -> Array:
     return jax.jvp(units.mean, (field,), (jnp.ones_like(field),))[1]
 
 
-def coin_lengths(units: Units, rows: Any) -> Array:
+def binary_scales(units: Units, rows: Any) -> Array:
     """What to divide each column by, for it to vary no more than a coin that is 0 or 1."""
     zeros = jnp.zeros(units.size, parameter_dtype(units))
     lengths = jnp.sqrt(jnp.maximum(4 * variance(neutral(units), zeros), 1))

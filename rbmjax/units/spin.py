@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_parameters
-from rbmjax._registry import register_units
+from rbmjax._core.checks import check_parameters
+from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites
@@ -39,20 +39,20 @@ class Spin(UnitsBase):
         return (Sites(self.size, np.array([[-1], [1]])),)
 
     def energy(self, x: Array) -> Array:
-        return self._coins.energy(x) / 2
+        return self._as_bernoulli.energy(x) / 2
 
     def cgf(self, field: Array) -> Array:
-        return self._coins.cgf(2 * field) - jnp.sum(self.bias + field, axis=-1)
+        return self._as_bernoulli.cgf(2 * field) - jnp.sum(self.bias + field, axis=-1)
 
     def mean(self, field: Array) -> Array:
         return jnp.tanh(self.bias + field)
 
     def sample(self, key: Array, field: Array) -> Array:
-        return 2 * self._coins.sample(key, 2 * field) - 1
+        return 2 * self._as_bernoulli.sample(key, 2 * field) - 1
 
     def matched(self, moments: Moments) -> Self:
-        coins = self._coins.matched(moments._replace(mean=(moments.mean + 1) / 2))
-        return self.replace(bias=coins.bias / 2)
+        binary = self._as_bernoulli.matched(moments._replace(mean=(moments.mean + 1) / 2))
+        return self.replace(bias=binary.bias / 2)
 
     def shifted(self, field: Array) -> Self:
         return self.replace(bias=self.bias + field)
@@ -67,6 +67,6 @@ class Spin(UnitsBase):
         return abs(x) == 1  # no means, or data that are 0 or 1 would pass
 
     @property
-    def _coins(self) -> Bernoulli:
+    def _as_bernoulli(self) -> Bernoulli:
         """The units that are 1 where the spins are."""
         return Bernoulli(2 * self.bias)

@@ -12,9 +12,9 @@ import numpy as np
 from flax import struct
 from jax.typing import DTypeLike
 
-from rbmjax._checks import check_table
-from rbmjax._frames import as_pandas
-from rbmjax._registry import register_units
+from rbmjax._core.checks import check_table
+from rbmjax._core.frames import as_pandas
+from rbmjax._core.registry import register_units
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
@@ -175,16 +175,16 @@ def _plain(name: Any, labels: list[Any]) -> tuple[Any, ...]:
 def _check_text(name: Any, labels: tuple[Any, ...]) -> None:
     import pandas as pd
 
-    cure = "If they are categories, say so with .astype('category')."
+    advice = "If they are categories, say so with .astype('category')."
     numbers = pd.to_numeric([re.sub(r"[,\s]", "", str(label)) for label in labels], errors="coerce")
     if np.isfinite(numbers).mean() > 0.5:
         odd = labels[np.argmax(np.isnan(numbers))]
         raise ValueError(
             f"Column {name!r} is text, such as {odd!r}, but most of its values look like numbers. "
-            f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {cure}"
+            f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {advice}"
         )
     if len(labels) > _MOST_LABELS:
         raise ValueError(
             f"Column {name!r} has {len(labels)} different texts, more than {_MOST_LABELS}. Drop it "
-            f"if they are identifiers or prose. {cure}"
+            f"if they are identifiers or prose. {advice}"
         )

@@ -81,6 +81,7 @@ def test_the_drawn_bound_is_unbiased(dbn):
     assert_mean(bound(jax.random.split(KEY, 2000)), oracle.dbn_elbo(dbn))
 
 
+@pytest.mark.slow
 @kinds(scale=0.6)
 def test_the_importance_weighted_likelihood_is_unbiased_for_p(dbn):
     log_z = logsumexp(oracle.joint(dbn.layers[-1])[2])

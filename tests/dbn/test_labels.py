@@ -67,6 +67,7 @@ def test_adding_labels_changes_no_likelihood_and_they_move_up_with_a_new_layer()
     assert deeper.layers[1].weights.shape == (3 + 3, 2)
 
 
+@pytest.mark.slow
 def test_labels_stay_beside_their_rows_in_the_top_layer_alone():
     labels = np.arange(16) % 4 - 1
     _, history = stack(labelled(random_dbn((4, 4, 4))), V, labels=labels, propagate="mean")
@@ -76,6 +77,7 @@ def test_labels_stay_beside_their_rows_in_the_top_layer_alone():
     assert_close(one_hots, labels[oracle.index(x), None] == np.arange(3))
 
 
+@pytest.mark.slow
 def test_traced_labels_may_be_unsigned():
     draw = jax.jit(
         lambda labels: rj.dbn.sample(KEY, ONE, num_samples=3, num_steps=2, labels=labels)
@@ -84,6 +86,7 @@ def test_traced_labels_may_be_unsigned():
     assert_close(draw(np.uint8([0, 1, 2])), expected)
 
 
+@pytest.mark.slow
 def test_missing_cells_do_not_give_the_label_away():
     trainer, batch = rj.discriminative(optax.sgd(0.0)), np.tile([0, 0, 0, 0, 1, 0, 0], (20_000, 1))
     observed = np.broadcast_to(np.arange(7) >= 4, batch.shape)
@@ -104,6 +107,7 @@ def slope(objective):
     return np.reshape(slopes, (7, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "discriminative", "generative"),
     [
@@ -132,6 +136,7 @@ def test_each_objective_has_its_gradient_with_some_labels_missing(make, discrimi
     assert_mean(step(jax.random.split(KEY, 4000)) - TOP.weights, slope(objective))
 
 
+@pytest.mark.slow
 def test_fit_learns_from_few_labels_and_evaluate_sums_them_out(tmp_path):
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=600)
@@ -157,6 +162,7 @@ def test_fit_learns_from_few_labels_and_evaluate_sums_them_out(tmp_path):
     assert report.log_likelihood == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_annealing_a_labelled_top():
     rows = rows_from(random_dbn((5, 4)).layers[0], 2000)
     report = rj.evaluate(KEY, TWO, rows, train=rows, force_ais=True, num_steps=300)

@@ -37,6 +37,7 @@ class Doubling:
         return state._replace(rbm=rbm), {"batch": batch}
 
 
+@pytest.mark.slow
 def test_each_layer_trains_on_the_means_of_the_trained_layers_below():
     dbn = random_dbn((6, 3, 3, 3, 3, 5, 2), scale=0.3)
     lengths = [1, 2, 2, 2, 1, 3]
@@ -58,6 +59,7 @@ def test_each_layer_trains_on_fresh_draws_from_q():
         assert_frequencies(metrics["batch"][:, 0], p)
 
 
+@pytest.mark.slow
 def test_training_a_tied_layer_raises_the_bound():
     first = random_dbn((6, 4))
     tied = rj.dbn.add_layer(KEY, first, 8)
@@ -72,6 +74,7 @@ def test_training_a_tied_layer_raises_the_bound():
     assert 0.01 < 0.9 * room < gain < room
 
 
+@pytest.mark.slow
 def test_the_extra_units_of_a_tied_layer_can_learn():
     top = rj.dbn.add_layer(KEY, random_dbn((1, 6)), 5).layers[-1]
     top, _ = rj.train(
@@ -80,6 +83,7 @@ def test_the_extra_units_of_a_tied_layer_can_learn():
     assert np.abs(top.weights[:, 1:]).max() > 1
 
 
+@pytest.mark.slow
 def test_jit_and_vmap_over_keys_equal_single_runs():
     dbn, keys = rj.init_dbn(KEY, (6, 4, 3), data=DATA), jax.random.split(KEY, 2)
     both = jax.jit(jax.vmap(lambda key: stack(key, dbn, DATA, num_steps=5)))(keys)
@@ -89,6 +93,7 @@ def test_jit_and_vmap_over_keys_equal_single_runs():
         )
 
 
+@pytest.mark.slow
 def test_trainers_may_differ_by_layer():
     _, history = stack(KEY, random_dbn((6, 6, 6)), DATA, trainer=[Tally(), TRAINER], num_steps=2)
     assert [set(m) for m in history.metrics] == [{"step", "batch"}, {"step", "hidden_activity"}]

@@ -58,6 +58,7 @@ def test_a_step_follows_the_wake_and_sleep_gradients():
         dream = pairs.sum(axis=1)
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_and_reads_no_missing_cell():
     dbn, labels = labelled(random_dbn((6, 3, 2))), np.arange(300) % 4 - 1
     observed = np.random.default_rng(0).random(DATA.shape) < 0.8
@@ -76,6 +77,7 @@ def test_it_resumes_exactly_and_reads_no_missing_cell():
     assert_close(run(half, DATA, state=history.state)[0], whole, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_fit_fine_tunes_an_untied_dbn_and_files_keep_it(tmp_path):
     start = rj.dbn.untie(random_dbn((6, 3, 4)))
     rows = rows_from(random_rbm(6, 3, seed=7), 2000)

@@ -14,7 +14,8 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax.fitting import defaults, store, survey
+from rbmjax.data import survey
+from rbmjax.fitting import defaults, store
 from tests.helpers import KEY, ROOT, assert_identical, clustered_rows, interrupted_after, python
 
 DATA, VALID = clustered_rows(129), clustered_rows(300, seed=1)
@@ -31,6 +32,7 @@ def checkpoints(folder):
     return sorted(path for path in folder.glob("checkpoint-*") if path.name[-6:].isdecimal())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -112,6 +114,7 @@ def on_biases(rate):
     return optax.chain(optax.adam(0.01), optax.masked(optax.scale(rate), lambda _: only))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -181,6 +184,7 @@ def test_a_bucket_is_refused_at_once(path, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_handler_that_python_cannot_see_is_put_back(tmp_path):
     code = """

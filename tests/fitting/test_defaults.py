@@ -5,11 +5,12 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax._source import Source
+from rbmjax.data.batch import Batch
+from rbmjax.data.source import Source
+from rbmjax.data.survey import Survey, survey_rows
 from rbmjax.fitting.defaults import Options, make_plan
-from rbmjax.fitting.judge import Judge
-from rbmjax.fitting.rows import Rows
-from rbmjax.fitting.survey import Survey, survey_rows
+from rbmjax.fitting.validation import Validator
+from rbmjax.rbm.family import as_model
 from tests import oracle
 from tests.helpers import KEY, random_rbm, rows_from
 
@@ -44,14 +45,14 @@ def draws(width=40):
 )
 def test_the_survey_measures_the_distance_between_clusters(rows, distance):
     assert survey_rows(
-        KEY, rj.Bernoulli.init(rows.shape[1]), Source(rows), None
+        KEY, rj.Bernoulli.init(rows.shape[1]), Batch(Source(rows))
     ).cluster_distance == pytest.approx(distance, abs=0.2)
 
 
 def test_holes_do_not_bring_clusters_nearer():
     rows = draws(400) < np.repeat([0.1, 0.9], 500)[:, None]
     holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.3, np.nan, rows)
-    survey = survey_rows(KEY, rj.Bernoulli.init(400), Source(holed), None)
+    survey = survey_rows(KEY, rj.Bernoulli.init(400), Batch(Source(holed)))
     assert survey.cluster_distance == pytest.approx(0.8 * 20, abs=0.3)
 
 
@@ -60,17 +61,18 @@ def test_holes_make_no_clusters():
     rows = np.column_stack([rng.random((1000, 20)) < 0.1, np.full(1000, 1_700_012_345.0)])
     rows[:800, 0] = rows[::9, -1] = np.nan
     units = rj.Concat((rj.Bernoulli.init(20), rj.Gaussian.init(1)))
-    assert not survey_rows(KEY, units, Source(rows), None).is_clustered
+    assert not survey_rows(KEY, units, Batch(Source(rows))).is_clustered
 
 
 def test_a_cluster_with_no_weight_is_not_seen():
     rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
-    assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), Source(rows), None).is_clustered
+    assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), Batch(Source(rows))).is_clustered
     assert not survey_rows(
-        KEY, rj.Bernoulli.init(rows.shape[1]), rows, np.repeat([1.0, 0.0], 500)
+        KEY, rj.Bernoulli.init(rows.shape[1]), Batch(rows, np.repeat([1.0, 0.0], 500))
     ).is_clustered
 
 
+@pytest.mark.slow
 def test_bars_and_stripes_are_all_learned_with_no_options():
     rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES), BARS_AND_STRIPES)
     assert history.settings["sampler"] == "trajectory_tempering"
@@ -86,6 +88,7 @@ def test_bars_and_stripes_are_all_learned_with_no_options():
         rj.fit(KEY, rbm, BARS_AND_STRIPES, num_steps=1)
 
 
+@pytest.mark.slow
 def test_digits_with_no_options_beat_every_peer():
     digits = rj.datasets.digits()
     rows = np.concatenate([digits.train, digits.valid])
@@ -94,6 +97,7 @@ def test_digits_with_no_options_beat_every_peer():
     assert rj.evaluate(KEY, rbm, digits.test).log_likelihood > -18.5
 
 
+@pytest.mark.slow
 def test_the_decay_rises_until_a_small_set_stops_overfitting():
     train, valid = np.split(rows_from(random_rbm(12, 3, scale=0.6), 640), [140])
     start = rj.init_rbm(KEY, 12, 10, data=train)
@@ -107,6 +111,7 @@ def test_the_decay_rises_until_a_small_set_stops_overfitting():
     assert last > oracle.histogram(valid) @ oracle.log_marginal(plain) + 0.1
 
 
+@pytest.mark.slow
 def test_a_run_of_default_length_stops_once_it_overfits():
     train, valid = np.split(draws()[:, :10] < 0.5, [30])
     start, trainer = rj.init_rbm(KEY, 10, 8, data=train), rj.pcd(optax.adam(0.003))
@@ -117,15 +122,15 @@ def test_a_run_of_default_length_stops_once_it_overfits():
     assert whole.settings["best_step"] == stopped.settings["best_step"]
 
 
-def test_a_ladder_keeps_the_judge_from_rewarding_a_missed_cluster():
+def test_a_ladder_keeps_the_validator_from_rewarding_a_missed_cluster():
     rbm, rows = random_rbm(30, 30, scale=0.1), draws()[:50, :30] < 0.5
-    judge, dbn = (
-        Judge(KEY, rbm.visible, Rows(Source(rows), None, None, Source(rows), None)),
-        rj.DBN((rbm,)),
-    )
-    plan = make_plan(rbm, 0, lambda: Survey(50, False, 0), Options(num_steps=1))
-    alone = judge.score(dbn, plan, None)
+    data, dbn = Batch(Source(rows)), as_model(rbm)
+    validator = Validator(KEY, rbm.visible, data, data)
+    plan = make_plan(dbn.parts(0)[0], lambda: Survey(50, False, 0), Options(num_steps=1))
+    alone = validator.score(dbn, plan, None)
     log_z = -rj.free_energy(rbm, rows).mean() - alone.valid
     for extra, loss in [(3, 3), (-3, 0)]:
         ladder = rj.Ladder(None, None, np.array([log_z + extra]))
-        assert judge.score(dbn, plan, ladder).valid == pytest.approx(alone.valid - loss, abs=1e-3)
+        assert validator.score(dbn, plan, ladder).valid == pytest.approx(
+            alone.valid - loss, abs=1e-3
+        )

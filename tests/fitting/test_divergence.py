@@ -30,15 +30,15 @@ def magnet_log_likelihood(rbm):
     return log_f(MAGNET).mean() - logsumexp(log_f(2 * ups - 1) - log_q, b=1 / len(ups))
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 10))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
 def test_a_magnet_of_spins_is_learned_with_no_options(seed):
     key = jax.random.key(seed)
     rbm, _ = rj.fit(key, rj.init_rbm(key, rj.Spin.init(36), 36, data=MAGNET), MAGNET)
     assert magnet_log_likelihood(rbm) == pytest.approx(-3.99, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "train",
     [
@@ -88,6 +88,7 @@ def test_a_rate_past_all_cuts_raises_with_one_to_pass(monkeypatch):
         fit_fast(learning_rate=3e38)
 
 
+@pytest.mark.slow
 def test_the_rate_and_the_decay_are_taken_for_each_layer():
     start = rj.init_dbn(KEY, (6, 4, 4), data=ROWS)
     options = {"learning_rate": (0.02, None), "valid": ROWS[:50], "num_steps": 300}
@@ -98,12 +99,14 @@ def test_the_rate_and_the_decay_are_taken_for_each_layer():
     assert np.abs(held.layers[0].weights).max() < np.abs(free.layers[0].weights).max() / 2
 
 
+@pytest.mark.slow
 def test_a_tied_layer_that_is_tempered_draws_the_warning():
     trained, _ = rj.fit(KEY, rj.init_dbn(KEY, (36, 8), data=MAGNET > 0), MAGNET > 0, num_steps=1000)
     with pytest.warns(UserWarning, match=r"layers\[1\] is tied or already trained"):
         rj.fit(KEY, rj.dbn.add_layer(KEY, trained, 36), MAGNET > 0, first_layer=1, num_steps=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [ROWS, RNG.random((500, 12)) < 0.5], ids=["clustered", "plain"])
 @pytest.mark.filterwarnings("ignore:Training ended worse")
 def test_up_down_decays_p_and_not_q(rows):

@@ -12,9 +12,10 @@ import scipy.stats
 import tqdm
 
 import rbmjax as rj
-from rbmjax._source import Source
+from rbmjax.data.source import Source
+from rbmjax.data.survey import Survey, has_means
 from rbmjax.fitting import defaults, stage
-from rbmjax.fitting.survey import Survey, has_means
+from rbmjax.rbm.family import as_model
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -47,6 +48,7 @@ def test_a_dbn_is_fitted_layer_by_layer():
     assert history.metrics[0] == history.settings[0] == {}
 
 
+@pytest.mark.slow
 def test_the_model_that_validates_best_is_returned():
     trainer = rj.pcd(optax.adam(0.01))
     rbm, history = fit(KEY, RBM, DATA[:12], valid=VALID, trainer=trainer, num_steps=1000)
@@ -61,6 +63,7 @@ def test_the_result_does_not_depend_on_the_clock(monkeypatch):
     assert_identical(fit(KEY, RBM, DATA), first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [
@@ -78,6 +81,7 @@ def test_any_kind_of_table_gives_the_same_model(convert):
     assert rj.evaluate(KEY, rbm, convert(DATA)) == rj.evaluate(KEY, rbm, DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rows",
     [DATA[:1], DATA[:, :1], DATA * np.uint8([0, 1, 1, 0, 1, 1]) | np.uint8([1, 0, 0, 0, 0, 0])],
@@ -89,11 +93,13 @@ def test_awkward_data_just_work(rows):
     assert log_likelihood(rbm, rows) > p[p > 0] @ np.log(p[p > 0]) - 0.2
 
 
+@pytest.mark.slow
 def test_grey_levels_train_and_validate():
     _, history = fit(KEY, RBM, 0.05 + 0.9 * DATA, valid=0.05 + 0.9 * VALID)
     assert history.settings["best_step"] > 0
 
 
+@pytest.mark.slow
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
@@ -108,9 +114,11 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_fast_bfloat16", lambda: available)
     plan = defaults.make_plan(
-        random_rbm(300, 200), 0, lambda: Survey(1000, False, 0), defaults.Options()
+        as_model(random_rbm(300, 200)).parts(0)[0],
+        lambda: Survey(1000, False, 0),
+        defaults.Options(),
     )
-    assert plan.settings["precision"] == plan.trainer.sampler.compute_dtype == precision
+    assert plan.settings["precision"] == plan.trainer.precision == precision
     assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
 
 
@@ -165,6 +173,7 @@ def test_ctrl_c_in_a_stack_keeps_the_finished_layers(monkeypatch, ctrl_c):
     assert (dbn.layers[1].weights != DBN.layers[1].weights).all()
 
 
+@pytest.mark.slow
 def test_a_diverged_run_raises_with_the_last_good_model():
     trainer = rj.pcd(optax.adam(lambda step: jnp.where(step < 137, 0.02, jnp.inf)))
     with pytest.raises(rj.DivergenceError, match=r"after 137 steps.*Lower the learning") as caught:

@@ -34,6 +34,7 @@ def test_raw_wine_beats_independent_gaussians_in_any_units():
         assert abs(held_out_gain(KEY, *change) - np.mean(raw)) < min(margin, 0.5)
 
 
+@pytest.mark.slow
 def test_holes_and_constant_columns_in_a_dbn():
     rng = np.random.default_rng(0)
     cause = rng.normal(size=(400, 1))

@@ -5,8 +5,8 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax import _source
-from rbmjax._weights import some_places
+from rbmjax.data import source as _source
+from rbmjax.data.batch import Batch
 from tests.helpers import KEY, Tally, assert_close, assert_identical, clustered_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training ended worse")
@@ -15,6 +15,7 @@ ROWS = clustered_rows(100)
 COUNTS = np.random.default_rng(0).integers(0, 4, 100)
 
 
+@pytest.mark.slow
 def test_weights_of_one_leave_the_algorithm_as_it_is():
     rows = np.random.default_rng(0).random((100, 30)) < 0.5  # 100 patterns, none repeated
     start = rj.init_rbm(KEY, 30, 4)
@@ -28,6 +29,7 @@ def test_weights_of_one_leave_the_algorithm_as_it_is():
     )
 
 
+@pytest.mark.slow
 def test_weights_of_one_change_nothing_in_a_scan():
     options = {"trainer": rj.pcd(optax.adam(0.1)), "num_steps": 30, "batch_size": 16}
     start = rj.init_rbm(KEY, 6, 4)
@@ -35,6 +37,7 @@ def test_weights_of_one_change_nothing_in_a_scan():
     assert_close(weighted, rj.train(KEY, start, ROWS, **options)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "is_streamed"), [(1, False), (70, False), (1, True)])
 def test_counts_give_the_model_that_copies_give(factor, is_streamed, monkeypatch):
     counts = factor * COUNTS
@@ -60,13 +63,14 @@ def test_counts_set_the_default_length():
 
 
 def test_a_subset_repeats_no_row_unless_its_weight_does():
-    data = _source.Source(np.zeros((3000, 1)))
-    assert len(set(some_places(KEY, data, None, 2048))) == 2048
+    data = _source.Source(np.arange(3000)[:, None])
+    assert len(set(Batch(data).sample(KEY, 2048).values[:, 0])) == 2048
     weight = np.linspace(0, 1, 3000) ** 4
-    counts = np.bincount(some_places(KEY, data, weight, 2048), minlength=3000)
+    counts = np.bincount(Batch(data, weight).sample(KEY, 2048).values[:, 0], minlength=3000)
     assert np.abs(counts - 2048 * weight / weight.sum()).max() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [

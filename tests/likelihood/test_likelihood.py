@@ -127,6 +127,7 @@ def test_a_long_reverse_anneal_agrees_with_enumeration():
     assert found.stderr.max() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 7), (7, 4), (11, 12)])
 @pytest.mark.oracle
 def test_exact_samples_have_the_right_frequencies(shape):
@@ -147,6 +148,7 @@ def test_thirty_units_are_summed_in_bounded_memory():
     assert program.memory_analysis().temp_size_in_bytes < 50e6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("few", "many", "scale"),
     [
@@ -173,6 +175,7 @@ def test_a_large_exact_sum_and_its_gradient_match_float64(few, many, scale):
     assert_close(gradient.hidden.bias.ravel(), scipy.special.softmax(log_f) @ h, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_large_exact_sum_has_sound_second_derivatives_and_batches():
     rbm = random_rbm(14, 512, scale=0.01)
     rbm = rbm.replace(weights=rbm.weights.at[:8].set(1.2))  # near the limit of a product

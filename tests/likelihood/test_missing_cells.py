@@ -47,6 +47,7 @@ def forbid(monkeypatch, *ways):
         monkeypatch.setattr(missing, f"_cost_by_{way}", lambda *_: np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forbidden", ["hidden_states", "completions"])
 @pytest.mark.parametrize("name", CASES)
 def test_either_sum_is_exact(name, forbidden, monkeypatch):
@@ -61,6 +62,7 @@ def test_either_sum_is_exact(name, forbidden, monkeypatch):
     assert report.log_likelihood == pytest.approx(np.average(truth, weights=weight), abs=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ways", [(), ("hidden_states",)], ids=["sum", "clamped"])
 def test_a_missing_measurement_is_integrated_out(ways, monkeypatch):
     rbm = paired(rj.Concat((rj.Gaussian.init(1), rj.Bernoulli.init(2))), rj.Bernoulli.init(3))
@@ -72,6 +74,7 @@ def test_a_missing_measurement_is_integrated_out(ways, monkeypatch):
     assert abs(report.log_likelihood - truth.mean()) < 2e-5 + 4 * report.stderr < 0.02
 
 
+@pytest.mark.slow
 def test_clamped_ais_has_an_honest_error(monkeypatch):
     rbm = random_rbm(12, 8, scale=1.5)
     rows = holed(rows_from(rbm, 100), 0.6)
@@ -84,6 +87,7 @@ def test_clamped_ais_has_an_honest_error(monkeypatch):
     assert abs(errors.std() - 1) < 4 / np.sqrt(120)
 
 
+@pytest.mark.slow
 def test_clamped_chains_that_disagree_draw_a_warning():
     rbm = random_rbm(80, 30, scale=2)
     rows = holed(np.random.default_rng(0).integers(0, 2, (30, 80)), 0.8)

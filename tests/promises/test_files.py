@@ -48,8 +48,10 @@ def test_what_no_likelihood_shows_is_there_too(folder):
     if folder.name != "version_1":
         named, frame = rj.load(folder / "named.safetensors"), pd.DataFrame({7: [1], "größe": [0]})
         assert rj.free_energy(named, frame) == rj.free_energy(named, [[0, 1]])
+        assert named.weights.mask.tolist() == [[True, False], [True, True]]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Training ended worse")
 @pytest.mark.parametrize(
     ("name", "longer"),
@@ -91,7 +93,7 @@ def test_a_checkpoint_knows_another_optimiser(folder, tmp_path):
 def test_a_checkpoint_outlives_its_defaults(folder, tmp_path, monkeypatch):
     shutil.unpack_archive(folder / "stack.tar.xz", tmp_path, filter="data")
     rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
-    for name, value in {"_BATCH_SIZE": 32, "_RATE_TIMES_ROOT_HIDDEN": 1, "_MOST_DECAY": 1}.items():
+    for name, value in {"_BATCH_SIZE": 32, "_SHORT_RUN": 1, "_MOST_DECAY": 1}.items():
         monkeypatch.setattr(defaults, name, value)
     model, _ = rj.fit(KEY, start, rows, valid=rows[:50], num_steps=20, checkpoint=tmp_path / "run")
     assert_identical(model, rj.load(tmp_path / "end.safetensors"))
@@ -129,6 +131,7 @@ def with_one_node_replaced(node):
             yield from ([*node[:i], x, *node[i + 1 :]] for x in with_one_node_replaced(value))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*MODELS, "ladder"])
 def test_an_edited_structure_is_refused_or_makes_a_sound_model(folder, name, tmp_path):
     """The checksum is made right again, as by a tool that writes the format badly."""

@@ -85,7 +85,8 @@ def main(folder):
         folder / "tempered", helpers.clustered_rows(200), rj.init_rbm(KEY, 6, 3)
     ).ladder
     write_runs_with_other_states(folder)
-    named = rj.init_rbm(KEY, 2, 2, data=pd.DataFrame({"größe": [0, 1], 7: [1, 1]}))
+    frame = pd.DataFrame({"größe": [0, 1], 7: [1, 1]})
+    named = rj.init_rbm(KEY, 2, 2, data=frame, mask=[[1, 0], [1, 1]])
     rj.save(folder / "named.safetensors", named)
     rj.save(folder / "ladder.safetensors", ladder)
     numbers["ladder"] = [float(np.abs(x).sum()) for x in jax.tree.leaves(ladder)]

@@ -21,6 +21,7 @@ LOG_MASSES = np.where(
 MEANS = softmax(LOG_MASSES, axis=1) @ V
 
 
+@pytest.mark.slow
 @pytest.mark.oracle
 def test_imputed_means_and_draws_against_quadrature():
     draws = rj.impute(KEY, RBM, ROWS, num_samples=4000, draws=True)
@@ -36,6 +37,7 @@ def test_the_bound_for_observed_cells_closes_on_their_likelihood():
     assert_mean(np.exp(bounds - logsumexp(LOG_MASSES, axis=1)), [1, 1])
 
 
+@pytest.mark.slow
 def test_what_stands_in_a_missing_cell_changes_no_stack_and_no_gradient():
     rng = np.random.default_rng(0)
     rows, observed = np.float32(rng.random((8, 3)) < 0.5), rng.random((8, 3)) < 0.7

@@ -22,6 +22,7 @@ from tests.helpers import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sampler",
     [
@@ -43,7 +44,7 @@ def test_every_sampler_passes_the_public_check(sampler):
 def test_the_check_fails_when_swaps_use_a_scaled_free_energy(monkeypatch):
     def wrong_compare(rungs, v):
         _, fields = right_compare(rungs, v)
-        visible, hidden = jax.tree.map(lambda stack: stack[-1], rungs[:2])
+        visible, hidden = jax.tree.map(lambda stack: stack[-1], rungs.stacked[:2])
         t = jnp.linspace(0, 1, len(v))[:, None]
         model_fields = jax.vmap(lambda x: rungs.hidden_fields(x + 0 * v, 0)[-1])(v)
         log_f = hidden.cgf(model_fields) - visible.energy(v)
@@ -109,6 +110,7 @@ def test_with_every_swap_taken_a_state_arrives_every_second_step():
     assert trips[10:].mean() == 0.5
 
 
+@pytest.mark.slow
 def test_a_tuned_ladder_evens_out_the_swap_rates():
     rbm = random_rbm(20, 20, scale=2)
     ladder = rj.tune_ladder(KEY, rbm, num_replicas=8)
@@ -127,6 +129,7 @@ def test_a_dbn_is_sampled_through_a_tempered_top():
     assert_frequencies(rows, np.exp(oracle.dbn_log_prob(dbn)))
 
 
+@pytest.mark.slow
 def test_tempered_pcd_mends_the_weights_of_modes():
     rows = np.repeat(np.uint8([[0] * 10, [1] * 10]), [75, 25], axis=0)
     optimizer = optax.adam(optax.cosine_decay_schedule(1e-3, 2000))

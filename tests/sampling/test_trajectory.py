@@ -28,6 +28,7 @@ def trained():
     return rj.train(KEY, START, ROWS, trainer=TRAINER, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.oracle
 def test_training_gives_the_clusters_their_weights(trained):
     share = np.exp(oracle.log_marginal(trained[0])) @ (oracle.states(12).mean(axis=1) > 0.5)
@@ -54,6 +55,7 @@ def test_log_z_is_known_all_along_the_run(trained):
     assert_close(history.ladder.log_z, np.array(truths), atol=0.15)
 
 
+@pytest.mark.slow
 def test_the_ladder_samples_both_clusters_from_a_start_in_one(trained):
     rbm, history = trained
     options = {"num_samples": 2000, "num_steps": 200, "start": np.zeros(12)}
@@ -63,6 +65,7 @@ def test_the_ladder_samples_both_clusters_from_a_start_in_one(trained):
     assert_frequencies(rows, np.exp(oracle.log_marginal(rbm)))
 
 
+@pytest.mark.slow
 def test_log_z_along_the_ladder_knows_its_error(trained):
     rbm, history = trained
 
@@ -81,6 +84,7 @@ def test_a_ladder_survives_a_file(trained, tmp_path):
     assert_identical(rj.load(tmp_path / "ladder.safetensors"), trained[1].ladder)
 
 
+@pytest.mark.slow
 def test_a_stack_keeps_a_ladder_for_each_trained_layer():
     dbn = rj.init_dbn(KEY, (12, 5, 3), data=ROWS)
     options = {"num_steps": 20, "batch_size": 100, "first_layer": 1}
@@ -103,6 +107,7 @@ def test_bad_options_are_refused(trained):
         rj.sample(KEY, random_rbm(), num_samples=1, sampler=rj.trajectory_tempering(ladder=ladder))
 
 
+@pytest.mark.slow
 def test_a_gap_in_the_ladder_is_mended_with_blends():
     sampler, end = rj.trajectory_tempering(num_replicas=8), random_rbm(12, 5, scale=2)
     state = sampler.init(KEY, START, ROWS[::10])

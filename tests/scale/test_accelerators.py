@@ -47,6 +47,7 @@ LIKELIHOODS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MOVES | LIKELIHOODS)
 def test_it_lowers_with_no_callback_and_no_float64(name):
     model, function = (MOVES | LIKELIHOODS)[name]

@@ -27,6 +27,7 @@ def test_a_free_energy_loses_only_the_rounding_of_float32():
     assert np.abs(rj.free_energy(coarse, ROWS) - truth).max() > 2e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
 def test_a_wide_sweep_draws_each_unit_as_often_as_it_should(dtype):
     # With its hidden units pinned by their biases, a sweep has a known mean.

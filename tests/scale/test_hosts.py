@@ -74,9 +74,9 @@ def alone(**options):
 
 def test_two_processes_match_one_and_each_reads_half(tmp_path):
     code = """
-from rbmjax import _source
-from rbmjax.fitting import supply
-_source._CELLS_PER_CHUNK, supply._MOST_STEPS_PER_WINDOW = 6000, 20
+from rbmjax.data import source as _source
+from rbmjax.data import streaming
+_source._CELLS_PER_CHUNK, streaming._MOST_STEPS_PER_WINDOW = 6000, 20
 read, sizes = _source.Source.__getitem__, {slice: [], np.ndarray: []}
 def counted(source, rows):
     sizes[type(rows)].append(len(cells := read(source, rows)))
@@ -136,7 +136,7 @@ with pytest.raises((NotADirectoryError, RuntimeError)[own], match="must be a fol
         assert_close(rj.load(tmp_path / f"grid{own}"), stopped)
         assert_close(np.load(tmp_path / f"score{own}.npy"), score, atol=1e-4)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rbmjax._source._CELLS_PER_CHUNK", 6000)
+        patch.setattr("rbmjax.data.source._CELLS_PER_CHUNK", 6000)
         assert_close(alone(valid=DATA[:99], checkpoint=tmp_path / "run"), ended)
 
 

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 import rbmjax as rj
-from rbmjax import _source
-from rbmjax.fitting import supply
+from rbmjax.data import source as _source
+from rbmjax.data import streaming
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, interrupted_after
 
 DATA = clustered_rows(2500)
@@ -19,7 +19,7 @@ SHORT = {"trainer": rj.pcd(optax.adam(0.05)), "num_steps": 150, "batch_size": 50
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(_source, "_CELLS_PER_CHUNK", 6 * 512)
-    monkeypatch.setattr(supply, "_CELLS_PER_WINDOW", 6 * 50 * 7)
+    monkeypatch.setattr(streaming, "_CELLS_PER_WINDOW", 6 * 50 * 7)
 
 
 @pytest.fixture(params=["mapped", "csr_array", "coo_matrix"])
@@ -32,6 +32,7 @@ def stored(request, tmp_path):
     return getattr(scipy.sparse, request.param, mapped)
 
 
+@pytest.mark.slow
 def test_fit_and_evaluate_give_what_they_do_in_memory(stored):
     expected = rj.fit(KEY, RBM, DATA, valid=DATA[:300], **SHORT)
     assert_identical(rj.fit(KEY, RBM, stored(DATA), valid=stored(DATA[:300]), **SHORT), expected)
@@ -40,6 +41,7 @@ def test_fit_and_evaluate_give_what_they_do_in_memory(stored):
     assert report == rj.evaluate(KEY, RBM, DATA, train=DATA, **options)
 
 
+@pytest.mark.slow
 def test_a_streamed_stack_with_holes_weights_and_labels_resumes(tmp_path):
     rng = np.random.default_rng(0)
     holed = np.where(rng.random(DATA.shape) < 0.05, np.nan, DATA)
@@ -95,6 +97,7 @@ def test_stored_numbers_keep_their_values(stored, dtype):
     assert_close(units.loc / 1e9, DATA.mean(axis=0) + 3)
 
 
+@pytest.mark.slow
 def test_samples_of_wide_rows_are_short(monkeypatch):
     lengths, read = [], _source.Source.__getitem__
     monkeypatch.setattr(_source, "_CELLS_IN_A_SAMPLE", 6 * 200)
@@ -131,7 +134,7 @@ def test_what_cannot_fit_is_refused_with_its_size(call, message):
 
 def test_fit_counts_its_copies_before_it_reads_the_data(monkeypatch):
     rbm = rj.init_rbm(KEY, 2000, 2000)
-    monkeypatch.setattr("rbmjax._memory.device_bytes", lambda: 10**8)
+    monkeypatch.setattr("rbmjax._core.memory.device_bytes", lambda: 10**8)
     with pytest.raises(MemoryError, match=r"at least 112\.0 MB of memory, but the device has 100"):
         rj.fit(KEY, rbm, "never read")
     assert jax.eval_shape(lambda key: rj.init_rbm(key, 10**6, 10**6), KEY).weights.size == 10**12

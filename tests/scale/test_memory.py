@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import rbmjax as rj
-from rbmjax import _memory
+from rbmjax._core import memory as _memory
 from tests.helpers import ROOT, python
 
 UNDER_A_CAP = """
@@ -62,6 +62,7 @@ print(1024 * peak - before.rss)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
 def test_each_is_refused_at_once_under_a_cap():
     assert int(python("-c", UNDER_A_CAP, cwd=ROOT, JAX_PLATFORMS="cpu")) < 4 * 10**8

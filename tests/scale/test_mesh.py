@@ -10,7 +10,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import rbmjax as rj
-from rbmjax import _source
+from rbmjax.data import source as _source
 from tests.helpers import KEY, assert_close, clustered_rows, interrupted_after, random_rbm
 
 DEVICES = jax.devices("cpu")
@@ -22,26 +22,25 @@ TRAINER = rj.pcd(optax.sgd(0.1, momentum=0.5), num_chains=24)
 SHORT = {"trainer": TRAINER, "num_steps": 40, "batch_size": 16}
 HOLED = np.where(np.random.default_rng(0).random(DATA.shape) < 0.1, np.nan, DATA)
 
-slow = pytest.mark.slow
 tempered = rj.pcd(optax.sgd(0.1), sampler=rj.trajectory_tempering(num_replicas=3), num_chains=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mesh", "options"),
     [
         (ROWS, {}),
         (GRID, {"valid": DATA[:50]}),
-        pytest.param(Mesh(DEVICES[1:], "three"), {"sample_weight": np.arange(201)}, marks=slow),
-        pytest.param(GRID, {"trainer": tempered}, marks=slow),
-        pytest.param(GRID, {"trainer": None, "valid": DATA[:50]}, marks=slow),
-        pytest.param(GRID, {"model": DBN, "data": HOLED}, marks=slow),
-        pytest.param(GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}, marks=slow),
-        pytest.param(
+        (Mesh(DEVICES[1:], "three"), {"sample_weight": np.arange(201)}),
+        (GRID, {"trainer": tempered}),
+        (GRID, {"trainer": None, "valid": DATA[:50]}),
+        (GRID, {"model": DBN, "data": HOLED}),
+        (GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}),
+        (
             GRID,
             {"model": rj.dbn.untie(rj.dbn.add_labels(DBN, 2)), "labels": DATA[:, 0]},
-            marks=slow,
         ),
-        pytest.param(GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}, marks=slow),
+        (GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}),
     ],
     ids=["rows", "grid", "uneven", "ladder", "default", "stack", "DBM", "up-down", "real"],
 )
@@ -55,6 +54,7 @@ def test_a_fit_on_a_mesh_matches_one_device(mesh, options, monkeypatch):
     assert_close(ours.metrics, history.metrics, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_second_axis_splits_the_weights_from_the_start():
     rbm = rj.init_rbm(KEY, 6, 4, data=DATA, mesh=GRID)
     assert_close(rbm, RBM)
@@ -66,7 +66,8 @@ def test_a_second_axis_splits_the_weights_from_the_start():
     assert state.chains.v.addressable_shards[0].data.shape == (12, 6)
 
 
-@pytest.mark.parametrize("mesh", [ROWS, pytest.param(GRID, marks=slow)], ids=["rows", "grid"])
+@pytest.mark.slow
+@pytest.mark.parametrize("mesh", [ROWS, GRID], ids=["rows", "grid"])
 def test_samples_and_likelihoods_match_one_device(mesh):
     rbm, counts = random_rbm(6, 4), {"num_chains": 16, "num_steps": 30}
     # Arrays that the user has placed: on one device, and along an explicit axis.
@@ -95,6 +96,7 @@ def numbers_sent_in_loops(function, *arguments):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "dtype"), [(rj.pcd, None), (rj.cd, "bfloat16")])
 def test_a_step_sends_only_the_gradient_and_small_statistics(make, dtype):
     rbm, sampler = random_rbm(96, 40), rj.gibbs(compute_dtype=dtype)
@@ -120,6 +122,7 @@ def test_chains_send_nothing_while_they_run():
     assert not numbers_sent_in_loops(run, RBM, DATA)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("meshes", [(GRID, None), (None, ROWS)], ids=["to one", "to four"])
 def test_a_checkpoint_resumes_on_other_devices(tmp_path, meshes):
     with interrupted_after(15):
@@ -141,6 +144,7 @@ def test_a_mesh_that_cannot_serve_is_refused():
         jax.jit(lambda v: rj.sample(KEY, RBM, num_samples=16, start=v, mesh=ROWS))(start)
 
 
+@pytest.mark.slow
 def test_the_mesh_may_also_be_set():
     with jax.set_mesh(ROWS):
         key, rbm = jax.random.key(0), rj.init_rbm(KEY, 6, 4, data=DATA)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import optax
+import pytest
 
 import rbmjax as rj
 from tests.helpers import KEY, assert_close, clustered_rows
@@ -10,6 +11,7 @@ from tests.helpers import KEY, assert_close, clustered_rows
 DATA = clustered_rows(200)
 
 
+@pytest.mark.slow
 @jax.enable_x64()  # or among so many draws, rounding would flip one
 def test_each_of_32_models_in_one_vmap_equals_its_own_run():
     traces = []
@@ -32,6 +34,7 @@ def test_each_of_32_models_in_one_vmap_equals_its_own_run():
     assert_close(train(own[0], 0.1, 0.0), one(*own), atol=1e-6)  # and with plain numbers
 
 
+@pytest.mark.slow
 def test_the_weight_of_a_hybrid_objective_can_be_traced_too():
     dbn = rj.init_dbn(KEY, (5, 3), data=DATA[:, 1:], num_labels=2)
 

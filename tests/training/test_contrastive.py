@@ -63,6 +63,7 @@ def test_cd1_contrasts_the_data_with_one_sweep_from_them():
     assert_mean_update(updates(rj.cd(SGD, centered=False)), expected)
 
 
+@pytest.mark.slow
 def test_pcd1_keeps_its_chains_so_it_reaches_the_exact_gradient():
     # This optimiser stands still, and keeps the last gradient as its state.
     keep = optax.GradientTransformation(
@@ -78,6 +79,7 @@ def test_pcd1_keeps_its_chains_so_it_reaches_the_exact_gradient():
     assert_mean_update(gradients, oracle.contrast(RBM, P_DATA, P_MODEL))
 
 
+@pytest.mark.slow
 @pytest.mark.oracle
 def test_centered_update():
     (da, db, dw), m, offset = centered_gradient()
@@ -92,6 +94,7 @@ def test_centering_corrects_the_step_after_adam_and_not_the_gradient_before():
     assert_close([draw[0] for draw in draws], [da - dw @ offset, db - m @ dw, dw], atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [rj.cd, rj.pcd])
 def test_a_row_of_weight_two_counts_twice(make):
     weight = np.array([2, 0, 1, 1, 5, 0, 1, 2, 1])
@@ -115,6 +118,7 @@ def test_a_batch_of_no_weight_changes_nothing(make):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
 
 
+@pytest.mark.slow
 def test_a_penalty_adds_its_gradient():
     def penalty(rbm):
         return 0.1 * jnp.sum(rbm.weights**2) + jnp.sum(rbm.hidden.bias)
@@ -124,6 +128,7 @@ def test_a_penalty_adds_its_gradient():
     assert_mean_update(draws, [da, db - 1, dw - 0.2 * RBM.weights])
 
 
+@pytest.mark.slow
 def test_a_penalty_on_a_bias_is_centered_too():
     (da, db, dw), m, offset = centered_gradient()
     db, dw = db - 1, dw + m[:, None]  # the plain bias is the centered one less W'm
@@ -131,6 +136,7 @@ def test_a_penalty_on_a_bias_is_centered_too():
     assert_mean_update(draws, [da - dw @ offset, db - m @ dw, dw])
 
 
+@pytest.mark.slow
 def test_missing_cells_are_summed_out():
     observed = np.random.default_rng(0).random(DATA.shape) < 0.6
     agrees = ((oracle.states(4) == DATA[:, None]) | ~observed[:, None]).all(axis=-1)
@@ -152,6 +158,7 @@ def test_bad_input(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_bfloat16_trains_to_the_distribution_that_float32_does():
     rows = clustered_rows(2000)
 

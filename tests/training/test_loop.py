@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import rbmjax as rj
-from rbmjax.training.shuffling import _scramble, shuffle
+from rbmjax.data.shuffling import _scramble, shuffle
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -56,6 +56,7 @@ def test_each_epoch_holds_rows_in_proportion_to_their_weights():
     assert_mean(counts, expected)
 
 
+@pytest.mark.slow
 def test_equal_weights_change_nothing_and_no_weight_trains_nothing():
     plain, equal, none = (
         train(KEY, START, DATA, num_steps=17, sample_weight=weight)[0]
@@ -122,6 +123,7 @@ def test_a_second_call_traces_nothing():
     assert traces == [1]
 
 
+@pytest.mark.slow
 def test_what_stands_in_a_missing_cell_or_a_weightless_row_changes_nothing():
     rng = np.random.default_rng(0)
     observed, weight = rng.random(DATA.shape) < 0.7, rng.integers(0, 3, len(DATA))
@@ -133,6 +135,7 @@ def test_what_stands_in_a_missing_cell_or_a_weightless_row_changes_nothing():
     assert_identical(first, second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_parameters_type_is_kept_under_x64(dtype):
     with jax.enable_x64():

@@ -29,6 +29,7 @@ def freezing(side, optimizer):
     return optax.partition({"free": optimizer, "frozen": optax.set_to_zero()}, labels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["visible", "hidden", "weights"])
 @pytest.mark.parametrize("units", [rj.Bernoulli, rj.Spin, rj.Gaussian])
 def test_what_the_optimiser_freezes_stays_as_it_is(side, units):
@@ -41,6 +42,7 @@ def test_what_the_optimiser_freezes_stays_as_it_is(side, units):
     assert after > before
 
 
+@pytest.mark.slow
 def test_frozen_biases_leave_the_weights_at_their_optimum():
     optimizer = freezing(
         "visible", freezing("hidden", optax.adam(optax.cosine_decay_schedule(0.05, 3000)))

@@ -22,6 +22,7 @@ def name(units):
     return type(units).__name__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("visible", "hidden"),
     # FINITE holds every finite type, so these are all the pairings with a finite side.
@@ -43,6 +44,7 @@ def test_exact_log_z_and_ais_against_quadrature(visible, hidden):
     assert abs(estimate.value - logsumexp(log_f)) < 4 * estimate.stderr < 0.2
 
 
+@pytest.mark.slow
 def test_tempering_weighs_two_gaussian_modes_in_their_own_units():
     # Modes at 5000 and 5120, each 10 wide, with odds of 1 to 3.
     bias = np.log(3) - 1.2 * 5000 - (10 * 1.2) ** 2 / 2
@@ -57,6 +59,7 @@ def test_tempering_weighs_two_gaussian_modes_in_their_own_units():
         rj.diagnostics.check_chains(KEY, rbm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("visible", "hidden"), [(MIXED, COINS), (SPINS, DRELU)], ids=name)
 def test_the_mean_update_is_the_exact_gradient(visible, hidden):
     rbm = paired(visible, hidden)

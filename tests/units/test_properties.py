@@ -36,6 +36,7 @@ def case(request):
     return rbm, rows, log_f[picks], h, logsumexp(log_f)
 
 
+@pytest.mark.slow
 def test_likelihoods_and_means_agree_with_enumeration(case):
     rbm, rows, log_f, h, log_z = case
     assert_close(rj.exact_log_partition(rj.transpose(rbm)), log_z, atol=1e-4)
@@ -48,6 +49,7 @@ def test_likelihoods_and_means_agree_with_enumeration(case):
     assert_close(log_p, logsumexp(log_f, axis=-1) - log_z - np.log(cell), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_the_shape_the_support_and_what_is_clamped(case):
     rbm, rows, *_ = case
     first = getattr(rbm.visible, "parts", [rbm.visible])[0]

@@ -73,6 +73,7 @@ def test_exact_log_z_ais_and_pseudo_likelihood():
     assert_close(rj.pseudo_log_likelihood(RBM, V), expected.ravel())
 
 
+@pytest.mark.slow
 def test_fit_and_evaluate():
     data = np.repeat([[0, 2], [2, 0]], 50, axis=0)
     rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, Levels(jnp.zeros(2)), 4, data=data), data)
@@ -120,6 +121,7 @@ class Poisson(rj.UnitsBase):
         return (x >= 0) & (means | (x % 1 == 0))
 
 
+@pytest.mark.slow
 def test_counts_need_be_finite_only_where_their_mean_can_be():
     class Careless(Poisson):
         def mean(self, field):

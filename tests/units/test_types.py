@@ -20,6 +20,7 @@ TYPES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", TYPES, ids=lambda units: type(units).__name__)
 def test_each_type_has_its_documented_energy_and_passes_check_units(units):
     units, field = uneven(units), np.linspace(0.7, -0.5, units.size, dtype=np.float32)

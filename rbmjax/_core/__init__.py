@@ -1,0 +1,1 @@
+"""What knows no Boltzmann machine: draws, products, errors, meshes, memory and printing."""

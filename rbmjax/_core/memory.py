@@ -1,0 +1,94 @@
+"""Refusing at once what cannot fit, before the system kills the process for trying."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from rbmjax._core.checks import check_count, check_steps
+
+_ALWAYS_FITS = 2**26  # bytes
+_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def check_fits(
+    what: str, cells: int, dtype: DTypeLike, advice: str, shards: int | None = None
+) -> None:
+    """Require room for this many numbers, shared by `shards` devices: by default, all there are."""
+    needed = int(cells) * np.dtype(dtype).itemsize
+    if needed < _ALWAYS_FITS:
+        return
+    shards = jax.device_count() if shards is None else shards
+    if jax.default_backend() == "cpu":  # a process's devices share its memory
+        shards = min(shards, jax.process_count())
+    holders = "the device has" if shards == 1 else f"{shards} devices have"
+    _require(what, needed, holders, shards * device_bytes(), advice)
+
+
+def check_fits_on_host(what: str, cells: int, dtype: DTypeLike, advice: str) -> None:
+    if (needed := int(cells) * np.dtype(dtype).itemsize) >= _ALWAYS_FITS:
+        _require(what, needed, "this process may have", host_bytes(), advice)
+
+
+def check_layer_fits(count: int, dtype: DTypeLike) -> None:
+    check_fits(f"A layer of {count:,} parameters", count, dtype, "Use fewer units.", shards=1)
+
+
+def check_chains_fit(name: str, count: int, rbm: Any) -> None:
+    width = rbm.visible.size + rbm.hidden.size
+    advice = f"Lower {name}, or split the chains over more devices."
+    check_fits(f"{count:,} chains of {width:,} units", int(count) * width, rbm.dtype, advice)
+
+
+def check_steps_fit(name: str, count: int, *, least: int = 1, width: int = 2) -> None:
+    """Require a count for a scan that keeps `width` numbers a step: by default, a key."""
+    check_count(name, count, least=least)
+    check_fits(f"{name}={count:,}", int(count) * width, np.float32, f"Lower {name}.", shards=1)
+    check_steps(name, count, least=least)
+
+
+def device_bytes() -> int:
+    stats = jax.local_devices()[0].memory_stats() or {}  # a CPU has none
+    return stats.get("bytes_limit") or host_bytes()
+
+
+def host_bytes() -> int:
+    """The least of the machine's memory, a container's or a job's limit, and that of ulimit -v."""
+    import psutil
+
+    limits = [psutil.virtual_memory().total, *_group_limits()]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            limits.append(max(most - process.memory_info().vms, 1))
+    return min(limits)
+
+
+def _group_limits() -> Iterator[int]:
+    """Those of this process's control group and of the groups above it, in version 1 or 2."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        file, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group[1:])
+        for folder in (own, *own.parents):
+            with contextlib.suppress(OSError, ValueError):  # not mounted, or "max"
+                yield int((_ALL_GROUPS / controllers / folder / file).read_text())
+
+
+def _require(what: str, needed: int, holders: str, available: int, advice: str) -> None:
+    if needed > available:
+        raise MemoryError(
+            f"{what} would need at least {_in_words(needed)} of memory, but {holders} "
+            f"{_in_words(available)}. {advice}"
+        )
+
+
+def _in_words(count: float) -> str:
+    power = min(int(np.log10(float(count))) // 3, 5)
+    return f"{count / 1000**power:,.1f} {('bytes', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

@@ -1,0 +1,21 @@
+"""The names under which earlier releases' pickles look for what has moved since."""
+
+import importlib
+import sys
+import types
+
+# The old module, the new one, and the names.
+_MOVED = [
+    ("rbmjax.rbm", "rbmjax.rbm.model", "RBM transpose"),
+    ("rbmjax.rbm", "rbmjax.rbm.energies", "free_energy hidden_mean visible_mean"),
+    ("rbmjax.rbm", "rbmjax.rbm.energies", "energy sample_hidden sample_visible"),
+    ("rbmjax.rbm", "rbmjax.rbm.rescaling", "sharpen"),
+    ("rbmjax.rbm", "rbmjax.rbm.init", "init_rbm"),
+    ("rbmjax._registry", "rbmjax._core.registry", "register_units"),
+    ("rbmjax.training.batches", "rbmjax.data.minibatches", "Cursor"),
+]
+
+for _old, _new, _names in _MOVED:
+    _module = importlib.import_module(_new)
+    _alias = sys.modules.setdefault(_old, types.ModuleType(_old))
+    vars(_alias).update({name: getattr(_module, name) for name in _names.split()})

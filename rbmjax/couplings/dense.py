@@ -1,0 +1,53 @@
+"""Every visible unit joined to every hidden one."""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from rbmjax._core.linalg import both_layouts, fast_matmul, precise_matmul, sum_of_outer_products
+from rbmjax._core.printing import Brief
+from rbmjax.couplings.protocol import Products, Weights
+
+
+class Dense(Brief):
+    """A bare array as `Couplings`. What it gives back is bare again."""
+
+    values: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def mask(self) -> np.ndarray:
+        return np.broadcast_to(True, self.shape[-2:])
+
+    def products(self, dtype: DTypeLike | None) -> Products:
+        matrix = self.dense()
+        if dtype is None:
+            return Products(
+                lambda v: precise_matmul(v, matrix), lambda h: precise_matmul(h, matrix.T)
+            )
+        upward, downward = both_layouts(matrix, dtype)
+        return Products(
+            lambda v: fast_matmul(v, upward).astype(self.dtype),
+            lambda h: fast_matmul(h, downward).astype(self.dtype),
+        )
+
+    def outer(self, v: Array, h: Array, dtype: DTypeLike) -> Weights:
+        return self.like(sum_of_outer_products(v, h, dtype).astype(self.dtype))
+
+    def transposed(self) -> Weights:
+        return self.values.T
+
+    def dense(self) -> Array:
+        return self.values
+
+    def like(self, matrix: Array) -> Weights:
+        return matrix

@@ -1,0 +1,1 @@
+"""Users' rows: converting, checking, surveying and cutting them into batches."""

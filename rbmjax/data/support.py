@@ -1,0 +1,156 @@
+"""Refusing data that a layer's units cannot take."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax._core.checks import check_table, check_width
+from rbmjax._core.printing import warn
+from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
+from rbmjax.data.source import Source, sample_size
+from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.naming import names_of
+from rbmjax.units.parts import each_part, site_of_each_column
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import is_real, real_columns
+
+_ROWS_FOR_SPREAD, _ROWS_FOR_ADVICE = 4096, 16
+_FEWEST_STEPS, _AMPLE_STEPS = 100, 800  # from one float to the next, in a standard deviation
+_ROUNDING_NOISE = 1e-12  # relative; a column that varies by less is constant
+_MOST_MAGNITUDE = 1e15  # so that sums of squares, and their inverses, fit in float32
+
+
+def checked_table(
+    name: str, data: Any, units: Units, *, means: bool = False, missing: bool = False
+) -> Any:
+    """`data` as a `Source` of `(rows, size)` states; `means` and `missing` (NaN) admit more."""
+    table = as_source(name, data, units)
+    num_sites = site_of_each_column(units)[-1] + 1
+    if table.shape[1:] == (num_sites,) != (units.size,):
+        raise ValueError(
+            f"{name} has a column for each of the {num_sites} sites, but the units take "
+            f"{units.size} columns. {units.support_advice}"
+        )
+    check_table(name, table.shape, units.size)
+    check_values(name, table, units, means=means, missing=missing)
+    return table
+
+
+def checked_training_table(data: Any, units: Units) -> Any:
+    """`data` as a table in which every column has something that the units can learn."""
+    table = checked_table("data", data, units, means=True, missing=True)
+    if not is_traced(table, units):
+        _check_columns(table, units)
+    return table
+
+
+def checked_states(name: str, x: Any, units: Units) -> Array:
+    """`x` as a `(..., size)` array of states, for a likelihood.
+
+    A traced value cannot be refused, so there a cell that is no state becomes NaN, and so does
+    the likelihood of its row.
+    """
+    x = as_array(name, x, units)
+    check_width(name, x, units.size)
+    if is_traced(x):
+        return jnp.where(units.supports(x), x, jnp.nan)
+    check_values(name, x, units, means=False, missing=False)
+    return x
+
+
+def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool) -> None:
+    if is_traced(x):
+        return
+    names = _column_names(units)
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        is_bad = np.isinf if missing else lambda cells: ~np.isfinite(cells)
+        what = "infinite" if missing else "NaN or infinite"
+        advice = (
+            "Make them NaN, for missing." if missing else "Fill those cells, or drop their rows."
+        )
+        refuse_cells(name, x, is_bad, what, advice, (slice(None), names))
+    for part, own in each_part(units, np.arange(units.size)):
+        refuse_cells(
+            name,
+            x,
+            lambda cells, part=part: ~(part.supports(cells, means=means) | (cells != cells)),
+            f"out of range for {type(part).__name__} units"
+            if means
+            else "not a state of the units",
+            _advice(part, x, own),
+            (slice(own[0], own[-1] + 1), names),
+        )
+
+
+def check_clamped(name: str, x: Any, clamp: Any, units: Units) -> None:
+    """Require values that the units can train on, wherever `clamp` holds them."""
+    try:
+        x, clamp = np.broadcast_arrays(x, np.asarray(clamp) != 0)
+    except ValueError:  # the function says more about shapes
+        return
+    if x.shape[-1:] == (units.size,):
+        refuse_missing(name, np.where(clamp, x, 0), "Make clamp False there, to have them drawn.")
+        check_values(
+            f"{name}, where clamped,", np.where(clamp, x, np.nan), units, means=True, missing=True
+        )
+
+
+def check_whole_sites(name: str, mask: Any, units: Units) -> None:
+    """Require a mask that is the same in all the columns of a site."""
+    if is_traced(mask) or mask.shape[-1:] != (units.size,):
+        return
+    shares_a_site = np.diff(site_of_each_column(units), prepend=-1) == 0
+    if shares_a_site.any():
+        refuse_cells(
+            name,
+            mask,
+            lambda cells: shares_a_site & (cells != np.roll(cells, 1, axis=1)),
+            "unlike the rest of their site",
+            "Give all the columns of a categorical site the same flag.",
+        )
+
+
+def _check_columns(table: Source, units: Units) -> None:
+    names, dtype = _column_names(units), parameter_dtype(units)
+    if (is_empty := table.missing_counts == len(table)).any():
+        raise ValueError(
+            f"Column {names[is_empty.argmax()]!r} of data is missing in every row, so there is "
+            "nothing to learn about it. Drop it."
+        )
+    if not is_real(units):
+        return
+    rows = table[:: -(-len(table) // sample_size(_ROWS_FOR_SPREAD, units.size))]
+    for index in np.flatnonzero(real_columns(units)):
+        column = rows[:, index].astype(np.float64)
+        column = column[~np.isnan(column)]
+        size, spread = (abs(column.mean()), column.std()) if column.size else (0, 0)
+        is_constant = spread <= _ROUNDING_NOISE * size
+        steps = np.inf if is_constant else spread / (float(jnp.finfo(dtype).eps) * (size + spread))
+        is_extreme = (size or spread) and not 1 / _MOST_MAGNITUDE < size + spread < _MOST_MAGNITUDE
+        problem = (
+            f"Column {names[index]!r} of data has values of about {size:.6g} that vary by "
+            f"{spread:.3g}, which {dtype}"
+        )
+        advice = (
+            "Subtract an origin, such as the first timestamp, and choose a unit to suit the rest."
+        )
+        if steps < _FEWEST_STEPS or is_extreme:
+            raise ValueError(f"{problem} cannot resolve. {advice}")
+        if steps < _AMPLE_STEPS:
+            warn(f"{problem} barely resolves, so the fit will suffer. {advice}")
+
+
+def _advice(part: Units, x: Any, columns: np.ndarray) -> str:
+    if isinstance(part, Bernoulli):
+        rows = x if isinstance(x, Source) else np.asarray(x).reshape(-1, x.shape[-1])
+        cells = rows[:_ROWS_FOR_ADVICE][:, columns]
+        if (cells == -1).any() and (abs(cells[cells == cells]) == 1).all():
+            return "Values of -1 and 1 are spins: use rj.Spin units, or pass (x + 1) / 2."
+    return part.support_advice
+
+
+def _column_names(units: Units) -> np.ndarray:
+    return np.array(getattr(units, "names", names_of(units) or range(units.size)), object)

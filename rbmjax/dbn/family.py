@@ -1,0 +1,148 @@
+"""The DBN as a `Model`. An RBM is the DBN of one layer."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax.data.source import has_missing
+from rbmjax.dbn import exact, passes
+from rbmjax.dbn.bounds import log_weights, observed_bound
+from rbmjax.dbn.model import (
+    DBN,
+    check_dbn,
+    check_first_layer,
+    describe_layers,
+    downward,
+    upward,
+    with_layers,
+)
+from rbmjax.dbn.stacking import pass_through
+from rbmjax.dbn.wake_sleep import UpDown
+from rbmjax.rbm.family import Model, Part, as_model
+from rbmjax.rbm.labelled import Labelled
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.sampling.missing import fill
+
+_DRAWS_OF_MISSING_CELLS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class DBNModel:
+    parameters: DBN
+    is_one_rbm: bool = False
+
+    @property
+    def given(self) -> RBM | DBN:
+        return self.undirected if self.is_one_rbm else self.parameters
+
+    @property
+    def rbms(self) -> Sequence[RBM]:
+        return downward(self.parameters)
+
+    @property
+    def undirected(self) -> RBM:
+        return self.parameters.layers[-1]
+
+    @property
+    def num_labels(self) -> int:
+        return self.parameters.num_labels
+
+    def describe(self) -> str:
+        kind = "stack" if self.parameters.recognition is None else "untied stack"
+        return f"{kind} of {', '.join(describe_layers(self.parameters))}"
+
+    def with_parameters(self, parameters: DBN) -> Model:
+        return DBNModel(parameters, self.is_one_rbm)
+
+    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Model:
+        dbn = self.parameters
+        if dbn.num_labels and len(dbn.layers) == 1:
+            top = Labelled.split(dbn.layers[0])
+            return DBNModel(dbn.replace(layers=(top._replace(rbm=function(top.rbm)).joined(),)))
+        p, q = (rbms and (function(rbms[0]), *rbms[1:]) for rbms in (dbn.layers, dbn.recognition))
+        return self.with_parameters(dbn.replace(layers=p, recognition=q))
+
+    def parts(self, first_layer: int) -> dict[int, Part]:
+        dbn = self.parameters
+        if self._is_fine_tuned(first_layer):
+            part = Part(dbn, self.undirected, DBNModel, joint_trainer=UpDown)
+            return {0: part._replace(is_upper=True, is_fine_tuning=True)}
+        check_first_layer(dbn, first_layer)
+        return {index: self._layer(index) for index in range(first_layer, len(dbn.layers))}
+
+    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Model:
+        if self._is_fine_tuned(first_layer):
+            return DBNModel(results[0]) if results else self
+        return self.with_parameters(with_layers(self.parameters, first_layer, results))
+
+    def to_undirected(self, key: Array, rows: Any) -> Array:
+        *lower, _ = layers = upward(self.parameters)
+        if has_missing(rows):
+            key, fill_key = jax.random.split(key)
+            rows = fill(fill_key, layers[0], rows, ~np.isnan(rows))
+        if self.num_labels:
+            key, label_key = jax.random.split(key)
+        if upward_pass := pass_through(lower):
+            rows = upward_pass(key, rows, None)
+        return _with_drawn_labels(label_key, self.undirected, rows) if self.num_labels else rows
+
+    def hidden_means(self, rows: Any, depth: int) -> Array:
+        return passes.encode(self.parameters, rows, depth=depth)
+
+    def label_log_prob(self, key: Array, rows: Any) -> Array:
+        if has_missing(rows):
+            rows = fill(key, upward(self.parameters)[0], rows, ~jnp.isnan(rows))
+        return passes.label_log_prob(self.parameters, rows)
+
+    def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
+        dbn, has_holes = self.parameters, has_missing(rows)
+        keys = jax.random.split(key, 1 if len(dbn.layers) == 1 and not has_holes else 2)
+        if has_holes:
+            return [observed_bound(key, dbn, rows, _DRAWS_OF_MISSING_CELLS) for key in keys]
+        return [log_weights(key, dbn, rows, num_draws // 2).mean(0) for key in keys]
+
+    def exact_log_prob(self, rows: Any) -> Array:
+        return exact.exact_log_prob(self.parameters, rows)
+
+    def enumeration_cost(self, num_rows: int) -> float:
+        return exact.enumeration_cost(self.parameters, num_rows)
+
+    def split_at_first_hidden(self) -> tuple[RBM, Model | None]:
+        first, *above = self.parameters.layers
+        return first, DBNModel(DBN(tuple(above), None, self.num_labels)) if above else None
+
+    def _is_fine_tuned(self, first_layer: int) -> bool:
+        return self.parameters.recognition is not None and first_layer == 0
+
+    def _layer(self, index: int) -> Part:
+        """One RBM, which trains on what those below make of the data."""
+        dbn, is_top = self.parameters, index == len(self.rbms) - 1
+
+        def on_top(rbm: RBM) -> Model:
+            q = dbn.recognition and dbn.recognition[:index]
+            return DBNModel(DBN((*dbn.layers[:index], rbm), q, dbn.num_labels if is_top else 0))
+
+        rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
+        return Part(rbm, rbm, on_top, below, takes_labels=is_top, is_upper=index > 0)
+
+
+@as_model.register
+def _(dbn: DBN) -> Model:
+    check_dbn(dbn)
+    return DBNModel(dbn)
+
+
+@as_model.register
+def _(rbm: RBM) -> Model:
+    check_rbm(rbm, "model")
+    return DBNModel(DBN((rbm,)), is_one_rbm=True)
+
+
+@jax.jit
+def _with_drawn_labels(key: Array, top: RBM, x: Array) -> Array:
+    return Labelled.split(top).completed(key, x)

@@ -1,0 +1,129 @@
+"""The stages of a fit: a DBN's layers in turn, or one for a model that trains all at once."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbmjax._core.mesh import shard
+from rbmjax.data.batch import Batch
+from rbmjax.data.minibatches import make_minibatches
+from rbmjax.data.moments import match_table
+from rbmjax.data.survey import has_means, survey_rows
+from rbmjax.fitting.defaults import Options, make_plan
+from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.validation import Validator
+from rbmjax.rbm.family import Model, per_layer, visible_of
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import rescale
+from rbmjax.training.history import History, by_layer
+from rbmjax.training.supervised import check_unsupervised
+from rbmjax.units.parts import each_part
+from rbmjax.units.scaling import Scaling, is_real
+
+
+class Run:
+    """The plans for a model's parts, by layer, and those of their stages that have begun."""
+
+    def __init__(
+        self,
+        key: Array,
+        model: Model,
+        data: Batch,
+        valid: Batch | None,
+        options: Options,
+        first_layer: int,
+        draw_states: bool,
+    ) -> None:
+        self.start = model.with_parameters(jax.tree.map(jnp.asarray, shard(model.parameters)))
+        self.data, self.valid, self.first_layer = data, valid, first_layer
+        self.stages: dict[int, Stage] = {}
+        visible, parts = visible_of(model), model.parts(first_layer)
+        validator_key, *self._keys, survey_key = jax.random.split(key, len(model.rbms) + 2)
+        self.is_layerwise = all(part.joint_trainer is None for part in parts.values())
+        self.draws_states = draw_states and has_means(visible, data.values)
+        self.validator = Validator(validator_key, visible, data, valid)
+        survey = functools.cache(lambda: survey_rows(survey_key, visible, data))
+        each = self._options_by_layer(options)
+        check_unsupervised(each[i].trainer for i, part in parts.items() if not part.takes_labels)
+        self._planners = {i: functools.partial(make_plan, parts[i], survey, each[i]) for i in parts}
+        self.plans = {index: plan() for index, plan in self._planners.items()}
+        is_supervised = any(plan.is_supervised for plan in self.plans.values())
+        if is_supervised and valid is not None and valid.labels is None:
+            raise ValueError("This trainer is validated on its labels, so pass valid_labels too.")
+        if first_layer == 0 and is_real(visible):
+            rescaled = self.start.map_first_rbm(self._in_the_units_of_the_data)
+            self.start = model.with_parameters(shard(rescaled.parameters))
+
+    def adopt(self, index: int, defaults: dict[str, Any], num_steps: int) -> None:
+        """Plan a stage anew, with the defaults that a checkpoint saved for a run of this length."""
+        plan = self._planners[index](defaults)
+        if plan.num_steps > num_steps and not plan.is_tempered:  # a longer run wants a lower rate
+            plan = self._planners[index]({x: defaults[x] for x in defaults if x != "learning_rate"})
+        self.plans[index] = plan
+
+    def each_stage(self) -> Iterator[tuple[int, Stage]]:
+        """The stages in order, each built on what the caller has made of those before."""
+        for index, plan in self.plans.items():
+            if index not in self.stages:
+                part = self.model.parts(self.first_layer)[index]
+                batches = make_minibatches(
+                    self.data if part.takes_labels else self.data.replace(labels=None),
+                    plan.settings["batch_size"],
+                    drawn_as=visible_of(self.model) if self.draws_states else None,
+                    upward_pass=part.upward_pass,
+                )
+                self.stages[index] = Stage(self._keys[index], part, batches, plan, self.validator)
+            yield index, self.stages[index]
+
+    @property
+    def model(self) -> Model:
+        results = [stage.model for stage in self.stages.values()]
+        return self.start.with_trained(self.first_layer, results)
+
+    @property
+    def is_a_stack(self) -> bool:
+        return self.is_layerwise and len(self.start.rbms) > 1
+
+    @property
+    def has_diverged(self) -> bool:
+        return any(stage.has_diverged for stage in self.stages.values())
+
+    @property
+    def history(self) -> History:
+        """With an entry for each layer, unless the model is trained in one part."""
+        histories = [
+            self.stages[index].history if index in self.stages else History({}, settings={})
+            for index in range(len(self.start.rbms))
+        ]
+        is_whole = type(self.start.parts(self.first_layer)[self.first_layer].start) is type(
+            self.start.given
+        )
+        return histories[0] if is_whole else by_layer(histories)
+
+    def _options_by_layer(self, options: Options) -> list[Options]:
+        """One rate or one decay for all layers serves those that have no trainer of their own."""
+        if not self.is_layerwise:
+            if self.first_layer != 0 or set(map(type, options)) & {tuple, list}:
+                raise ValueError(
+                    "A DBM, or a DBN that is untied, trains all its layers at once. Give it one "
+                    "trainer and one num_steps, learning_rate or weight_decay, and no first_layer."
+                )
+            return [options]
+        count = len(self.start.rbms)
+        each = [*map(Options, *(per_layer(count, *pair) for pair in options._asdict().items()))]
+        if all(own.trainer is not None for own in each):
+            return each
+        names = ("learning_rate", "weight_decay")
+        shared = dict.fromkeys(x for x in names if type(getattr(options, x)) not in (tuple, list))
+        return [own if own.trainer is None else own._replace(**shared) for own in each]
+
+    def _in_the_units_of_the_data(self, rbm: RBM) -> RBM:
+        """Real units that were made without data stand for standardized columns."""
+        real_parts = [part for (part,) in each_part(rbm.visible) if is_real(part)]
+        if any(parameter.any() for parameter in jax.tree.leaves(real_parts)):
+            return rbm
+        return rescale(rbm, Scaling.of(match_table(rbm.visible, self.data)), Scaling.of(rbm.hidden))

@@ -1,0 +1,133 @@
+"""Quick likelihoods during a fit, for early stopping and for noticing a bad model."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax.data.batch import Batch
+from rbmjax.data.labels import Labels
+from rbmjax.evaluation.partition import log_partition
+from rbmjax.evaluation.scores import Budget, mean_bound
+from rbmjax.fitting import divergence
+from rbmjax.fitting.defaults import Plan
+from rbmjax.rbm.family import Model
+from rbmjax.sampling.ladder import Ladder
+from rbmjax.units.matching import draw_states
+from rbmjax.units.parts import log_marginal
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import is_real, real_columns
+
+_ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
+_EXACT_TERMS = 2**27
+_AIS_CHAINS = 64
+_LADDER_STDERR = 0.4  # nats; about what a ladder's running log Z is off by
+_UPDATES_PER_AIS_STEP = 20
+_FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
+
+
+class Score(NamedTuple):
+    """Mean log-likelihoods, or their bounds for a stack, and the estimator's error."""
+
+    train: float
+    valid: float | None
+    stderr: float
+
+    def is_clearly_below(self, other: "Score") -> bool:
+        assert self.valid is not None and other.valid is not None
+        return not self.valid >= other.valid - 2 * math.hypot(self.stderr, other.stderr)
+
+
+class Validator:
+    """Scores models on fixed rows with a fixed key, so that their differences are steady."""
+
+    def __init__(self, key: Array, visible: Units, data: Batch, valid: Batch | None) -> None:
+        self._key, *self._row_keys, self._upward_key = jax.random.split(key, 6)
+        self._visible, self._data, self._valid = visible, data, valid
+        self.has_valid = valid is not None
+
+    @functools.cached_property
+    def _splits(self) -> list["_Subset"]:
+        """Some training rows and, if there are any, some validation rows."""
+        visible, keys = self._visible, self._row_keys
+
+        def subset(keys: list[Array], data: Batch) -> _Subset:
+            rows = data.sample(keys[0], _ROWS if self.has_valid else _ROWS_WITHOUT_VALID)
+            values = jnp.asarray(rows.values)
+            return _Subset(draw_states(keys[1], visible, values), values, rows.labels)
+
+        train = subset(keys[:2], self._data)
+        if self._valid is None:
+            return [train]
+        valid = subset(keys[2:], self._valid)
+        if is_real(visible):
+            # A value that a narrow column never had in training would outweigh all the others.
+            inside = jnp.clip(
+                valid.states, jnp.nanmin(train.states, 0), jnp.nanmax(train.states, 0)
+            )
+            valid = valid._replace(states=jnp.where(real_columns(visible), inside, valid.states))
+        return [train, valid]
+
+    @functools.cached_property
+    def _few_rows(self) -> Array:
+        rows = np.asarray(self._splits[0].states)
+        return jnp.asarray(np.random.default_rng(0).permutation(rows)[: divergence.NUM_ROWS])
+
+    def score(self, model: Model, plan: Plan, ladder: Ladder | None) -> Score:
+        """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
+        values, stderr = [0.0] * len(self._splits), 0.0
+        if not plan.is_supervised:
+            values, stderr = self._likelihoods(model, plan.num_steps, ladder)
+        if model.num_labels and self._splits[-1].labels:
+            pairs = zip(values, self._splits, strict=True)
+            values = [value + _label_score(self._key, model, split) for value, split in pairs]
+        return Score(values[0], values[1] if self.has_valid else None, stderr)
+
+    def rows_at_top(self, model: Model) -> list[Array]:
+        """The training and validation rows, as the top RBM sees them."""
+        pairs = zip(jax.random.split(self._upward_key), self._splits, strict=True)
+        return [model.to_undirected(key, split.states) for key, split in pairs]
+
+    def optimistic_gain(self, model: Model) -> float:
+        """At most what the model's undirected part gains over independent units, in nats a row."""
+        rows = model.to_undirected(self._upward_key, self._few_rows)
+        return float(divergence.optimistic_gain(self._key, model.undirected, rows))
+
+    def score_units(self, units: Units) -> float:
+        """The training score of independent units, and of a guess at any labels."""
+        rows, labels = self._splits[0].states, self._splits[-1].labels
+        score = log_marginal(units, rows, jnp.zeros_like(rows), ~jnp.isnan(rows)).mean()
+        return float(score) - (math.log(labels.count) if labels else 0)
+
+    def _likelihoods(
+        self, model: Model, num_updates: int, ladder: Ladder | None
+    ) -> tuple[list[float], float]:
+        steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
+        budget = Budget(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
+        partition_key, *keys = jax.random.split(self._key, 3)
+        log_z = log_partition(partition_key, model, self._splits[0].states, budget)
+        if ladder is not None and log_z.ess is not None:
+            # Either estimate is too low if it misses a cluster, which would reward a bad model.
+            value = max(log_z.value, float(ladder.log_z[-1]))
+            log_z = log_z._replace(value=value, stderr=max(log_z.stderr, _LADDER_STDERR))
+        pairs = zip(keys, self._splits, strict=False)
+        bounds = [mean_bound(key, model, Batch(split.states), budget) for key, split in pairs]
+        values = [bound.value - log_z.value for bound in bounds]
+        return values, math.hypot(log_z.stderr, bounds[-1].stderr)
+
+
+class _Subset(NamedTuple):
+    states: Array
+    values: Array  # before grey levels were drawn
+    labels: Labels | None
+
+
+def _label_score(key: Array, model: Model, split: _Subset) -> float:
+    """The mean log-probability of the labels that there are."""
+    assert split.labels is not None
+    one_hots, log_p = split.labels.one_hots(jnp.float32), model.label_log_prob(key, split.values)
+    return float(jnp.sum(one_hots * log_p) / jnp.maximum(one_hots.sum(), 1))

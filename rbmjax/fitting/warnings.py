@@ -1,0 +1,63 @@
+"""Warnings of a fit that is set up badly, or that has ended badly."""
+
+import jax.numpy as jnp
+
+from rbmjax._core.printing import warn
+from rbmjax.data.moments import match_table
+from rbmjax.fitting.run import Run
+from rbmjax.rbm.family import visible_of
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import unitless_weights
+
+# On data with nothing to learn, a sound fit ends a little below independent units.
+_SLACK_FRACTION, _SLACK_NATS = 0.01, 0.05
+# Binary units have a variance of at most 1/4, so weaker weights cannot hold two modes.
+_WEIGHT_NORM_FOR_MODES = 4
+
+
+def warn_if_trained(run: Run) -> None:
+    for index, part in run.start.parts(run.first_layer).items():
+        if run.plans[index].is_tempered and _has_modes(part.rbm):
+            what = f"layers[{index}] is tied or" if index else "the model is"
+            advice = "a layer added with tied=False" if index else "a new model"
+            warn(
+                f"Training is tempered, for clustered data, but {what} already trained. The ladder "
+                "will lack the early snapshots that link the clusters, so their weights may come "
+                f"out wrong. Start from {advice} and a larger num_steps, or pass the result and "
+                "its ladder to rj.diagnostics.check_chains."
+            )
+
+
+def warn_if_restarted(run: Run) -> None:
+    for stage in run.stages.values():
+        if stage.progress.num_restarts and (rate := stage.plan.options.learning_rate):
+            warn(
+                f"Training diverged at learning_rate={rate:g}, so it went back to its last good "
+                f"model and finished at {stage.plan.settings['learning_rate']:.2g}. A run that "
+                "starts at that rate or below may end better."
+            )
+
+
+def lower_the_rate(run: Run) -> str:
+    plan = [*run.stages.values()][-1].plan
+    if plan.is_default:
+        return f"Pass a learning_rate below {plan.settings['learning_rate']:.2g}"
+    return "Lower the learning rate of the trainer's optimiser"
+
+
+def warn_if_poor(run: Run) -> None:
+    stage = [*run.stages.values()][-1]
+    if stage.plan.is_supervised:
+        return
+    score = stage.final_score()
+    independent = run.validator.score_units(match_table(visible_of(run.start), run.data))
+    slack = 2 * score.stderr + _SLACK_FRACTION * abs(independent) + _SLACK_NATS
+    if not score.train >= independent - slack:
+        warn(
+            f"Training ended worse than independent units: {score.train:.2f} nats a training row "
+            f"against {independent:.2f}. {lower_the_rate(run)}, or raise num_steps."
+        )
+
+
+def _has_modes(rbm: RBM) -> bool:
+    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES)

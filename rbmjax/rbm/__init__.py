@@ -1,0 +1,1 @@
+"""The restricted Boltzmann machine: its parameters, its conditionals and the Gibbs sweep."""

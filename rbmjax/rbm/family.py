@@ -1,0 +1,119 @@
+"""What `fit`, `evaluate`, files and plots ask of a family of models."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from jax import Array
+
+from rbmjax.data.minibatches import UpwardPass
+from rbmjax.rbm.model import RBM
+from rbmjax.units.protocol import Units
+
+
+class Part(NamedTuple):
+    """What one stage of `fit` trains: one RBM of a model, or all of it at once."""
+
+    start: Any  # its parameters
+    rbm: RBM  # the undirected part of those, whose size sets the defaults
+    in_context: Callable[[Any], "Model"]  # from those parameters to a model of the data
+    upward_pass: UpwardPass | None = None  # from the data to its visible layer
+    joint_trainer: Callable[[Any], Any] | None = None  # from a trainer of `rbm` to one of `start`
+    takes_labels: bool = True
+    is_upper: bool = False  # whether `rbm` sees draws of hidden units
+    is_fine_tuning: bool = False
+
+
+class Model(Protocol):
+    """A view of an RBM, a DBN or any other family's parameters. `as_model` makes it.
+
+    Its likelihood is a sum over rows less the log Z of one RBM, `undirected`. Rows may hold NaN.
+    """
+
+    @property
+    def parameters(self) -> Any:
+        """The pytree that checkpoints hold."""
+
+    @property
+    def given(self) -> Any:
+        """The parameters, in the type that the user passed."""
+
+    @property
+    def rbms(self) -> Sequence[RBM]:
+        """Each pair of neighbouring layers, from the data up, without any label."""
+
+    @property
+    def undirected(self) -> RBM:
+        """The RBM whose log Z is the model's."""
+
+    @property
+    def num_labels(self) -> int:
+        """The number of classes, or 0."""
+
+    def describe(self) -> str:
+        """The family and its layers, in words that checkpoints compare and so never change."""
+
+    def with_parameters(self, parameters: Any) -> "Model":
+        """The same view of other parameters."""
+
+    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> "Model":
+        """The model with `function` applied wherever it holds `rbms[0]`."""
+
+    def parts(self, first_layer: int) -> dict[int, Part]:
+        """What to train in turn, by layer, given the model as it is now."""
+
+    def with_trained(self, first_layer: int, results: Sequence[Any]) -> "Model":
+        """The model with the first few of those parts replaced."""
+
+    def to_undirected(self, key: Array, rows: Any) -> Array:
+        """The rows, drawn through the approximate posterior to `undirected`'s visible layer."""
+
+    def hidden_means(self, rows: Any, depth: int) -> Array:
+        """The means of one hidden layer, counted from 1."""
+
+    def label_log_prob(self, key: Array, rows: Any) -> Array:
+        """log p(label | row), if there are labels."""
+
+    def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
+        """Each row's lower bound plus log Z: its exact value, or two independent estimates.
+
+        With one hidden layer and no NaN, the bound is the likelihood.
+        """
+
+    def exact_log_prob(self, rows: Any) -> Array:
+        """log p(row), by enumeration, for rows without NaN."""
+
+    def enumeration_cost(self, num_rows: int) -> float:
+        """The number of terms in that; infinite if it would refuse."""
+
+    def split_at_first_hidden(self) -> tuple[RBM, "Model | None"]:
+        """An RBM whose p(v | h) is the model's, and the model of that h unless it is the RBM's.
+
+        Its visible layer may have more columns after the data's, which are to be summed out.
+        """
+
+
+@functools.singledispatch
+def as_model(parameters: Any) -> Model:
+    """The view of these parameters, checked. Each family registers its own."""
+    raise TypeError(
+        f"model is a {type(parameters).__name__}, but must be an RBM, a DBN or a DBM. Make one "
+        "with rj.init_rbm, rj.init_dbn or rj.init_dbm; training returns the pair (model, history)."
+    )
+
+
+def visible_of(model: Model) -> Units:
+    return model.rbms[0].visible
+
+
+def per_layer(count: int, name: str, option: Any) -> tuple[Any, ...]:
+    """An option given once or once a layer, as one value a layer."""
+    # A NamedTuple is one value: a user's trainer may be one.
+    if type(option) not in (tuple, list):
+        return (option,) * count
+    if len(option) != count:
+        raise ValueError(
+            f"{name} has {len(option)} entries, but the model has {count} layers. Give one value "
+            "for all, or one for each layer, trained or not."
+        )
+    return tuple(option)

@@ -1,0 +1,82 @@
+"""RBMs made from others, by a change of variable or of temperature."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from rbmjax import couplings
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_fits
+from rbmjax.data.arguments import compiled
+from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.units.concat import join
+from rbmjax.units.parts import map_parts
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import Scaling, binary_coding
+
+
+@compiled("n")
+def sharpen(rbm: RBM, n: int) -> RBM:
+    """The RBM whose p(v) is proportional to this one's to the power `n`, for typical samples.
+
+    It has `n` copies of the hidden layer and n U_v, so its free energy is n F(v). `n` is static.
+
+    Args:
+        rbm: The model.
+        n: The power.
+
+    Returns:
+        An RBM with `n` times the hidden units.
+
+    Examples:
+        >>> rj.sharpen(rj.init_rbm(key, 3, 2), 4).hidden.size
+        8
+    """
+    check_rbm(rbm)
+    check_count("n", n)
+    check_fits(
+        f"{n:,} copies of the weights",
+        int(n) * rbm.visible.size * rbm.hidden.size,
+        rbm.dtype,
+        "Lower n.",
+    )
+
+    def sharpened(part: Any) -> Units:
+        if not hasattr(part, "sharpened"):
+            raise TypeError(
+                f"Give {type(part).__name__} a method sharpened(n), with energy n U(x)."
+            )
+        return part.sharpened(n)
+
+    return RBM(
+        map_parts(sharpened, rbm.visible),
+        join([rbm.hidden] * n),
+        couplings.block([[rbm.weights] * n]),
+    )
+
+
+@jax.jit
+def rescale(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
+    """The same distribution, once both layers have gone through these changes of variable."""
+    layers = visible.apply(rbm.visible), hidden.apply(rbm.hidden)
+    return with_product_of(RBM(*layers, rbm.weights), visible, hidden)
+
+
+@jax.jit
+def with_product_of(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
+    """The RBM whose energy has these weights between the standardized states."""
+    weights = couplings.scaled(rbm.weights, 1 / visible.spread, 1 / hidden.spread)
+    return RBM(
+        rbm.visible.shifted(-couplings.down(weights, hidden.origin)),
+        rbm.hidden.shifted(-couplings.up(weights, visible.origin)),
+        weights,
+    )
+
+
+def unitless_weights(rbm: RBM) -> Array:
+    """The weights between real units of scale 1, and two-valued units that are 0 or 1."""
+    below, above = (
+        Scaling.of(x).spread * binary_coding(x).spread for x in (rbm.visible, rbm.hidden)
+    )
+    return below[:, None] * couplings.dense(rbm.weights) * above
