@@ -136,7 +136,7 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         return [_encode(item, f"{name}.{index}", tensors) for index, item in enumerate(node)]
     if node is None or isinstance(node, int | float | str):
         return node
-    kind = type(node)
+    kind = type(node := couplings.projected(node) if hasattr(node, "products") else node)
     known = TYPES.get(name_in_files(kind))
     if known is None or known.__module__ != kind.__module__:
         raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")

@@ -5,6 +5,7 @@ import pickle
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from jax.sharding import Mesh
 
@@ -145,3 +146,21 @@ def test_a_full_mask_is_the_dense_case():
 def test_a_bad_mask_is_refused(mask, message):
     with pytest.raises(ValueError, match=message):
         rj.init_rbm(KEY, 6, 4, mask=mask)
+
+
+def test_a_file_holds_zeros_under_the_mask(tmp_path):
+    rj.save(tmp_path / "model", RBM)
+    assert_identical(rj.load(tmp_path / "model").weights.values, TWIN.weights)
+
+
+def test_a_frame_of_flags_is_read_by_the_names_of_the_data():
+    frame = pd.DataFrame(ROWS, columns=[*"abcdef"])
+    rbm = rj.init_rbm(KEY, 6, 4, data=frame, mask=pd.DataFrame(MASK, frame.columns)[::-1])
+    assert_identical(rbm, rj.init_rbm(KEY, 6, 4, data=ROWS, mask=MASK))
+
+
+@slow
+def test_an_estimator_keeps_the_mask_of_a_model_that_it_is_given():
+    estimator = rj.sklearn.RBM(4).partial_fit(np.tile(ROWS, (2, 1)))
+    estimator.model_ = RBM
+    assert ((estimator.partial_fit(ROWS).components_.T != 0) == MASK).all()

@@ -161,3 +161,8 @@ def test_a_users_jit_gives_no_model_the_names_of_another():
     train(RBM)
     unnamed = train(uneven(rj.init_rbm(KEY, 6, 6)))
     assert_close(rj.free_energy(unnamed, TURNED), rj.free_energy(unnamed, TURNED.to_numpy()))
+
+
+def test_a_trainer_takes_the_names_at_its_start():
+    rbm = SHORT["trainer"].init(KEY, uneven(rj.init_rbm(KEY, 6, 6)), HOLED).rbm
+    assert_close(rj.free_energy(rbm, TURNED), rj.free_energy(rbm, ROWS))

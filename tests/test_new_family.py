@@ -29,7 +29,7 @@ def flip(rbm):
 class FlippedModel:
     parameters: Flipped
     num_labels = 0
-    given = property(lambda self: self.parameters)
+    unwrapped = property(lambda self: self.parameters)
     undirected = property(lambda self: flip(self.parameters.rbm))
     rbms = property(lambda self: [self.undirected])
 

@@ -84,7 +84,7 @@ def by_chains(state: _T) -> _T:
     shape = state.v.shape  # type: ignore[attr-defined]
 
     def place(node: Any) -> Any:
-        is_chains = not _shards_itself(node) and node.shape[-2:] == shape
+        is_chains = not _shards_itself(node) and jnp.shape(node)[-2:] == shape
         return _constrained(node, -2, ROWS) if is_chains else _shard(node)
 
     return jax.tree.map(place, state, is_leaf=lambda x: x is not state and _shards_itself(x))

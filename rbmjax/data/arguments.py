@@ -82,6 +82,7 @@ HiddenStates = Annotated[Any, lambda name, x, _: _states(name, x, _Call(None, No
 StartingStates = Annotated[Any, _start]  # which may be NaN where the mask leaves them free
 TrainingRows = Annotated[Any, _training_rows]  # which give their names to the columns
 RowWeights = Annotated[Any, lambda name, x, _: as_array(name, x)]
+FirstTrainingRows = Annotated[Any, lambda *arguments: _rows(*arguments)]  # the same, with NaN
 CellMask = Annotated[Any, _mask]
 ClassLabels = Annotated[Any, _labels]
 _ROW_KINDS = VisibleStates, StartingStates, TrainingRows
@@ -134,7 +135,7 @@ def _convert(arguments: dict[str, Any], kinds: dict[str, Any]) -> tuple[Any, Nam
 
     model = next((x for x in arguments.values() if _visible_units(x) is not None), None)
     visible = _visible_units(model)
-    names = names_for(visible, of_kind(TrainingRows))
+    names = names_for(visible, of_kind(TrainingRows, FirstTrainingRows))
     call = _Call(
         model, with_names(visible, visible, names), of_kind(*_ROW_KINDS), None, of_kind(RowWeights)
     )

@@ -23,7 +23,7 @@ class DBMModel:
     num_labels = 0
 
     @property
-    def given(self) -> DBM:
+    def unwrapped(self) -> DBM:
         return self.parameters
 
     @property

@@ -58,7 +58,7 @@ def elbo(key: Array, dbn: DBN, v: ArrayInput, *, log_z: ArrayLike, num_samples: 
         v: Visible states, of shape `(..., visible)`.
         log_z: The top RBM's log Z. If that comes from AIS, the result is an estimate of a bound,
             not a bound.
-        num_samples: Draws from q for each row. It is static.
+        num_samples: Draws from q to average over, for each row. It is static.
 
     Returns:
         One value a row, of shape `(...)`.

@@ -167,7 +167,7 @@ def _mirror_image(key: Array, top: RBM, size: int | Units) -> RBM:
         )
     if not extra:
         return transpose(top)
-    dtype = top.dtype
+    dtype = jnp.result_type(top.dtype)
     check_weights_fit(key, top.hidden.size, int(size), dtype)
     binary = Bernoulli.init(extra, dtype=dtype)
     # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has

@@ -37,7 +37,7 @@ class DBNModel:
     is_one_rbm: bool = False
 
     @property
-    def given(self) -> RBM | DBN:
+    def unwrapped(self) -> RBM | DBN:
         return self.undirected if self.is_one_rbm else self.parameters
 
     @property
@@ -128,7 +128,8 @@ class DBNModel:
             return DBNModel(DBN((*dbn.layers[:index], rbm), q, dbn.num_labels if is_top else 0))
 
         rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
-        return Part(rbm, rbm, on_top, below, takes_labels=is_top, is_upper=index > 0)
+        part = Part(rbm, rbm, on_top, below, is_a_layer=not self.is_one_rbm)
+        return part._replace(takes_labels=is_top, is_upper=index > 0)
 
 
 @as_model.register

@@ -28,7 +28,7 @@ class Report:
         method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`. Where AIS sums out missing cells,
             `"clamped"` or `"clamped+ais"`.
         log_z: The log partition function; for a DBN, its top RBM's.
-        warnings: Reasons to problem the figure, in plain words.
+        warnings: Reasons to doubt the figure, in plain words.
         row_std: The standard deviation over rows.
         num_rows: The number of rows scored.
         ess: The effective number of AIS chains, or None without AIS.

@@ -18,7 +18,7 @@ class Checkpointer:
     """Puts `run` where the store's newest checkpoint left it, and saves it when asked."""
 
     def __init__(self, store: Store, key: Array, run: Run, seconds: float) -> None:
-        self._store, self._course, self._seconds = store, run, seconds
+        self._store, self._run, self._seconds = store, run, seconds
         self._call = fingerprint.facts_of_call(key, run)
         self._stages: dict[int, fingerprint.Facts] = {}
         self._given = [fingerprint.facts_of_parameters(run.start.parameters)]  # by each call so far
@@ -45,7 +45,7 @@ class Checkpointer:
     def save(self) -> None:
         if self._position() == self._saved:
             return
-        run, stages = self._course, {i: self._course.stages[i] for i in self._stages}
+        run, stages = self._run, {i: self._run.stages[i] for i in self._stages}
         # A notebook's cell passes back the model that the interrupted call returned.
         best = [stage.progress.best.model for stage in stages.values()]
         models = run.model, run.start.with_trained(run.first_layer, best)
@@ -64,11 +64,11 @@ class Checkpointer:
         self._saved_at = time.monotonic()
 
     def _position(self) -> list[tuple[int, int, bool]]:
-        stages = [stage for stage in self._course.stages.values() if stage.step]
+        stages = [stage for stage in self._run.stages.values() if stage.step]
         return [(stage.step, stage.progress.num_restarts, stage.is_done) for stage in stages]
 
     def _resume(self, manifest: dict[str, Any], arrays: Arrays) -> None:
-        run = self._course
+        run = self._run
         if manifest["format_version"] == 1:
             manifest = version_1.migrated_manifest(manifest, run, self._call)
         self._refuse(*fingerprint.differences(manifest["call"], self._call).values())
@@ -97,7 +97,7 @@ class Checkpointer:
         found = fingerprint.differences(saved, ours)
         if str(index + 1) not in manifest["stages"] and stage.plan.num_steps > saved["num_steps"]:
             found = {x: found[x] for x in found if not fingerprint.follows_num_steps(x, stage)}
-        where = f" in layers[{index}]" if len(self._course.plans) > 1 else ""
+        where = f" in layers[{index}]" if len(self._run.plans) > 1 else ""
         self._refuse(*(difference + where for difference in found.values()))
 
     def _filled(self, template: Any, prefix: str, arrays: Arrays) -> Any:

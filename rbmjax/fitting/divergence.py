@@ -15,7 +15,7 @@ _CHAINS, _SWEEPS = 64, 10
 
 
 @jax.jit
-def optimistic_gain(key: Array, rbm: RBM, rows: Array) -> Array:
+def gain_upper_bound(key: Array, rbm: RBM, rows: Array) -> Array:
     """A stochastic upper bound on the rows' mean log-likelihood, less that of independent units.
 
     For a draw v from p(v | h), at any h, exp(-F(v)) / p(v | h) has the mean Z. So the log of a mean

@@ -185,7 +185,7 @@ def _validation_rows(model: Model, valid: Any, labels: Any) -> Batch | None:
 
 
 def _result(run: Run, names: Names | None) -> tuple[Any, History]:
-    return named_result(off_the_mesh((run.model.given, run.history)), names)
+    return named_result(off_the_mesh((run.model.unwrapped, run.history)), names)
 
 
 def _where(run: Run) -> str:

@@ -99,10 +99,7 @@ class Run:
             self.stages[index].history if index in self.stages else History({}, settings={})
             for index in range(len(self.start.rbms))
         ]
-        is_whole = type(self.start.parts(self.first_layer)[self.first_layer].start) is type(
-            self.start.given
-        )
-        return histories[0] if is_whole else by_layer(histories)
+        return by_layer(histories) if self.plans[self.first_layer].part.is_a_layer else histories[0]
 
     def _options_by_layer(self, options: Options) -> list[Options]:
         """One rate or one decay for all layers serves those that have no trainer of their own."""

@@ -58,14 +58,14 @@ class Stage:
     def __init__(
         self, key: Array, part: Part, batches: Minibatches, plan: Plan, validator: Validator
     ) -> None:
-        start, in_context, keys = part.start, part.in_context, RunKeys.of(key)
+        start, to_model, keys = part.start, part.to_model, RunKeys.of(key)
         stream = BatchStream(batches, keys.start, keys.order)
-        self._key, self._in_context, self._stream = key, in_context, stream
+        self._key, self._to_model, self._stream = key, to_model, stream
         self._first_plan, self._validator, self._start = plan, validator, _Snapshot(0, start)
         state = begin(key, start, stream.to_begin(), plan.trainer)
         self._no_totals = zero_totals(key, state, stream.at(0), plan.trainer)
         stream.release()  # a stage that was resumed at its end never trains
-        score = validator.score(in_context(start), plan, None) if validator.has_valid else None
+        score = validator.score(to_model(start), plan, None) if validator.has_valid else None
         best, recent = self._start, (self._start,) * _SNAPSHOTS
         self._first_state = state if plan.is_default else None
         self.progress = Progress(
@@ -172,7 +172,7 @@ class Stage:
 
     @functools.cached_property
     def _least_good_gain(self) -> float:
-        return min(self._validator.optimistic_gain(self._in_context(self._start.model)), 0)
+        return min(self._validator.gain_upper_bound(self._to_model(self._start.model)), 0)
 
     def _is_diverging(self) -> bool:
         """Whether the model is surely far worse than both its start and independent units.
@@ -181,7 +181,7 @@ class Stage:
         must also have gained something by half-way.
         """
         now = self.progress
-        gain = self._validator.optimistic_gain(self._in_context(now.state.model))
+        gain = self._validator.gain_upper_bound(self._to_model(now.state.model))
         gain -= self._least_good_gain
         if gain >= max(now.highest_gain / 2, _GAINED_NATS):
             highest = max(gain, now.highest_gain)
@@ -234,7 +234,7 @@ class Stage:
         overfits = not is_kept and score.train > highest.train
         if self.plan.adapts_decay:
             record["weight_decay"] = float(current_decay(state.trainer))
-            rows = self._validator.rows_at_top(self._in_context(latest.model))
+            rows = self._validator.rows_at_top(self._to_model(latest.model))
             state = state.replace(trainer=rebalance_decay(state.trainer, *rows))
         count = now.overfit_records + 1 if overfits else 0
         return now._replace(state=state, score=score, overfit_records=count)
@@ -250,7 +250,7 @@ class Stage:
         )
 
     def _score_of(self, model: Any, ladder: Ladder | None = None) -> Score:
-        return self._validator.score(self._in_context(model), self.plan, ladder)
+        return self._validator.score(self._to_model(model), self.plan, ladder)
 
     def _choice(self) -> tuple[_Snapshot, Ladder | None]:
         """The best model. One that there was no time to validate is taken on trust."""

@@ -84,7 +84,7 @@ class DefaultTrainer(struct.PyTreeNode):
         if self.sampler == "gibbs":
             return optax.adam(cosine_schedule(rate, length))
         adam = optax.adam(_schedule_for_clusters(rate, length))
-        return optax.chain(adam, optax.stateless(_hasten_hidden_units))
+        return optax.chain(adam, optax.stateless(_scale_up_hidden_steps))
 
     def _keep_scales_wide(self, steps: Any, rbm: Any) -> RBM:
         if not isinstance(rbm.visible, Gaussian):
@@ -121,6 +121,6 @@ def _schedule_for_clusters(rate: Array, num_steps: Array) -> optax.Schedule:
     return schedule
 
 
-def _hasten_hidden_units(steps: RBM, _: RBM) -> RBM:
+def _scale_up_hidden_steps(steps: RBM, _: RBM) -> RBM:
     """Their biases can change a cluster's odds and leave its shape, but they are few."""
     return steps.replace(hidden=optax.tree.scale(math.sqrt(steps.visible.size), steps.hidden))

@@ -92,10 +92,10 @@ class Validator:
         pairs = zip(jax.random.split(self._upward_key), self._splits, strict=True)
         return [model.to_undirected(key, split.states) for key, split in pairs]
 
-    def optimistic_gain(self, model: Model) -> float:
+    def gain_upper_bound(self, model: Model) -> float:
         """At most what the model's undirected part gains over independent units, in nats a row."""
         rows = model.to_undirected(self._upward_key, self._few_rows)
-        return float(divergence.optimistic_gain(self._key, model.undirected, rows))
+        return float(divergence.gain_upper_bound(self._key, model.undirected, rows))
 
     def score_units(self, units: Units) -> float:
         """The training score of independent units, and of a guess at any labels."""

@@ -17,7 +17,7 @@ from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype, transpose
 from rbmjax.rbm.sweep import Conditionals, sweep
 from rbmjax.sampling.chains import sample
-from rbmjax.sampling.path import AnnealingPath, covering
+from rbmjax.sampling.path import AnnealingPath, overdispersed
 from rbmjax.units.matching import match
 
 _PILOT_CHAINS = 256
@@ -51,7 +51,7 @@ def ais(
         num_chains: Independent chains.
         num_steps: Steps of annealing.
         data: Rows whose moments the chains start from, of shape `(rows, visible)`.
-        mesh: Devices to split the work over, as in `fit`.
+        mesh: It splits the chains, as in `sample`.
 
     Returns:
         An `Estimate` of log Z, with its `value`, `stderr` and `ess`.
@@ -104,7 +104,7 @@ def reverse_ais(
         num_chains: Chains for each row.
         num_steps: Steps of annealing.
         data: As in `ais`.
-        mesh: Devices to split the work over, as in `fit`.
+        mesh: It splits the chains, as in `sample`.
 
     Returns:
         An `Estimate` of log p(v), whose fields have shape `(...)`.
@@ -148,7 +148,7 @@ def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[Ann
     check_table("data", data.shape, rbm.visible.size)
     ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.dtype) ** 2
     visible = match(rbm.visible, data)
-    return AnnealingPath(visible, covering(transpose(rbm), visible), rbm), ts
+    return AnnealingPath(visible, overdispersed(transpose(rbm), visible), rbm), ts
 
 
 def anneal(

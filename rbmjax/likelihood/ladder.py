@@ -11,7 +11,7 @@ from rbmjax.likelihood.estimate import Estimate
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.exchange import Replicas, exchange
-from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, topped_with
+from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, with_last_rung
 from rbmjax.sampling.path import uncoupled_log_partition
 
 _Carry = tuple[Replicas, Array]
@@ -50,7 +50,7 @@ def ladder_log_partition(
     check_ladder(ladder, rbm)
     check_count("num_chains", num_chains, least=2)
     check_steps_fit("num_steps", num_steps, least=2)
-    ladder = topped_with(ladder, rbm)
+    ladder = with_last_rung(ladder, rbm)
     rungs, num_rungs = snapshot_rungs(ladder), len(ladder.steps)
     check_chains_fit("num_chains", int(num_chains) * num_rungs, rbm)
     start_key, warm_key, step_key = jax.random.split(key, 3)

@@ -16,9 +16,10 @@ class Part(NamedTuple):
 
     start: Any  # its parameters
     rbm: RBM  # the undirected part of those, whose size sets the defaults
-    in_context: Callable[[Any], "Model"]  # from those parameters to a model of the data
+    to_model: Callable[[Any], "Model"]  # from those parameters to a model of the data
     upward_pass: UpwardPass | None = None  # from the data to its visible layer
     joint_trainer: Callable[[Any], Any] | None = None  # from a trainer of `rbm` to one of `start`
+    is_a_layer: bool = False  # of a stack, whose history has an entry for each
     takes_labels: bool = True
     is_upper: bool = False  # whether `rbm` sees draws of hidden units
     is_fine_tuning: bool = False
@@ -35,7 +36,7 @@ class Model(Protocol):
         """The pytree that checkpoints hold."""
 
     @property
-    def given(self) -> Any:
+    def unwrapped(self) -> Any:
         """The parameters, in the type that the user passed."""
 
     @property

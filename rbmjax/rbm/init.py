@@ -22,7 +22,7 @@ from rbmjax.rbm.model import RBM, check_rbm, has_real_units, in_one_dtype
 from rbmjax.rbm.rescaling import rescale, with_product_of
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import names_for, with_names
+from rbmjax.units.naming import names_for, reader_for, with_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded
 
@@ -69,16 +69,20 @@ def init_rbm(
     names = names_for(below, data)
     below = with_names(below, below, names)
     if data is not None:
-        data = checked_training_table(data, below)
+        table = checked_training_table(data, below)
         weight = (
-            sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(data))
+            sample_weight
+            if is_traced(sample_weight)
+            else checked_weights(sample_weight, len(table))
         )
-        below = match_table(below, Batch(data, weight).check("data", below.size))
+        below = match_table(below, Batch(table, weight).check("data", below.size))
     elif sample_weight is not None:
         raise ValueError("sample_weight weighs the rows of data, so pass data too.")
     rbm = _with_small_weights(key, below, above)
     if mask is not None:
-        rbm = shard(rbm.replace(weights=couplings.masked(rbm.weights, _checked_mask(mask, rbm))))
+        rbm = shard(
+            rbm.replace(weights=couplings.masked(rbm.weights, _checked_mask(mask, rbm, data)))
+        )
     if is_recoded(below) or is_recoded(above):  # the same model as on states of 0 and 1
         rbm = shard(with_product_of(rbm, binary_coding(below), binary_coding(above)))
     check_rbm(rbm)
@@ -95,9 +99,11 @@ def _with_small_weights(key: Array, visible: Units, hidden: Units) -> RBM:
     return shard(RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise))
 
 
-def _checked_mask(mask: ArrayInput, rbm: RBM) -> np.ndarray:
+def _checked_mask(mask: ArrayInput, rbm: RBM, data: ArrayInput) -> np.ndarray:
     if is_traced(mask):
         raise TypeError("mask is traced, but it is static. Close over a NumPy array instead.")
+    if hasattr(mask, "iloc"):  # its rows are the data's columns
+        mask = as_array("mask", mask.T, reader_for(data)).T
     mask = np.asarray(as_array("mask", mask))
     check_shape("mask", mask, (rbm.visible.size, rbm.hidden.size), "(visible, hidden)")
     refuse_cells(

@@ -37,5 +37,12 @@ def sweep_products(rbm: RBM, compute_dtype: jnp.dtype | None = None) -> coupling
     return couplings.products(rbm.weights, dtype)
 
 
+def swap_products(rbm: RBM, compute_dtype: jnp.dtype | None = None) -> couplings.Products:
+    """The upward one decides tempering's swaps, so it is precise unless the weights are rounded."""
+    products = sweep_products(rbm, compute_dtype)
+    is_rounded = sweep_dtype(rbm, compute_dtype) != rbm.dtype
+    return products if is_rounded else products._replace(up=couplings.products(rbm.weights).up)
+
+
 def sweep_dtype(rbm: RBM, compute_dtype: jnp.dtype | None) -> jnp.dtype:
     return rbm.dtype if compute_dtype is None or has_real_units(rbm) else compute_dtype

@@ -5,11 +5,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rbmjax import couplings
 from rbmjax._core.registry import register_type
 from rbmjax.rbm.energies import hidden_field
 from rbmjax.rbm.model import RBM, check_rbm
-from rbmjax.rbm.sweep import Conditionals, sweep_products
+from rbmjax.rbm.sweep import Conditionals, swap_products
 from rbmjax.sampling.exchange import Rungs, from_rung
 
 
@@ -57,12 +56,12 @@ def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
             )
         if len({jax.tree.structure(x.weights) for x in (ladder.rbms, rbm)}) > 1:
             raise ValueError(
-                "ladder joins other pairs of units than the model does. Pass the ladder from this "
-                "model's own training."
+                "ladder joins other pairs of units than the model does. Pass the model that it was "
+                "trained with, not its rj.to_dense."
             )
 
 
-def topped_with(ladder: Ladder, rbm: RBM) -> Ladder:
+def with_last_rung(ladder: Ladder, rbm: RBM) -> Ladder:
     """The ladder with `rbm` as its last rung."""
     rbms = jax.tree.map(lambda stack, x: stack.astype(x.dtype).at[-1].set(x), ladder.rbms, rbm)
     return ladder.replace(rbms=rbms, log_z=ladder.log_z.astype(rbm.dtype))
@@ -70,8 +69,7 @@ def topped_with(ladder: Ladder, rbm: RBM) -> Ladder:
 
 def snapshot_rungs(ladder: Ladder) -> Rungs:
     def conditionals(rbm: RBM) -> Conditionals:
-        products = sweep_products(rbm)._replace(up=couplings.products(rbm.weights).up)
-        return Conditionals(rbm.visible, rbm.hidden, products)
+        return Conditionals(rbm.visible, rbm.hidden, swap_products(rbm))
 
     def hidden_fields(v: Array, shift: int) -> Array:
         return jax.vmap(hidden_field)(ladder.rbms, from_rung(v, shift))

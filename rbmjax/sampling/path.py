@@ -35,12 +35,12 @@ class AnnealingPath(struct.PyTreeNode):
 def hot_end(rbm: RBM) -> tuple[Units, Units]:
     """Independent layers that cover every mode. Ones matched to the model's chains can lose one."""
     return (
-        covering(rbm, neutral(rbm.hidden)),
-        covering(transpose(rbm), neutral(rbm.visible)),
+        overdispersed(rbm, neutral(rbm.hidden)),
+        overdispersed(transpose(rbm), neutral(rbm.visible)),
     )
 
 
-def covering(rbm: RBM, other: Units) -> Units:
+def overdispersed(rbm: RBM, other: Units) -> Units:
     """Uniform visible units or, if unbounded, those that free hidden units `other` would give."""
     units, weights = rbm.visible, couplings.dense(rbm.weights)
     if units.sites is not None:

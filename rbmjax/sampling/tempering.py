@@ -8,13 +8,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rbmjax import couplings
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import CellMask, VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput, as_array, is_traced
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
-from rbmjax.rbm.sweep import Conditionals, sweep_dtype, sweep_products
+from rbmjax.rbm.sweep import Conditionals, swap_products
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.exchange import Replicas, Rungs, exchange, from_rung
 from rbmjax.sampling.gibbs import checked_compute_dtype
@@ -34,10 +33,10 @@ def parallel_tempering(
 ) -> Sampler:
     """A sampler that crosses between modes by way of hotter copies of the model.
 
-    Each chain has a replica at each inverse temperature t, with p_t(v, h) proportional to exp(-t
-    E). A step offers neighbours i and j a swap, which they take with probability min(1, f_i(v_j)
-    f_j(v_i) / f_i(v_i) f_j(v_j)), where f_t(v) sums exp(-t E) over h. Then every replica makes
-    `num_sweeps` Gibbs sweeps (Desjardins et al. 2010).
+    Each chain has a replica at each inverse temperature t, with p_t(v, h) proportional to
+    exp(-t E). A step offers neighbours i and j a swap, which they take with probability
+    min(1, f_i(v_j) f_j(v_i) / f_i(v_i) f_j(v_j)), where f_t(v) sums exp(-t E) over h. Then every
+    replica makes `num_sweeps` Gibbs sweeps (Desjardins et al. 2010).
 
     A step reports `swap_rates`, one for each pair from the hot end up, and `round_trips`, the share
     of chains that have just received a state from the hot end.
@@ -139,9 +138,7 @@ class _ParallelTempering:
 
 
 def _rungs(rbm: RBM, betas: Array, compute_dtype: jnp.dtype | None) -> Rungs:
-    products = sweep_products(rbm, compute_dtype)
-    if sweep_dtype(rbm, compute_dtype) == rbm.dtype:  # the upward one decides the swaps
-        products = products._replace(up=couplings.products(rbm.weights).up)
+    products = swap_products(rbm, compute_dtype)
     return Rungs(
         (*jax.vmap(AnnealingPath(*hot_end(rbm), rbm).units_at)(betas), betas),
         lambda rung: Conditionals(rung[0], rung[1], products, rung[2]),

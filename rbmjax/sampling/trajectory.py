@@ -14,7 +14,7 @@ from rbmjax.data.arguments import CellMask, VisibleStates, compiled
 from rbmjax.rbm.energies import hidden_mean
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.exchange import Replicas, compare, exchange
-from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, topped_with
+from rbmjax.sampling.ladder import Ladder, check_ladder, snapshot_rungs, with_last_rung
 from rbmjax.sampling.path import AnnealingPath, uncoupled_log_partition
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.scaling import binary_scales
@@ -89,13 +89,13 @@ class _TrajectoryTempering(struct.PyTreeNode, eq=False):
         if self.ladder is None:
             return _TrajectoryState(_first_ladder(rbm, replicas.v, self.num_replicas), replicas)
         check_ladder(self.ladder, rbm)
-        return _TrajectoryState(topped_with(self.ladder, rbm), replicas)
+        return _TrajectoryState(with_last_rung(self.ladder, rbm), replicas)
 
     @compiled()
     def step(
         self, key: Array, rbm: RBM, state: _TrajectoryState, *, clamp: CellMask = None
     ) -> tuple[_TrajectoryState, dict[str, Array]]:
-        ladder = topped_with(state.ladder, rbm)
+        ladder = with_last_rung(state.ladder, rbm)
         replicas, comparison, info = exchange(
             key, snapshot_rungs(ladder), state.replicas, self.num_sweeps, clamp
         )

@@ -99,7 +99,7 @@ def pretrain(
     run = Run(key, as_model(dbn), rows, None, Options(trainers, num_steps, batch_size), 0, True)
     train_stages(run, None, verbose)
     check_converged(not run.has_diverged)
-    return run.model.given
+    return run.model.unwrapped
 
 
 def check_binary(X: np.ndarray) -> None:

@@ -43,6 +43,7 @@ class RBM(Transformer):
     """
 
     scale_: np.ndarray | None = None
+    _mask: np.ndarray | None = None  # of a model_ that was set with one
     _early: Any = None  # the rows and weights of a stream, while they are few
     _stream: Any = (None, None)  # the kind of trainer that `partial_fit` last used, and its state
 
@@ -116,6 +117,8 @@ class RBM(Transformer):
     def model_(self) -> shallow.RBM:
         """Made from the arrays at each use, so that a change to them takes effect."""
         rbm = _from_arrays(self)
+        if self._mask is not None:
+            rbm = rbm.replace(weights=couplings.masked(rbm.weights, self._mask))
         if self.scale_ is not None:
             gaussians = Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
             rbm = rbm.replace(visible=gaussians)
@@ -123,7 +126,7 @@ class RBM(Transformer):
 
     @model_.setter
     def model_(self, rbm: Any) -> None:
-        is_real = isinstance(rbm.visible, Gaussian)
+        is_real, self._mask = isinstance(rbm.visible, Gaussian), getattr(rbm.weights, "mask", None)
         self.components_, self.intercept_hidden_ = (
             np.array(couplings.dense(rbm.weights)).T,
             np.array(rbm.hidden.bias),

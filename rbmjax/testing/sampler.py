@@ -48,10 +48,10 @@ def check_sampler(
     Args:
         key: A random key.
         sampler: The sampler to check.
-        rbm: A small model to check it on; by default one of our own.
-        num_samples: The number of chains.
-        num_steps: Steps that each takes.
-        with_clamp: Whether to check clamped chains too.
+        rbm: A model to reach instead of those, with at most 1,024 visible states.
+        num_samples: Chains. More of them find smaller mistakes.
+        num_steps: Steps a chain. Raise it for a sampler that is right but slow.
+        with_clamp: False skips the clamped case.
 
     Returns:
         The total variation from the exact p(v), by case.

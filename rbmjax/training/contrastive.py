@@ -12,7 +12,7 @@ from rbmjax import couplings
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import interleaved_rows
-from rbmjax.data.arguments import Rows, compiled
+from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.sweep import sweep_dtype
@@ -100,7 +100,7 @@ class Contrastive(Descent):
     num_chains: int | None  # None for chains that start at each batch
 
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, data: Rows) -> DescentState:
+    def init(self, key: Array, rbm: RBM, data: FirstTrainingRows) -> DescentState:
         state = self.start(rbm, data)
         if self.num_chains is None:
             return state
@@ -127,29 +127,28 @@ class Contrastive(Descent):
         # The chains weigh as much as the batch, however many they are. They move first: reading
         # them before the move would save a product, but costs nats on MNIST.
         if self.num_chains is None:
-            chains, weight = (
-                self.sampler.init(start_key, state.rbm, positive.values),
-                positive.weight,
-            )
+            chains = self.sampler.init(start_key, state.rbm, positive.values)
+            chain_weight = positive.weight
         else:
             chains = state.chains
-            weight = jnp.full(self.num_chains, positive.weight.sum() / self.num_chains)
+            chain_weight = jnp.full(self.num_chains, positive.weight.sum() / self.num_chains)
         chains, sampler_info = self.sampler.step(chain_key, state.rbm, chains)
         state = state.replace(chains=None if self.num_chains is None else chains)
+        negative = Batch(chains.v.astype(state.rbm.dtype), chain_weight)
 
-        # Both phases go through each product together, the negative one with negative weights.
+        # Both phases go through each product together, the negative one with a minus sign.
         rbm = state.standard_rbm
-        v, of_positive = interleaved_rows(positive.values, chains.v.astype(rbm.dtype))
-        v, weight = state.standard_v(v), interleaved_rows(positive.weight, -weight)[0]
+        v, of_positive = interleaved_rows(positive.values, negative.values)
+        v, signed = state.standard_v(v), interleaved_rows(positive.weight, -negative.weight)[0]
         dtype = sweep_dtype(rbm, getattr(self.sampler, "compute_dtype", None))
         field = couplings.products(rbm.weights, dtype).up(v)
         h, positive = rbm.hidden.mean(field), positive.replace(values=of_positive(v))
         state = state.centered_on(positive, of_positive(h))
-        gradient = _free_energy_gradient(rbm, v, field, h, weight, state.offsets, dtype)
+        gradient = _free_energy_gradient(rbm, v, field, h, signed, state.offsets, dtype)
         gradient, info = self.objective_gradient(own_key, state, gradient, positive)
         activity = jnp.sum(positive.weight * of_positive(h).mean(axis=1))
         info |= {"hidden_activity": activity, "sampler": sampler_info}
-        return self.descend(state, gradient, positive), info, chains.v
+        return self.descend(state, gradient, positive), info, negative.values
 
     def objective_gradient(
         self, key: Array, state: DescentState, gradient: RBM, batch: Batch

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from rbmjax._core.checks import check_count
-from rbmjax.data.arguments import Rows, compiled
+from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.arrays import is_traced
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.energies import hidden_mean
@@ -111,12 +111,14 @@ def hybrid(
 @dataclasses.dataclass(frozen=True)
 class Discriminative(Descent):
     @compiled("self")
-    def init(self, key: Array, rbm: RBM, data: Rows) -> DescentState:
+    def init(self, key: Array, rbm: RBM, data: FirstTrainingRows) -> DescentState:
         return self.start(rbm, data)
 
     def update(self, key: Array, state: DescentState, batch: Batch) -> tuple[DescentState, Info]:
         batch = state.checked(batch)
-        batch = _filled_blindly(key, state, batch.replace(values=state.standard_v(batch.values)))
+        batch = _imputed_without_labels(
+            key, state, batch.replace(values=state.standard_v(batch.values))
+        )
         state = state.centered_on(batch, hidden_mean(state.standard_rbm, batch.values))
         gradient, info = _label_gradient(state, batch)
         return self.descend(state, gradient, batch), info
@@ -129,7 +131,7 @@ class Hybrid(Contrastive):
     def objective_gradient(
         self, key: Array, state: DescentState, gradient: RBM, batch: Batch
     ) -> tuple[RBM, Info]:
-        own, info = _label_gradient(state, _filled_blindly(key, state, batch))
+        own, info = _label_gradient(state, _imputed_without_labels(key, state, batch))
         weight = self.generative_weight
         return optax.tree.add_scale(own, weight() if callable(weight) else weight, gradient), info
 
@@ -150,7 +152,7 @@ def _count_labels(rbm: RBM) -> int:
     return count_labels(rbm)
 
 
-def _filled_blindly(key: Array, state: DescentState, batch: Batch) -> Batch:
+def _imputed_without_labels(key: Array, state: DescentState, batch: Batch) -> Batch:
     """Draw missing cells without a look at the label, or they would give it away."""
     v, observed = batch.values, batch.observed
     if observed is None:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -150,3 +151,19 @@ def test_the_mesh_may_also_be_set():
         key, rbm = jax.random.key(0), rj.init_rbm(KEY, 6, 4, data=DATA)
         found, _ = rj.fit(key, rbm, DATA, **SHORT, mesh=ROWS)
     assert_close(found, rj.fit(KEY, RBM, DATA, **SHORT)[0])
+
+
+def test_a_users_sampler_may_count_in_a_plain_int():
+    class State(NamedTuple):
+        v: jax.Array
+        count: int
+
+    class Counting:
+        def init(self, key, rbm, v):
+            return State(v, 0)
+
+        def step(self, key, rbm, state, *, clamp=None):
+            return State(rj.gibbs_step(key, rbm, state.v), state.count + 1), {}
+
+    options = {"num_samples": 8, "num_steps": 2, "sampler": Counting()}
+    assert_close(rj.sample(KEY, RBM, mesh=ROWS, **options), rj.sample(KEY, RBM, **options))
