@@ -13,10 +13,10 @@ demo: $(VENV)/has-plot  ## DATA=mnist for binarized MNIST
 	$(BIN)/python experiments/demo.py --data $(DATA)
 
 test: $(VENV)/has-test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" $(OPTIONS)
 
 test-slow: $(VENV)/has-test  ## whole fits, meshes, examples, notebooks, kills, scikit-learn's checks
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(OPTIONS)
 
 lint: $(VENV)/has-lint $(VENV)/has-plot
 	$(BIN)/ruff check .

@@ -49,6 +49,7 @@ class Progress(NamedTuple):
     records: dict[str, np.ndarray]
     last_good: TrainState | None  # for fit's own trainer, where to restart from after a divergence
     highest_gain: float = 0.0  # of the last good states
+    diverged_records: int = 0  # since the last good one
     num_restarts: int = 0
 
 
@@ -177,18 +178,24 @@ class Stage:
     def _is_diverging(self) -> bool:
         """Whether the model is surely far worse than both its start and independent units.
 
-        A rate that has been cut may still be high enough to kill every hidden unit. So such a run
-        must also have gained something by half-way.
+        It must be so twice with no good record between, or at the end, since the odds of far
+        clusters swing while the rate is high. A high rate may also kill every hidden unit, so a run
+        that has been so once must have gained something by half-way.
         """
         now = self.progress
         gain = self._validator.gain_upper_bound(self._to_model(now.state.model))
         gain -= self._least_good_gain
         if gain >= max(now.highest_gain / 2, _GAINED_NATS):
             highest = max(gain, now.highest_gain)
-            self.progress = now._replace(last_good=now.state, highest_gain=highest)
-        must_gain = now.num_restarts and 2 * self.step >= self.plan.num_steps
-        has_stalled = bool(must_gain) and not self.progress.highest_gain
-        return has_stalled or not gain > -_DIVERGED_NATS
+            self.progress = now._replace(
+                last_good=now.state, highest_gain=highest, diverged_records=0
+            )
+            return False
+        if not gain > -_DIVERGED_NATS:
+            self.progress = now._replace(diverged_records=now.diverged_records + 1)
+            return now.diverged_records > 0 or self.step == self.plan.num_steps
+        has_stalled = not now.highest_gain and 2 * self.step >= self.plan.num_steps
+        return has_stalled and bool(now.num_restarts or now.diverged_records)
 
     def _restart(self) -> int:
         """Go back to the last good state with a lower rate, and give the change in the step."""
@@ -205,6 +212,7 @@ class Stage:
             totals=self._no_totals,
             recent=(good,) * _SNAPSHOTS,
             overfit_records=0,
+            diverged_records=0,
             records={name: x[:count] for name, x in now.records.items() if count},
             last_good=self._first_state,  # in case that state leads to no other good one
             highest_gain=now.highest_gain if good.step else 0.0,

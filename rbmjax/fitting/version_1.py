@@ -21,7 +21,7 @@ from rbmjax.training.descent import Descent
 from rbmjax.training.history import parts_of
 from rbmjax.units.scaling import is_recoded
 
-_ADDED_SINCE = (".corrections.", ".num_restarts", ".highest_gain")
+_ADDED_SINCE = (".corrections.", ".num_restarts", ".highest_gain", ".diverged_records")
 
 
 def migrated_manifest(manifest: dict[str, Any], run: Run, call: Facts) -> dict[str, Any]:

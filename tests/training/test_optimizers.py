@@ -77,6 +77,8 @@ def optimisers():
 @pytest.mark.slow
 @pytest.mark.parametrize(("make", "arguments"), [*optimisers()])
 def test_each_of_optax_trains_on_a_mesh_or_is_refused_with_the_cause(make, arguments):
+    if make.__name__ == "simplified_ademamix":  # it sums about 100 gradients, where others average
+        arguments = arguments | {"learning_rate": arguments["learning_rate"] / 100}
     trainer = rj.pcd(make(**arguments))
     mesh = Mesh(np.reshape(jax.devices("cpu"), (2, 2)), ("rows", "hidden"))
     start = START.replace(visible=START.visible.shifted(np.float32(1)))
