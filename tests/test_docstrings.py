@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import sys
 
 import jax
 import numpy as np
@@ -37,6 +38,7 @@ def test_its_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     if name.endswith("mnist"):
         data_file(f"{name.rpartition('.')[2]}.npz")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # or fit would print its bar
     names = {"rj": rj, "jax": jax, "jnp": jax.numpy, "np": np, "optax": optax, "key": KEY}
     names["__name__"] = "example"
     test = doctest.DocTestParser().get_doctest(FUNCTIONS[name].__doc__, names, name, None, None)

@@ -65,6 +65,7 @@ def test_the_demo_prints_three_figures_in_order_and_draws(tmp_path):
     assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("experiments/notebooks/*.ipynb")), ids=lambda p: p.stem

@@ -24,6 +24,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # its rows are noise
 @parametrize_with_checks(
@@ -148,6 +149,7 @@ def test_bad_input(estimator, message):
         estimator.fit(ROWS * 2, ROWS[:, 0])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_parallel_search_over_a_pipeline_of_raw_data_frames():
     X, y = load_wine(return_X_y=True, as_frame=True)

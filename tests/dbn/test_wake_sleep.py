@@ -90,6 +90,7 @@ def test_fit_fine_tunes_an_untied_dbn_and_files_keep_it(tmp_path):
     assert_identical(rj.load(tmp_path / "dbn"), dbn)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_fit_keeps_a_light_cluster_through_up_down():
     rng = np.random.default_rng(0)

@@ -24,6 +24,7 @@ def held_out_gain(key, factor, offset):
     return np.mean(gains)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_raw_wine_beats_independent_gaussians_in_any_units():
     raw = [held_out_gain(key, 1, 0) for key in jax.random.split(KEY, 6)]

@@ -34,14 +34,18 @@ tempered = rj.pcd(optax.sgd(0.1), sampler=rj.trajectory_tempering(num_replicas=3
         (GRID, {"valid": DATA[:50]}),
         (Mesh(DEVICES[1:], "three"), {"sample_weight": np.arange(201)}),
         (GRID, {"trainer": tempered}),
-        (GRID, {"trainer": None, "valid": DATA[:50]}),
-        (GRID, {"model": DBN, "data": HOLED}),
-        (GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}),
+        pytest.param(GRID, {"trainer": None, "valid": DATA[:50]}, marks=pytest.mark.exhaustive),
+        pytest.param(GRID, {"model": DBN, "data": HOLED}, marks=pytest.mark.exhaustive),
+        pytest.param(
+            GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}, marks=pytest.mark.exhaustive
+        ),
         (
             GRID,
             {"model": rj.dbn.untie(rj.dbn.add_labels(DBN, 2)), "labels": DATA[:, 0]},
         ),
-        (GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}),
+        pytest.param(
+            GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}, marks=pytest.mark.exhaustive
+        ),
     ],
     ids=["rows", "grid", "uneven", "ladder", "default", "stack", "DBM", "up-down", "real"],
 )
