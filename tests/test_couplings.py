@@ -18,7 +18,7 @@ ROWS = clustered_rows(129)
 HOLED = np.where(np.eye(129, 6, dtype=bool), np.nan, ROWS)
 RBM = uneven(rj.init_rbm(KEY, 6, 4, mask=MASK))  # with numbers under the mask, which must not count
 TWIN = rj.RBM(RBM.visible, RBM.hidden, np.where(MASK, jax.tree.leaves(RBM.weights)[0], 0))
-TOP = uneven(rj.init_rbm(KEY, 4, 2, mask=MASK[:4, :2]))
+TOP = jax.tree.map(lambda x: 50 * x, rj.init_rbm(KEY, 4, 2, mask=MASK[:4, :2]))
 SHORT = {"num_steps": 30, "batch_size": 16}
 CHAINS = {"num_samples": 8, "num_steps": 5}
 

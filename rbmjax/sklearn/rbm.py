@@ -127,6 +127,7 @@ class RBM(Transformer):
     @model_.setter
     def model_(self, rbm: Any) -> None:
         is_real, self._mask = isinstance(rbm.visible, Gaussian), getattr(rbm.weights, "mask", None)
+        self._stream = None, None  # its optimiser's state was that of another model
         self.components_, self.intercept_hidden_ = (
             np.array(couplings.dense(rbm.weights)).T,
             np.array(rbm.hidden.bias),
@@ -141,7 +142,7 @@ class RBM(Transformer):
         return (self.n_components,)
 
     def _keep(self, dbn: model.DBN) -> None:
-        self.model_, self._stream, self._early = dbn.layers[0], (None, None), None
+        self.model_, self._early = dbn.layers[0], None
 
 
 def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:

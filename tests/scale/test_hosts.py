@@ -148,6 +148,7 @@ rj.fit(KEY, rbm, data, **CALL | dict(num_steps=10**9), checkpoint=f"{folder}/run
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.exhaustive
 def test_a_killed_process_is_an_error_in_the_other(tmp_path, victim):
     with two_processes(ENDLESS, tmp_path) as children:
         wait_for_training(children[victim])

@@ -65,6 +65,7 @@ def test_a_file_gives_the_model_back(case, tmp_path):
     assert_identical(rj.load(tmp_path / "model"), case[0])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_training_is_blind_to_the_type_of_the_data(case):
     rbm, rows, *_ = case
