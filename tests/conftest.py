@@ -12,6 +12,11 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A user's flags give one CPU device, and those tests need four."""
+    return (config.getoption("--user-flags") and collection_path.name == "test_mesh.py") or None
+
+
 def pytest_configure(config):
     gc.set_threshold(200_000)
     if config.getoption("--user-flags"):
