@@ -180,7 +180,7 @@ class Stage:
 
         It must be so twice with no good record between, or at the end, since the odds of far
         clusters swing while the rate is high. A high rate may also kill every hidden unit, so a run
-        that has been so once must have gained something by half-way.
+        that has been so once must show a gain from half-way on.
         """
         now = self.progress
         gain = self._validator.gain_upper_bound(self._to_model(now.state.model))
@@ -194,7 +194,7 @@ class Stage:
         if not gain > -_DIVERGED_NATS:
             self.progress = now._replace(diverged_records=now.diverged_records + 1)
             return now.diverged_records > 0 or self.step == self.plan.num_steps
-        has_stalled = not now.highest_gain and 2 * self.step >= self.plan.num_steps
+        has_stalled = gain < _GAINED_NATS and 2 * self.step >= self.plan.num_steps
         return has_stalled and bool(now.num_restarts or now.diverged_records)
 
     def _restart(self) -> int:
