@@ -36,6 +36,10 @@ class _Call(NamedTuple):
     weight: Any = None
 
 
+def _numbers(name: str, x: Any, call: _Call) -> Any:
+    return as_array(name, x)
+
+
 def _rows(name: str, x: Any, call: _Call) -> Any:
     return as_array(name, x, call.visible)
 
@@ -75,14 +79,15 @@ def _mask(name: str, x: Any, call: _Call) -> Any:
     return mask
 
 
-Numbers = Annotated[Any, lambda name, x, _: as_array(name, x)]
+# Kinds that are converted alike have a word to tell them apart.
+Numbers = Annotated[Any, _numbers]
+RowWeights = Annotated[Any, _numbers, "weights"]
 Rows = Annotated[Any, _rows]  # which may hold NaN
 VisibleStates = Annotated[Any, _states]
 HiddenStates = Annotated[Any, lambda name, x, _: _states(name, x, _Call(None, None))]
 StartingStates = Annotated[Any, _start]  # which may be NaN where the mask leaves them free
 TrainingRows = Annotated[Any, _training_rows]  # which give their names to the columns
-RowWeights = Annotated[Any, lambda name, x, _: as_array(name, x)]
-FirstTrainingRows = Annotated[Any, lambda *arguments: _rows(*arguments)]  # the same, with NaN
+FirstTrainingRows = Annotated[Any, _rows, "training"]  # the same, with NaN
 CellMask = Annotated[Any, _mask]
 ClassLabels = Annotated[Any, _labels]
 _ROW_KINDS = VisibleStates, StartingStates, TrainingRows
@@ -133,8 +138,8 @@ def _convert(arguments: dict[str, Any], kinds: dict[str, Any]) -> tuple[Any, Nam
     def of_kind(*wanted: Any) -> Any:
         return next((arguments[name] for name, kind in given.items() if kind in wanted), None)
 
-    model = next((x for x in arguments.values() if _visible_units(x) is not None), None)
-    visible = _visible_units(model)
+    pairs = ((x, _visible_units(x)) for x in arguments.values())
+    model, visible = next((pair for pair in pairs if pair[1] is not None), (None, None))
     names = names_for(visible, of_kind(TrainingRows, FirstTrainingRows))
     call = _Call(
         model, with_names(visible, visible, names), of_kind(*_ROW_KINDS), None, of_kind(RowWeights)

@@ -11,6 +11,7 @@ import numpy as np
 from rbmjax._core.frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._core.hosts import check_same_everywhere, failing_together, spans_processes
 from rbmjax.data.source import Chunks, Source, has_missing, map_chunks
+from rbmjax.units.naming import names_of
 
 # What a user may pass for an array: one of any kind, a list or a DataFrame.
 ArrayInput: TypeAlias = Any
@@ -35,7 +36,7 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
         x = as_pandas(name, x)
         if hasattr(units, "columns"):
             return units.encode(x)
-        x = in_order(name, x, names) if (names := _labels_of(units)) else x
+        x = in_order(name, x, names) if (names := names_of(units)) else x
     if hasattr(x, "toarray"):
         raise TypeError(
             f"{name} is a sparse matrix, which only fit, evaluate and the init functions take. "
@@ -69,19 +70,16 @@ def as_mask(name: str, x: Any, units: Any, rows: Any) -> Any:
 
     An array that goes with a frame of `rows` has its columns in that frame's order.
     """
-    if not hasattr(units, "columns"):
-        mask, names = as_array(name, x, units), _labels_of(units)
-        rows = rows.to_frame().T if _is_a_named_row(rows, units) else rows
-        order = (
-            names
-            and is_frame(rows)
-            and not hasattr(x, "iloc")
-            and not is_frame(x)
-            and places_of(rows, names)
-        )
-        return mask[..., np.array(order)] if order and mask.shape[-1:] == rows.shape[1:] else mask
-    x = as_pandas(name, x) if is_frame(x) else x
-    return as_array(name, x[units.names] if hasattr(x, "iloc") else x)
+    if hasattr(units, "columns"):
+        x = as_pandas(name, x) if is_frame(x) else x
+        return as_array(name, x[units.names] if hasattr(x, "iloc") else x)
+    mask, names = as_array(name, x, units), names_of(units)
+    rows = rows.to_frame().T if _is_a_named_row(rows, units) else rows
+    has_own_names = hasattr(x, "iloc") or is_frame(x)
+    if has_own_names or not names or not is_frame(rows):
+        return mask
+    order = places_of(rows, names)
+    return mask[..., np.array(order)] if order and mask.shape[-1:] == rows.shape[1:] else mask
 
 
 def as_source(name: str, x: Any, units: Any) -> Any:
@@ -112,13 +110,9 @@ def _new_source(name: str, x: Any, units: Any) -> Any:
     return array if is_traced(array) else Source(np.asarray(array))
 
 
-def _labels_of(units: Any) -> Any:
-    return units._names.labels if hasattr(units, "_names") else None
-
-
 def _is_a_named_row(x: Any, units: Any) -> bool:
     is_series = hasattr(x, "iloc") and x.ndim == 1
-    return is_series and (hasattr(units, "columns") or bool(_labels_of(units)))
+    return is_series and (hasattr(units, "columns") or bool(names_of(units)))
 
 
 def is_traced(*trees: Any) -> bool:

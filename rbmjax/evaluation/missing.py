@@ -1,5 +1,6 @@
 """The likelihood of the observed cells, in data with missing ones."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -57,15 +58,15 @@ def annealed_mean(key: Array, model: Model, data: Batch, budget: Budget) -> tupl
     num_steps, corrections = math.ceil(budget.num_steps / shortening), {}
     keys = (jax.random.fold_in(ais_key, block) for block in itertools.count())
 
-    def log_weights(rows: np.ndarray) -> np.ndarray:
-        return to_host(clamped_ais(next(keys), rbm, rows, means, _CHAINS_PER_ROW, num_steps))
+    def log_weights(rows: np.ndarray) -> Array:
+        return clamped_ais(next(keys), rbm, rows, means, _CHAINS_PER_ROW, num_steps)
 
     def estimate(chunk: slice) -> list[Any]:
         rows = table[chunk]
         is_holed, halves = np.isnan(rows).any(axis=1), np.empty((2, len(rows)))
         halves[:] = to_host(_log_f(model, np.nan_to_num(rows), 0))
         if is_holed.any():
-            found = _in_blocks(log_weights, _widened(rows[is_holed], rbm), _ROWS_AT_ONCE)
+            found = _in_blocks(log_weights, _widened(rows[is_holed], rbm))
             by_half = np.float64(found.T.reshape(2, _CHAINS_PER_ROW // 2, -1))
             halves[:, is_holed] = logsumexp(by_half, axis=1, b=2 / _CHAINS_PER_ROW)
         corrections[chunk.start] = logsumexp(halves, axis=0, b=1 / 2) - halves.mean(axis=0)
@@ -79,6 +80,7 @@ def annealed_mean(key: Array, model: Model, data: Batch, budget: Budget) -> tupl
 def _by_hidden_states(model: Model, rows: np.ndarray, log_z: float) -> np.ndarray:
     """Given its neighbours, each visible site is on its own, and a missing one sums to 1."""
     rbm, above = model.split_at_first_hidden()
+    rows = _widened(rows, rbm)
     count, total = int(count_states(rbm.hidden)), np.full(len(rows), -np.inf)
     for start in range(0, count, _STATES_AT_ONCE):
         index = jnp.arange(start, min(start + _STATES_AT_ONCE, count))
@@ -87,12 +89,8 @@ def _by_hidden_states(model: Model, rows: np.ndarray, log_z: float) -> np.ndarra
             log_prior = above.exact_log_prob(states) + log_z
         else:
             log_prior = -free_energy(transpose(rbm), states)
-        part = _in_blocks(
-            lambda x, s=states, p=log_prior: to_host(sum_over_hidden_states(rbm, x, s, p)),  # type: ignore[misc]
-            _widened(rows, rbm),
-            _ROWS_AT_ONCE,
-        )
-        total = np.logaddexp(total, part)
+        of_rows = functools.partial(sum_over_hidden_states, rbm, states=states, log_prior=log_prior)
+        total = np.logaddexp(total, _in_blocks(of_rows, rows))
     return total
 
 
@@ -165,8 +163,8 @@ def _block_length(rows: np.ndarray) -> int:
     return max(_CELLS_AT_ONCE // rows.shape[1], 1)
 
 
-def _in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, most: int) -> Any:
+def _in_blocks(function: Callable[[np.ndarray], Array], rows: np.ndarray) -> Any:
     """`function` of the rows, in blocks whose few lengths are powers of two."""
-    length = min(1 << (len(rows) - 1).bit_length(), most)
+    length = min(1 << (len(rows) - 1).bit_length(), _ROWS_AT_ONCE)
     blocks = np.resize(rows, (-(-len(rows) // length), length, rows.shape[1]))
-    return np.concatenate([*map(function, blocks)])[: len(rows)]
+    return np.concatenate([to_host(function(block)) for block in blocks])[: len(rows)]
