@@ -6,6 +6,7 @@ import pytest
 from scipy.special import logsumexp
 
 import rbmjax as rj
+from rbmjax.units.parts import log_conditional
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -90,6 +91,16 @@ def test_conditional_draws_in_a_batch_and_under_vmap():
     for draw, given, p in [(rj.sample_hidden, V[5], up), (rj.sample_visible, H[6], down)]:
         assert_frequencies(draw(KEY, RBM, np.tile(given, (20_000, 1))), p)
         assert_frequencies(jax.jit(jax.vmap(draw, (0, None, None)))(keys, RBM, given), p)
+
+
+def test_energies_of_large_broadcast_arrays():
+    """Left to fuse their sums, jaxlib 0.10.2 gets those past row 32,768 wrong."""
+    rbm, rng = random_rbm(), np.random.default_rng(0)
+    v, h = np.float32(rng.random((40, 4)) < 0.5), np.float32(rng.random((2000, 40, 3)) < 0.5)
+    places = oracle.index(v), oracle.index(h)
+    assert_close(rj.energy(rbm, v, h), oracle.energies(rbm)[places])
+    found = jax.jit(log_conditional)(rbm.visible, v, h @ rbm.weights.T)
+    assert_close(found, oracle.log_visible_given_hidden(rbm)[places])
 
 
 def test_typed_and_legacy_keys_draw_alike():

@@ -21,6 +21,14 @@ def fast_matmul(x: Array, matrix: Array) -> Array:
     return jnp.matmul(x.astype(matrix.dtype), matrix, preferred_element_type=sum_dtype)
 
 
+def row_sum(x: Array) -> Array:
+    """The sum over the last axis, for terms that are products."""
+    total = jnp.sum(x, axis=-1)
+    # On a CPU, jaxlib 0.10.2 fuses such a sum with what follows, and if a factor is broadcast, gets
+    # rows past 32,768 wrong. It does not fuse through a choice that depends on the data.
+    return jnp.where(jnp.isnan(total), jnp.nan, total)
+
+
 def both_layouts(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     """`matrix` and its transpose in `dtype`, each laid out for `fast_matmul`."""
     rounded = matrix.astype(dtype)

@@ -1,10 +1,10 @@
 """The RBM's energy, its free energy and its two conditionals."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_width
+from rbmjax._core.linalg import row_sum
 from rbmjax.data.arguments import HiddenStates, VisibleStates, compiled
 from rbmjax.rbm.model import RBM, check_rbm
 
@@ -30,7 +30,7 @@ def energy(rbm: RBM, v: VisibleStates, h: HiddenStates) -> Array:
     field = hidden_field(rbm, v)
     check_width("h", h, rbm.hidden.size)
     v, h = v.astype(field.dtype), h.astype(field.dtype)
-    return rbm.visible.energy(v) + rbm.hidden.energy(h) - jnp.sum(field * h, axis=-1)
+    return rbm.visible.energy(v) + rbm.hidden.energy(h) - row_sum(field * h)
 
 
 @compiled()

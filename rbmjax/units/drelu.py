@@ -10,6 +10,7 @@ from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_parameters
+from rbmjax._core.linalg import row_sum
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -55,11 +56,11 @@ class DReLU(UnitsBase):
     def energy(self, x: Array) -> Array:
         d = x - self.kink
         scale = jnp.exp(jnp.where(d < 0, *self._log_scales))
-        return jnp.sum((d / scale) ** 2 / 2 - self.slope * d - self.gap * abs(d), axis=-1)
+        return row_sum((d / scale) ** 2 / 2 - self.slope * d - self.gap * abs(d))
 
     def cgf(self, field: Array) -> Array:
         log_masses, _, _ = self._halves(field)
-        return jnp.sum(self.kink * field + jnp.logaddexp(*log_masses), axis=-1)
+        return row_sum(self.kink * field + jnp.logaddexp(*log_masses))
 
     def mean(self, field: Array) -> Array:
         log_masses, scales, pulls = self._halves(field)
