@@ -181,6 +181,16 @@ def test_the_defaults_do_well_on_raw_diabetes_data():
 
 
 @pytest.mark.slow
+def test_rows_without_labels_move_the_boundary_into_the_gap():
+    """The two labelled rows alone put it at 0, well inside the wider class."""
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.uniform(-3, 0.5, 200), rng.uniform(2, 3, 200)][:, None]
+    model = DBNClassifier((8,), pretrain_iter=0, input_noise=0.3, random_state=0)
+    model.fit([[-2.5], [2.5]], [0, 1], X_unlabeled=X)
+    assert model.score(X, X[:, 0] > 1) > 0.99
+
+
+@pytest.mark.slow
 def test_minus_one_marks_a_row_without_a_label():
     X, y = load_digits(return_X_y=True)
     X, marked = X[:600] / 16, np.where(np.arange(600) < 100, y[:600], -1)

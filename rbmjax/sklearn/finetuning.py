@@ -1,4 +1,8 @@
-"""Backpropagation through a DBN's upward pass, with noise on its inputs."""
+"""Backpropagation through a DBN's upward pass, with noise on its inputs.
+
+Rows without a class take part by consistency regularization (Xie et al. 2020): the network learns
+to give a noisy row the class that it gives the clean one.
+"""
 
 import math
 from collections.abc import Callable
@@ -26,6 +30,7 @@ from rbmjax.units.scaling import Scaling
 Loss = Callable[[Any, Any], Array]  # from outputs and targets to a loss for each row
 
 _LOOKS = 50
+_SHARPENING = 2  # the factor on the logits that stand in for a label
 
 
 class Network(NamedTuple):
@@ -69,8 +74,20 @@ class Examples(NamedTuple):
         weight = np.ones(len(places)) if weight is None else weight
         return Examples(training_rows(X)[places], targets[places], weight, places)
 
+    def with_unlabelled(self, X: np.ndarray) -> "Examples":
+        return Examples(
+            training_rows(np.vstack([self.X, X])),
+            np.pad(self.targets, [(0, len(X)), (0, 0)], constant_values=np.nan),
+            np.pad(self.weight, (0, len(X)), constant_values=1),
+            np.pad(self.places, (0, len(X)), constant_values=-1),
+        )
+
     def at(self, rows: np.ndarray) -> "Examples":
         return Examples(*(field[rows] for field in self))
+
+    def minibatches(self, batch_size: int) -> Minibatches:
+        rows, weight = padded(np.hstack([self.X, self.targets]), self.weight)
+        return make_minibatches(Batch(jnp.asarray(rows), weight), batch_size)
 
 
 class Settings(NamedTuple):
@@ -85,14 +102,15 @@ def fine_tune(
     loss: Loss,
     train: Examples,
     valid: Examples,
+    unlabelled: Examples | None,
     settings: Settings,
     batch_size: int,
     verbose: bool,
 ) -> Network:
     """The network at the end or, if `valid` has rows, where it did best on them."""
-    rows, weight = padded(np.hstack([train.X, train.targets]), train.weight)
-    batches = make_minibatches(Batch(jnp.asarray(rows), weight), batch_size)
-    carry = network, optax.adam(lambda _: 0).init(network), Cursor(jnp.int32(0), jnp.int32(0))
+    batches = [x.minibatches(batch_size) for x in (train, unlabelled) if x is not None]
+    cursors = [Cursor(jnp.int32(0), jnp.int32(0))] * len(batches)
+    carry = network, optax.adam(lambda _: 0).init(network), cursors
     least, every = math.inf, settings.num_steps // _LOOKS + 1
     for start in tqdm(range(0, settings.num_steps, every), "fine-tune", disable=not verbose):
         stop = min(start + every, settings.num_steps)
@@ -111,22 +129,37 @@ def _advance(
     loss: Loss,
     key: Array,
     carry: Any,
-    batches: Minibatches,
+    batches: list[Minibatches],
     settings: Settings,
     start: int,
     stop: int,
 ) -> Any:
     order_key, noise_key = jax.random.split(key)
     optimizer = optax.adam(cosine_schedule(settings.rate, settings.num_steps))
+    width = carry[0].dbn.visible.size
+
+    def next_batch(source: Minibatches, cursor: Cursor) -> list[Array]:
+        (rows,) = source.rows_from(order_key, cursor, 1)
+        return jnp.split(source.table.values[rows], [width], axis=1)
+
+    def gradient_on(key: Array, network: Network, X: Array, targets: Array) -> Network:
+        X += settings.noise * _noise_like(key, X)
+        return jax.grad(lambda network: loss(network.forward(X), targets).mean())(network)
 
     def step(index: Array, carry: Any) -> Any:
-        network, moments, cursor = carry
-        (rows,), cursor = batches.rows_from(order_key, cursor, 1), batches.after_batch(cursor)
-        X, targets = jnp.split(batches.table.values[rows], [network.dbn.visible.size], axis=1)
-        X += settings.noise * _noise_like(jax.random.fold_in(noise_key, index), X)
-        gradient = jax.grad(lambda network: loss(network.forward(X), targets).mean())(network)
+        network, moments, cursors = carry
+        key = jax.random.fold_in(noise_key, index)
+        (X, targets), *others = map(next_batch, batches, cursors)
+        gradient = gradient_on(key, network, X, targets)
+        if others:
+            ((X, _),) = others
+            guesses = jax.nn.softmax(_SHARPENING * network.forward(X))
+            trust = jnp.minimum(2 * index / settings.num_steps, 1)  # the first guesses are poor
+            extra = gradient_on(jax.random.fold_in(key, 1), network, X, guesses)
+            gradient = optax.tree.add_scale(gradient, trust, extra)
         steps, moments = optimizer.update(gradient, moments)
-        return optax.apply_updates(network, steps), moments, cursor
+        cursors = [*map(Minibatches.after_batch, batches, cursors)]
+        return optax.apply_updates(network, steps), moments, cursors
 
     return lax.fori_loop(start, stop, step, carry)
 

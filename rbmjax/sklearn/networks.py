@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 from scipy.special import log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
@@ -47,14 +47,17 @@ class _Network(BaseEstimator):
         return hasattr(self, "_network")
 
     def _fit(self, examples: finetuning.Examples, X_unlabeled: Any, loss: finetuning.Loss) -> None:
-        """A row whose targets are NaN serves in pretraining alone."""
+        """NaN targets mark a row without a label."""
         check_options(self)
         rng = check_random_state(self.random_state)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
-        dbn = self._pretrained(rng, examples, X_unlabeled, batch_size)
-        self.model_ = arrays.named(self, dbn)
+        if X_unlabeled is not None:
+            extra = validate_data(self, X_unlabeled, reset=False, **arrays.CHECKS)
+            examples = examples.with_unlabelled(arrays.dense(extra))
+        self.model_ = arrays.named(self, self._pretrained(rng, examples, batch_size))
 
-        examples = examples.at(~np.isnan(examples.targets[:, 0]))
+        has_label = ~np.isnan(examples.targets[:, 0])
+        examples, unlabelled = examples.at(has_label), examples.at(~has_label)
         if not examples.weight.any():
             raise ValueError("y has no row with both a label and some weight. Pass some.")
         # All copies of a row go to one side.
@@ -82,21 +85,16 @@ class _Network(BaseEstimator):
             loss,
             train,
             valid,
+            unlabelled if is_classifier(self) and unlabelled.weight.any() else None,
             settings,
             batch_size,
             bool(self.verbose),
         )
 
     def _pretrained(
-        self, rng: np.random.RandomState, examples: finetuning.Examples, extra: Any, batch_size: int
+        self, rng: np.random.RandomState, examples: finetuning.Examples, batch_size: int
     ) -> Any:
         X, weight = examples.X, examples.weight
-        if extra is not None:
-            extra = arrays.dense(validate_data(self, extra, reset=False, **arrays.CHECKS))
-            X, weight = (
-                arrays.training_rows(np.vstack([X, extra])),
-                np.append(weight, np.ones(len(extra), weight.dtype)),
-            )
         widths = checked_widths(self.hidden_layer_sizes)
         dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
         return pretraining.pretrain(
@@ -135,9 +133,9 @@ class DBNClassifier(ClassifierMixin, _Network):
             it grows with the number of columns, up to 0.6.
         validation_fraction: The share of rows held out to choose when to stop, if ten or more.
         units: `"bernoulli"`, `"gaussian"`, or `"auto"` for the first if values spread over [0, 1].
-        unlabeled: The value of `y` that marks a row without a label, which serves in pretraining
-            alone; None if there is none. `"auto"` means -1 if that is the only negative value and
-            there are two classes beside it. It leaves -1, 0 and 1 as three classes, and warns.
+        unlabeled: The value of `y` that marks a row without a label; None if there is none.
+            `"auto"` means -1 if that is the only negative value and there are two classes beside
+            it. It leaves -1, 0 and 1 as three classes, and warns.
         verbose: Whether to show progress bars.
         random_state: As everywhere in scikit-learn.
     """
@@ -169,7 +167,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         super().__setstate__({"unlabeled": "auto"} | state)  # which the first release lacked
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
-        """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
+        """Pretrain on `X` and any `X_unlabeled`. Fine-tune on `y`, and on guesses for the rest."""
         X, y = validate_data(self, X, y, **arrays.CHECKS)
         check_classification_targets(y)
         is_labelled = ~_is_unlabeled(y, self.unlabeled)
