@@ -1,4 +1,4 @@
-"""Stack a DBN on handwritten digits, score it beside simpler models, and draw its samples."""
+"""Train a DBN on handwritten digits, score it beside simpler models, and draw its samples."""
 
 import argparse
 from pathlib import Path
@@ -8,10 +8,10 @@ from pictures import draw_overview
 
 import rbmjax as rj
 
-# The data, and the widths of the two hidden layers.
+# The data, the widths of the two hidden layers, and whether fine-tuning is quick enough.
 TASKS = {
-    "digits": (rj.datasets.digits, 16, 64),
-    "mnist": (rj.datasets.binarized_mnist, 500, 1000),
+    "digits": (rj.datasets.digits, 16, 64, True),
+    "mnist": (rj.datasets.binarized_mnist, 500, 1000, False),
 }
 
 
@@ -20,9 +20,9 @@ def main() -> None:
     parser.add_argument("--data", choices=TASKS, default="digits")
     parser.add_argument("--out", type=Path, default=Path("runs/demo"), help="the output folder")
     options = parser.parse_args()
-    load, first_width, second_width = TASKS[options.data]
+    load, first_width, second_width, fine_tunes = TASKS[options.data]
     data = load()
-    keys = iter(jax.random.split(jax.random.key(0), 9))
+    keys = iter(jax.random.split(jax.random.key(0), 11))
 
     # The first layer, and then a second that starts as its mirror image.
     start = rj.init_rbm(next(keys), data.train.shape[1], first_width, data=data.train)
@@ -31,19 +31,18 @@ def main() -> None:
     dbn, _ = rj.fit(next(keys), tied, data.train, valid=data.valid, first_layer=1)
 
     pixels = rj.RBM(start.visible, rj.Bernoulli.init(1), 0 * start.weights[:, :1])
-    independent, single, stacked = (
-        rj.evaluate(next(keys), model, data.test, train=data.train) for model in (pixels, rbm, dbn)
-    )
-    bound = rj.dbn.elbo(next(keys), dbn, data.test, log_z=stacked.log_z).mean()
+    name = f"DBN {first_width}-{second_width}"
+    models = {"independent pixels": pixels, f"RBM {first_width}": rbm, f"{name}, stacked": dbn}
+    if fine_tunes:  # an untied DBN skips the stacking
+        dbn, _ = rj.fit(next(keys), rj.dbn.untie(dbn), data.train, valid=data.valid, fine_tune=True)
+        models[f"{name}, fine-tuned"] = dbn
 
     print(f"Test log-likelihood on {options.data}, in nats an image (higher is better)")
-    for name, value, report in [
-        ("independent pixels", independent.log_likelihood, independent),
-        (f"RBM {first_width}", single.log_likelihood, single),
-        (f"DBN {first_width}-{second_width}, lower bound", bound, stacked),
-    ]:
-        method = "exact log Z" if report.ess is None else f"log Z by AIS, +/- {report.stderr:.2f}"
-        print(f"  {name:28}{value:8.2f}   {method}")
+    for name, model in models.items():
+        report = rj.evaluate(next(keys), model, data.test, train=data.train)
+        value = report.importance_weighted or report.log_likelihood
+        stderr = report.importance_stderr or report.stderr
+        print(f"  {name:28}{value:8.2f}   {f'+/- {stderr:.2f}' if stderr else 'exact'}")
     picture = options.out / f"{options.data}.png"
     draw_overview(next(keys), dbn, data.train, picture)
     print(f"Data, filters and samples: {picture}")

@@ -60,7 +60,7 @@ TABLES = [
     ),
     Table(
         "dbm",
-        "Binarized MNIST: a DBM",
+        "Binarized MNIST: a DBM by mean field",
         SKYLAKE,
         "The DBM is 784-500-1000, and trains and is scored on the same rows as those two. The "
         "figure is its mean-field bound, as in Salakhutdinov and Hinton (2009). Its top layer ends "

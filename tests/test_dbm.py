@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import logsumexp, softmax
 
 import rbmjax as rj
 from rbmjax.dbm.inference import best_bound
+from rbmjax.dbm.posterior import annealed_log_weights
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -95,16 +97,69 @@ def test_ais_and_evaluate():
     bound = oracle.dbm_bound(DBM, rj.dbm.mean_field(DBM, V)).mean()
     assert report.method == "elbo+ais"
     assert_close([report.cautious, report.optimistic], [bound, bound], atol=0.05)
+    truth, error = oracle.dbm_log_prob(DBM).mean(), 4 * report.importance_stderr
+    assert abs(report.importance_weighted - truth) < error < truth - bound
 
 
-def test_a_step_follows_the_gradient_of_the_bound():
+@pytest.mark.oracle
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_annealed_weights_have_the_likelihood_as_their_mean(has_holes):
+    dbm = random_dbm((4, rj.Spin.init(2), rj.Categorical.init(1, 3), 2), scale=1)
+    log_f = logsumexp(oracle.dbm_log_f(dbm)[1].reshape(16, -1), axis=1)
+    rows, observed = V, None
+    if has_holes:
+        rows, log_f = np.where(np.arange(4) < 2, V[::4], np.nan), logsumexp(log_f.reshape(4, 4), 1)
+        observed = ~np.isnan(rows)
+    # So short an anneal is right only if each sweep keeps its own distribution.
+    log_weights = annealed_log_weights(KEY, dbm, rows, observed, 20_000, 3)
+    assert_mean(np.exp(log_weights - log_f), np.ones(len(rows)))
+
+
+def test_annealing_closes_the_gap_of_mean_field():
+    found = rj.dbm.annealed_log_prob(KEY, DBM, V, log_z=LOG_Z, num_chains=64)
+    gaps = oracle.dbm_log_prob(DBM) - rj.dbm.elbo(KEY, DBM, V, log_z=LOG_Z)
+    assert (abs(found.value - oracle.dbm_log_prob(DBM)) < 4 * found.stderr).all()
+    assert 4 * found.stderr.mean() < gaps.mean()
+
+
+def pair_moments(p):
+    """E[x y'] for each two neighbouring layers, under a table of joint probabilities."""
+    pairs = (p.sum(axis=tuple({0, 1, 2, 3} - {i, i + 1})) for i in range(3))
+    return [STATES[i].T @ x @ STATES[i + 1] for i, x in enumerate(pairs)]
+
+
+@pytest.mark.parametrize("sweeps", [0, 30], ids=["of the bound", "of the likelihood"])
+def test_a_step_follows_the_gradient(sweeps):
     trainer = rj.cd(optax.sgd(1.0), sampler=rj.gibbs(num_sweeps=40), centered=False)
-    step = functools.partial(rj.dbm.train, trainer=trainer, num_steps=1, batch_size=5)
-    after = jax.vmap(lambda key: step(key, DBM, V[:5])[0])(jax.random.split(KEY, 2000))
+    step = functools.partial(
+        rj.dbm.train, trainer=trainer, num_steps=1, batch_size=5, posterior_sweeps=sweeps
+    )
+    after = jax.vmap(lambda key: step(key, DBM, V[:5])[0])(jax.random.split(KEY, 8000))
     means = [V[:5], *rj.dbm.mean_field(DBM, V[:5])]
-    for i, (new, old) in enumerate(zip(after.weights, DBM.weights, strict=True)):
-        pairs = softmax(LOG_F).sum(axis=tuple({0, 1, 2, 3} - {i, i + 1}))
-        assert_mean(new - old, means[i].T @ means[i + 1] / 5 - STATES[i].T @ pairs @ STATES[i + 1])
+    positive = [x.T @ y / 5 for x, y in itertools.pairwise(means)]
+    if sweeps:
+        posterior = softmax(LOG_F, axis=(1, 2, 3))
+        posterior[5:] = 0
+        positive = pair_moments(posterior / 5)
+    for i, negative in enumerate(pair_moments(softmax(LOG_F))):
+        assert_mean(after.weights[i] - DBM.weights[i], positive[i] - negative)
+
+
+@pytest.mark.slow
+def test_fine_tuning_keeps_the_top_layer_at_work(tmp_path):
+    digits = rj.datasets.digits()
+    train, valid = digits.train, digits.valid
+    start = rj.init_dbm(KEY, (64, 10, 8), data=train)
+    options = {"valid": valid, "num_steps": 1500}
+    dbm, history = rj.fit(KEY, start, train, fine_tune=True, checkpoint=tmp_path, **options)
+    plain, _ = rj.fit(KEY, start, train, **options)
+    ours, theirs = (rj.dbm.mean_field(x, valid)[-1].std(axis=0).mean() for x in (dbm, plain))
+    assert ours > 3 * theirs
+    exact, log_z = rj.dbm.exact_log_prob(dbm, valid).mean(), rj.dbm.exact_log_partition(dbm)
+    bound = rj.dbm.elbo(KEY, dbm, valid, log_z=log_z).mean()
+    assert abs(history.metrics["valid_log_likelihood"][-1] - exact) < (exact - bound) / 2
+    with pytest.raises(ValueError, match="fine_tune: True there"):
+        rj.fit(KEY, start, train, checkpoint=tmp_path, **options)
 
 
 @pytest.mark.slow
@@ -149,6 +204,8 @@ def test_pretraining_doubles_the_inputs_and_leaves_no_doubling():
         (lambda: rj.dbm.energy(DBM, STATES[:2]), "states has 2 entries, but expected 4"),
         (lambda: rj.dbm.exact_log_prob(random_dbm((4, 31, 31)), V), "too large.*rj.dbm.elbo"),
         (lambda: rj.dbm.sample(KEY, rj.dbm.as_rbm(DBM), num_samples=1), "must be a DBM"),
+        (lambda: rj.dbm.annealed_log_prob(KEY, DBM, V, log_z=0, num_steps=0), "num_steps is 0"),
+        (lambda: rj.dbm.annealed_log_prob(KEY, DBM, V, log_z=0, num_chains=1), "num_chains is 1"),
         (lambda: rj.fit(KEY, DBM, V, num_steps=(1, 2, 3)), "all its layers at once"),
     ],
 )

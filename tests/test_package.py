@@ -82,10 +82,10 @@ print(all(jax.config.values[name] == value for name, value in before.items()))
 
 
 @pytest.mark.slow
-def test_the_demo_prints_three_figures_in_order_and_draws(tmp_path):
+def test_the_demo_prints_four_figures_in_order_and_draws(tmp_path):
     output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path, **AS_A_USER)
-    independent, rbm, bound = map(float, re.findall(r"-\d+\.\d+", output)[:3])
-    assert independent + 5 < rbm < bound
+    independent, rbm, stacked, fine_tuned = map(float, re.findall(r"-\d+\.\d+", output))
+    assert independent + 5 < rbm < stacked < fine_tuned
     assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -4,11 +4,13 @@ from rbmjax.dbm import family as family
 from rbmjax.dbm.inference import elbo, mean_field
 from rbmjax.dbm.likelihood import ais, exact_log_partition, exact_log_prob
 from rbmjax.dbm.model import as_rbm, energy
+from rbmjax.dbm.posterior import annealed_log_prob
 from rbmjax.dbm.sampling import gibbs_step, impute, sample
 from rbmjax.dbm.training import pretrain, train
 
 __all__ = [
     "ais",
+    "annealed_log_prob",
     "as_rbm",
     "elbo",
     "energy",

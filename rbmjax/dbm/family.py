@@ -11,15 +11,20 @@ from jax import Array
 from rbmjax.data.source import has_missing
 from rbmjax.dbm import inference, likelihood
 from rbmjax.dbm.model import DBM, as_rbm, check_dbm
-from rbmjax.dbm.training import Joint
+from rbmjax.dbm.posterior import annealed_log_weights
+from rbmjax.dbm.training import Joint, sampled_joint
+from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.family import Model, Part, as_model
 from rbmjax.rbm.model import RBM
 from rbmjax.units.parts import describe
+
+_STEPS_FOR_A_BOUND, _CHAINS_FOR_AN_ESTIMATE = 25, 10
 
 
 @dataclasses.dataclass(frozen=True)
 class DBMModel:
     parameters: DBM
+    samples_posterior: bool = False  # in training and in the bound, in place of mean field
     num_labels = 0
 
     @property
@@ -39,21 +44,24 @@ class DBMModel:
         return f"DBM of {', '.join(map(describe, self.parameters.units))}"
 
     def with_parameters(self, parameters: DBM) -> Model:
-        return DBMModel(parameters)
+        return dataclasses.replace(self, parameters=parameters)
 
     def with_fine_tuning(self) -> Model:
-        return self
+        return dataclasses.replace(self, samples_posterior=len(self.rbms) > 1)
 
     def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Model:
         dbm, rbm = self.parameters, function(self.rbms[0])
         units, weights = (rbm.visible, rbm.hidden, *dbm.units[2:]), (rbm.weights, *dbm.weights[1:])
-        return DBMModel(DBM(units, weights))
+        return self.with_parameters(DBM(units, weights))
 
     def parts(self, first_layer: int) -> dict[int, Part]:
-        return {0: Part(self.parameters, as_rbm(self.parameters), DBMModel, joint_trainer=Joint)}
+        part = Part(self.parameters, as_rbm(self.parameters), self.with_parameters)
+        if self.samples_posterior:
+            return {0: part._replace(joint_trainer=sampled_joint, method="clamped chains")}
+        return {0: part._replace(joint_trainer=Joint, method="mean field")}
 
     def with_trained(self, first_layer: int, results: Sequence[Any]) -> Model:
-        return DBMModel(results[0]) if results else self
+        return self.with_parameters(results[0]) if results else self
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
         return likelihood.draw_odd_layers(key, self.parameters, rows, _observed(rows))
@@ -67,11 +75,14 @@ class DBMModel:
         return jnp.zeros((len(rows), 0))
 
     def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
+        if self.samples_posterior:
+            return [*self._annealed(key, rows, 2, _STEPS_FOR_A_BOUND)]
         num_steps = inference.MEAN_FIELD_STEPS
         return [inference.best_bound(key, self.parameters, rows, _observed(rows), 1, num_steps)]
 
-    def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> None:
-        return None
+    def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> Estimate:
+        num_steps = max(num_draws // _CHAINS_FOR_AN_ESTIMATE, 1)
+        return log_mean(self._annealed(key, rows, _CHAINS_FOR_AN_ESTIMATE, num_steps))
 
     def exact_log_prob(self, rows: Any) -> Array:
         return likelihood.exact_log_prob(self.parameters, rows)
@@ -81,6 +92,10 @@ class DBMModel:
 
     def split_at_first_hidden(self) -> tuple[RBM, None]:
         return as_rbm(self.parameters), None
+
+    def _annealed(self, key: Array, rows: Any, num_chains: int, num_steps: int) -> Array:
+        dbm = self.parameters
+        return annealed_log_weights(key, dbm, rows, _observed(rows), num_chains, num_steps)
 
 
 @as_model.register

@@ -1,5 +1,6 @@
 """Mean field: the independent layers that come nearest to a DBM's posterior."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from jax.typing import ArrayLike
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_steps, check_width
+from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput
@@ -98,7 +100,8 @@ def best_bound(
     check_steps_fit("num_samples", num_samples, width=2 + v.size // dbm.visible.size)
 
     def from_start(key: Array | None) -> Array:
-        return _bound(dbm, fit_mean_field(dbm, v, observed, num_steps, key), observed)
+        q = fit_mean_field(dbm, v, observed, num_steps, key)
+        return log_weight(dbm, q.fields, q.means, observed)
 
     if num_samples == 1:
         return from_start(None)
@@ -127,21 +130,15 @@ def fit_mean_field(
 
     zeros = [jnp.zeros((*v.shape[:-1], layer.size), v.dtype) for layer in units]
     q = with_field(Posterior(zeros, zeros), 0, zeros[0])
-    from_data = couplings.up(weights[0], q.means[0])
-
-    def from_below(q: Posterior, layer: int) -> Array:
-        if layer == 1 and observed is None:
-            return from_data
-        return couplings.up(weights[layer - 1], q.means[layer - 1]) if layer else zeros[0]
+    from_data = data_field(dbm, v, observed)
 
     def iterate(_: Array, q: Posterior) -> Posterior:
-        for layer in (*range(1, top + 1, 2), *range(2 if observed is None else 0, top + 1, 2)):
-            above = couplings.down(weights[layer], q.means[layer + 1]) if layer < top else 0
-            q = with_field(q, layer, from_below(q, layer) + above)
+        for layer in free_layers(dbm, observed):
+            q = with_field(q, layer, layer_field(dbm, q.means, layer, from_data))
         return q
 
     for layer in range(1, top + 1):
-        field = from_below(q, layer)
+        field = couplings.up(weights[layer - 1], q.means[layer - 1])
         if layer < top and key is None:
             field *= 2  # in place of the input from above
         elif layer < top and key is not None:
@@ -153,14 +150,41 @@ def fit_mean_field(
     return lax.fori_loop(0, num_steps, iterate, q)
 
 
-def _bound(dbm: DBM, q: Posterior, observed: Array | None) -> Array:
-    """A free unit's entropy less its own mean energy is G(field) - field.mean."""
-    pairs = zip(dbm.weights, q.means, q.means[1:], strict=False)
-    total = sum(jnp.sum(couplings.up(weights, x) * y, axis=-1) for weights, x, y in pairs)
-    for units, field, mean in zip(dbm.units[1:], q.fields[1:], q.means[1:], strict=True):
-        total += units.cgf(field) - jnp.sum(field * mean, axis=-1)
-    visible, field, v = dbm.visible, q.fields[0], q.means[0]
+def free_layers(dbm: DBM, observed: Array | None) -> tuple[int, ...]:
+    """The odd layers and then the even ones, with the visible layer if it has holes."""
+    count = len(dbm.units)
+    return *range(1, count, 2), *range(2 if observed is None else 0, count, 2)
+
+
+def data_field(dbm: DBM, v: Array, observed: Array | None) -> Array | None:
+    """The field that whole rows send up, which stays the same from step to step."""
+    return couplings.up(dbm.weights[0], v) if observed is None else None
+
+
+def layer_field(dbm: DBM, states: Sequence[Array], layer: int, from_data: Array | None) -> Array:
+    """The field on a layer from the states, or the means, of its neighbours."""
+    fields = []
+    if layer == 1 and from_data is not None:
+        fields.append(from_data)
+    elif layer:
+        fields.append(couplings.up(dbm.weights[layer - 1], states[layer - 1]))
+    if layer < len(dbm.weights):
+        fields.append(couplings.down(dbm.weights[layer], states[layer + 1]))
+    return sum(fields[1:], fields[0])
+
+
+def log_weight(
+    dbm: DBM, fields: Sequence[Array], states: Sequence[Array], observed: Array | None
+) -> Array:
+    """-E(v, h) - log q(h | v), where q has these fields and h takes in the missing cells.
+
+    The free units' own energies cancel, and the rest is linear in each layer. So at q's means this
+    is its mean under q: the bound plus log Z.
+    """
+    pairs = zip(dbm.weights, states, states[1:], strict=False)
+    total = sum(row_sum(couplings.up(weights, x) * y) for weights, x, y in pairs)
+    for layer in free_layers(dbm, observed):
+        total += dbm.units[layer].cgf(fields[layer]) - row_sum(fields[layer] * states[layer])
     if observed is None:
-        return total - visible.energy(v)
-    as_if_free = visible.cgf(field) - jnp.sum(field * v, axis=-1)
-    return total + as_if_free + log_marginal(visible, v, field, observed)
+        return total - dbm.visible.energy(states[0])
+    return total + log_marginal(dbm.visible, states[0], fields[0], observed)

@@ -18,8 +18,10 @@ from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import make_minibatches
 from rbmjax.dbm.inference import fit_mean_field
 from rbmjax.dbm.model import DBM, as_rbm, check_dbm, from_rbm
+from rbmjax.dbm.posterior import posterior_states
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import Propagate, greedy_stack
+from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
 from rbmjax.training.contrastive import Contrastive, chosen_trainer
 from rbmjax.training.history import DeepState, History, TrainState
@@ -29,7 +31,7 @@ from rbmjax.training.supervised import check_unsupervised
 from rbmjax.units.concat import Concat
 from rbmjax.units.protocol import Units
 
-_MEAN_FIELD_STEPS = 10
+_MEAN_FIELD_STEPS, _POSTERIOR_SWEEPS = 10, 5
 
 
 @takes_mesh
@@ -113,7 +115,16 @@ def _halves(layer: Units) -> tuple[slice, slice]:
 
 
 @takes_mesh
-@compiled("optimizer", "trainer", "num_steps", "batch_size", "mean_field_steps", "monitor", "every")
+@compiled(
+    "optimizer",
+    "trainer",
+    "num_steps",
+    "batch_size",
+    "mean_field_steps",
+    "posterior_sweeps",
+    "monitor",
+    "every",
+)
 def train(
     key: Array,
     dbm: DBM,
@@ -124,6 +135,7 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     trainer: Trainer | None = None,
     mean_field_steps: int = _MEAN_FIELD_STEPS,
+    posterior_sweeps: int = 0,
     sample_weight: RowWeights = None,
     observed: CellMask = None,
     state: TrainState | None = None,
@@ -131,10 +143,11 @@ def train(
     every: int | None = None,
     mesh: Mesh | None = None,
 ) -> tuple[DBM, History]:
-    """Climb the mean-field bound in all layers at once, in one scan.
+    """Train all layers at once, in one scan, on the mean-field bound or on the likelihood.
 
     Mean field completes each row with its even hidden layers, and `trainer` updates `as_rbm(dbm)`
-    from those rows. That RBM is also what its sampler and its penalty see.
+    from those rows. That RBM is also what its sampler and its penalty see. With `posterior_sweeps`,
+    clamped Gibbs chains complete the rows instead, which keeps the upper weights from fading.
 
     Options that are not arrays are static; see `rj.train` for the rest. `monitor` gets the DBM.
 
@@ -147,6 +160,7 @@ def train(
         optimizer: Short for `trainer=rj.pcd(optimizer, sampler=rj.gibbs(num_sweeps=5))`.
         trainer: `rj.pcd` or `rj.cd`.
         mean_field_steps: Iterations for each batch.
+        posterior_sweeps: Gibbs sweeps of the hidden layers after those, from a draw of mean field.
         sample_weight: `(rows,)`, as in `rj.train`.
         observed: `(rows, visible)`, False at missing cells.
         state: An earlier `history.state` to go on from.
@@ -166,8 +180,9 @@ def train(
     check_dbm(dbm)
     table = Batch(data, sample_weight, observed).check("data", dbm.visible.size)
     check_steps("mean_field_steps", mean_field_steps)
+    check_steps("posterior_sweeps", posterior_sweeps, least=0)
     batches = make_minibatches(table, batch_size)
-    rule = Joint(chosen_trainer(trainer, optimizer), mean_field_steps)
+    rule = Joint(chosen_trainer(trainer, optimizer), mean_field_steps, posterior_sweeps)
     return scan_updates(key, dbm, batches, rule, num_steps, state, monitor, every)
 
 
@@ -183,15 +198,23 @@ class Joint(BatchTrainer):
 
     inner: Contrastive
     mean_field_steps: int = _MEAN_FIELD_STEPS
+    posterior_sweeps: int = 0
 
     def __post_init__(self) -> None:
         check_unsupervised([self.inner])
 
     def init(self, key: Array, dbm: DBM, data: Array) -> _JointState:
-        return _JointState((self.inner.init(key, as_rbm(dbm), self._even(dbm, data, None)),))
+        even = jnp.hstack(fit_mean_field(dbm, data, None, self.mean_field_steps).means[::2])
+        return _JointState((self.inner.init(key, as_rbm(dbm), even),))
 
     def update(self, key: Array, state: _JointState, batch: Batch) -> tuple[_JointState, Info]:
-        even, observed = self._even(state.model, batch.values, batch.observed), batch.observed
+        dbm, observed = state.model, batch.observed
+        q = fit_mean_field(dbm, batch.values, observed, self.mean_field_steps)
+        states = q.means
+        if self.posterior_sweeps:
+            key, posterior_key = split(key)
+            states = posterior_states(posterior_key, dbm, q, observed, self.posterior_sweeps)
+        even = jnp.hstack(states[::2])
         if observed is not None:
             extra = even.shape[1] - observed.shape[1]
             observed = jnp.pad(observed != 0, [(0, 0), (0, extra)], constant_values=True)
@@ -201,8 +224,10 @@ class Joint(BatchTrainer):
         )
         return _JointState((part,)), info
 
-    def _even(self, dbm: DBM, v: Array, observed: Array | None) -> Array:
-        return jnp.hstack(fit_mean_field(dbm, v, observed, self.mean_field_steps).means[::2])
+
+def sampled_joint(inner: Contrastive) -> Joint:
+    """`Joint` on the likelihood. Its chains need only a rough start."""
+    return Joint(inner, mean_field_steps=1, posterior_sweeps=_POSTERIOR_SWEEPS)
 
 
 def _between_neighbours(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -137,10 +137,12 @@ class DBNModel:
 
     def _whole(self) -> Part:
         """All layers at once, with q untied."""
-        trainer = WakeSleep if self.is_reweighted else UpDown
-        part = Part(untie(self.parameters), self.undirected, self.with_parameters, None, trainer)
-        draws = _posterior_draws if self.is_reweighted else None
-        return part._replace(is_upper=True, is_fine_tuning=True, posterior_draws=draws)
+        part = Part(untie(self.parameters), self.undirected, self.with_parameters)
+        if not self.is_reweighted:
+            return part._replace(joint_trainer=UpDown, method="up-down")
+        return part._replace(
+            joint_trainer=WakeSleep, method="wake-sleep", posterior_draws=_posterior_draws
+        )
 
     def _layer(self, index: int) -> Part:
         """One RBM, which trains on what those below make of the data."""
@@ -152,7 +154,7 @@ class DBNModel:
 
         rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
         part = Part(rbm, rbm, on_top, below, is_a_layer=not self.is_one_rbm)
-        return part._replace(takes_labels=is_top, is_upper=index > 0)
+        return part._replace(takes_labels=is_top, method="upper rbm" if index else "rbm")
 
 
 @as_model.register

@@ -48,7 +48,7 @@ def evaluate(
     """The mean log-likelihood of `data`, with its method and its error.
 
     It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a deep
-    model is scored by its lower bound, beside which a DBN has a tighter `importance_weighted`
+    model is scored by its lower bound, beside which it has a tighter `importance_weighted`
     figure. A label is summed out. Rows go through in chunks, so memory does not grow with them. A
     warning tells of rows in a mode that AIS never reached.
 
@@ -68,7 +68,8 @@ def evaluate(
         tolerance: The gap, in nats, that counts as agreement.
         max_steps: The longest that the anneal may grow. Problems that are left become warnings.
         force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
-        num_samples: Draws from q behind `importance_weighted`, for each of up to 512 rows.
+        num_samples: Draws from q behind `importance_weighted`, for each of up to 512 rows. A DBM
+            takes as many sweeps instead, shared among ten chains that anneal from mean field.
         mesh: Devices to split AIS's chains over, as in `fit`.
 
     Returns:

@@ -35,11 +35,12 @@ class Report:
         num_steps: The length of the last anneal, or None without AIS.
         reverse: `log_likelihood` by reverse AIS, or None if that was not run.
         reverse_stderr: Its standard error.
-        importance_weighted: Beside a DBN's ELBO, the estimate of `rj.dbn.log_prob` with the same
-            log Z; otherwise None. It errs low too, but by less.
+        importance_weighted: Beside an ELBO, the estimate of `rj.dbn.log_prob` or
+            `rj.dbm.annealed_log_prob` with the same log Z; otherwise None. It errs low too, but by
+            less.
         importance_stderr: Its standard error.
         importance_ess: The effective number of draws in the median row. If that is only a few,
-            `rj.dbn.annealed_log_prob` finds more.
+            a long anneal by the family's `annealed_log_prob` finds more.
     """
 
     log_likelihood: float

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from rbmjax._core.checks import check_count, check_steps
 from rbmjax.data.survey import Survey
 from rbmjax.fitting.trainer import DefaultTrainer, default_rate
-from rbmjax.rbm.family import Part
+from rbmjax.rbm.family import Method, Part
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.sweep import sweep_dtype
 from rbmjax.sampling.trajectory import builds_a_ladder
@@ -25,8 +25,7 @@ _EPOCHS, _FEWEST_STEPS = 800, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 4 * 10**9, (20_000, 100_000)
 _SHORT_RUN = 5_000
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
-_UPPER_LAYER_DECAY, _WAKE_SLEEP_DECAY = 0.1, 0.3
-_UP_DOWN_RATE, _WAKE_SLEEP_RATE = 0.3, 2
+_GENERATIVE_WEIGHT = 1.0
 _VAST_RATE = 30  # times the default
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
 _GIBBS: dict[str, Any] = {"sampler": "gibbs", "num_chains": 128, "num_sweeps": 5}
@@ -35,6 +34,29 @@ _TEMPERING = {
     "num_replicas": 16,
     "num_chains": 32,
     "num_sweeps": 1,
+}
+
+
+class _Departures(NamedTuple):
+    """How a method's defaults differ from those of an RBM that learns from the data."""
+
+    rate_factor: float = 1
+    decay_factor: float = 1
+    adapts_decay: bool = True
+    has_decay_in_state: bool = True  # of the optimiser, and not as a penalty
+    has_persistent_chains: bool = True
+
+
+_DEPARTURES: dict[Method, _Departures] = {
+    "rbm": _Departures(),
+    "upper rbm": _Departures(decay_factor=0.1),
+    # q has the same optimiser, so only a penalty leaves its weights alone.
+    "up-down": _Departures(
+        0.3, 0.1, adapts_decay=False, has_decay_in_state=False, has_persistent_chains=False
+    ),
+    "wake-sleep": _Departures(rate_factor=2, decay_factor=0.3),
+    "mean field": _Departures(adapts_decay=False),
+    "clamped chains": _Departures(adapts_decay=False),
 }
 
 
@@ -67,8 +89,7 @@ class Plan(NamedTuple):
         if own is not None:
             return own if joint is None else joint(chosen_trainer(own))
         settings = {name: x for name, x in self.settings.items() if name != "batch_size"}
-        # q has the same optimiser, so only a penalty leaves its weights alone, as up-down does.
-        in_state = self.part.is_reweighted or not self.part.is_fine_tuning
+        in_state = _DEPARTURES[self.part.method].has_decay_in_state
         return DefaultTrainer.of(**settings, has_decay_in_state=in_state, joint_trainer=joint)
 
     @property
@@ -95,7 +116,7 @@ class Plan(NamedTuple):
 
     @property
     def adapts_decay(self) -> bool:
-        can_adapt = self.part.is_reweighted or not self.part.joint_trainer
+        can_adapt = _DEPARTURES[self.part.method].adapts_decay
         return self.is_default and self.options.weight_decay is None and can_adapt
 
     @property
@@ -125,7 +146,7 @@ def make_plan(
     if options.trainer is not None and part.joint_trainer is not None:
         part.joint_trainer(chosen_trainer(options.trainer))  # refused now, not stages later
     known = (saved or {}) | options.given
-    rbm, is_fine_tuning = part.rbm, part.is_fine_tuning
+    rbm, departures = part.rbm, _DEPARTURES[part.method]
     is_tempered = options.trainer is None and (
         known["sampler"] != "gibbs" if "sampler" in known else take_survey().is_clustered
     )
@@ -138,15 +159,18 @@ def make_plan(
         survey = take_survey()
         rate = default_rate(rbm.hidden.size)
         slowing = survey.cluster_distance if is_tempered else (num_steps / _SHORT_RUN) ** 0.3
-        rate_factor, decay_factor = _factors(part)
         settings |= _TEMPERING if is_tempered else _GIBBS
         settings |= {
-            "learning_rate": rate / max(slowing, 1) * rate_factor,
-            "weight_decay": _first_decay(survey) * decay_factor,
+            "learning_rate": rate / max(slowing, 1) * departures.rate_factor,
+            "weight_decay": _first_decay(survey) * departures.decay_factor,
             "precision": str(rbm.dtype) if is_tempered else _fastest_precision(rbm),
         }
-        if is_fine_tuning and not is_tempered and not part.is_reweighted:
+        if not is_tempered and not departures.has_persistent_chains:
             settings["num_chains"] = None
+        # A checkpoint without this setting is of a run on log p(x, y) alone.
+        has_labels = part.to_model(part.start).num_labels > 0
+        if has_labels and (saved is None or "generative_weight" in saved):
+            settings["generative_weight"] = _GENERATIVE_WEIGHT
         settings |= {name: known[name] for name in settings.keys() & known.keys() - {"precision"}}
     else:
         compute_dtype = getattr(getattr(options.trainer, "sampler", None), "compute_dtype", None)
@@ -187,13 +211,6 @@ def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:
     if is_tempered:  # the second half settles the clusters' weights
         return min(max(wanted, 2 * _FEWEST_STEPS), low)
     return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // math.prod(rbm.weights.shape), low), high)
-
-
-def _factors(part: Part) -> tuple[float, float]:
-    """On the rate and the decay of an RBM that learns from the data."""
-    if part.is_reweighted:
-        return _WAKE_SLEEP_RATE, _WAKE_SLEEP_DECAY
-    return _UP_DOWN_RATE if part.is_fine_tuning else 1, _UPPER_LAYER_DECAY if part.is_upper else 1
 
 
 def _first_decay(survey: Survey) -> float:

@@ -45,7 +45,8 @@ def facts_of_call(key: Array, run: Run) -> Facts:
 def facts_of_stage(stage: Stage) -> Facts:
     """Those of a stage that has yet to take a step."""
     plan = stage.plan
-    facts = plan.settings | ({"fine_tune": True} if plan.part.is_reweighted else {})
+    is_fine_tuning = plan.part.method in ("wake-sleep", "clamped chains")
+    facts = plan.settings | ({"fine_tune": True} if is_fine_tuning else {})
     if plan.is_default:  # its settings describe it
         del facts["precision"]  # it suits the machine
         return facts | {"trainer": "the default"}

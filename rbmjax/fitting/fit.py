@@ -82,7 +82,8 @@ def fit(
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, which on
-            clustered data uses trajectory tempering and leaves a `history.ladder`.
+            clustered data uses trajectory tempering and leaves a `history.ladder`. With labels,
+            its objective is that of `hybrid`, with a `generative_weight` of 1.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
         learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
@@ -102,7 +103,8 @@ def fit(
         fine_tune: Whether a DBN then trains all its layers, even those, by `dbn.wake_sleep`. One
             that is untied skips the stacking, unless `first_layer` is above 0. This stage has the
             top layer's options, unless those that are given for each layer have one more entry. It
-            is the last in the history. An RBM or a DBM has no such stage.
+            is the last in the history. A DBM's one stage then climbs the likelihood by clamped
+            chains, in place of the mean-field bound. An RBM trains as it would without.
         checkpoint: A folder in which to save the run as it goes, at its end, and on Ctrl-C or
             SIGTERM. The same call then resumes it, and ends where an unbroken run would.
         checkpoint_seconds: The time between saves.

@@ -104,7 +104,7 @@ class Run:
         return by_layer(histories) if self.plans[self.first_layer].part.is_a_layer else histories[0]
 
     def name_of(self, index: int) -> str:
-        return "fine-tuning" if self.plans[index].part.is_fine_tuning else f"layers[{index}]"
+        return "fine-tuning" if self.plans[index].part.joint_trainer else f"layers[{index}]"
 
     def _options_by_stage(self, options: Options, num_stages: int) -> list[Options]:
         """One rate or one decay for all layers serves those that have no trainer of their own."""

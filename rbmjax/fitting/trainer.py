@@ -19,6 +19,7 @@ from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.contrastive import Contrastive
 from rbmjax.training.standard import in_binary_coding
+from rbmjax.training.supervised import Hybrid
 from rbmjax.units.gaussian import Gaussian
 
 RATE_TIMES_ROOT_HIDDEN = 0.16
@@ -40,6 +41,7 @@ class DefaultTrainer(struct.PyTreeNode):
     num_sweeps: int = _static()
     num_replicas: int | None = _static(None)
     precision: str | None = _static(None)
+    generative_weight: float | None = _static(None)  # of the hybrid objective, with labels
     uses_sgd: bool = _static(False)  # at a constant rate, in place of Adam
     has_decay_in_state: bool = _static(False)  # where validation can change it
     least_scale: float | None = _static(None)  # of Gaussian units, times their column's spread
@@ -72,7 +74,9 @@ class DefaultTrainer(struct.PyTreeNode):
             optimizer = with_decay(optimizer, self.weight_decay)
         else:
             penalty = lambda rbm: self.weight_decay * l2(in_binary_coding(rbm, 1))  # noqa: E731
-        trainer = Contrastive(optimizer, True, penalty, sampler, self.num_chains)
+        parts = optimizer, True, penalty, sampler, self.num_chains
+        weight = self.generative_weight
+        trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
 
     def _optimizer(self) -> optax.GradientTransformation:

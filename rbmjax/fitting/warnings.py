@@ -21,7 +21,7 @@ _WEIGHT_NORM_FOR_MODES = 4
 
 def warn_if_trained(run: Run) -> None:
     for index, part in run.start.parts(run.first_layer).items():
-        follows_stacking = part.is_fine_tuning and index > 0
+        follows_stacking = part.joint_trainer and index > 0
         if run.plans[index].is_tempered and not follows_stacking and _has_modes(part.rbm):
             what = f"layers[{index}] is tied or" if index else "the model is"
             advice = "a layer added with tied=False" if index else "a new model"
@@ -80,7 +80,7 @@ def warn_if_depth_hurts(run: Run) -> None:
     # The ELBO may only be loose, so look again with importance weights.
     tighter = run.validator.score(run.model.with_fine_tuning(), last.plan, last.history.ladder)
     if nats := loss(tighter):
-        cure = "" if last.plan.part.is_fine_tuning else "pass fine_tune=True, "
+        cure = "" if last.plan.part.joint_trainer else "pass fine_tune=True, "
         rows = "training" if alone.valid is None else "validation"
         warn(
             f"The DBN scores {nats:.2f} nats a {rows} row below its first layer alone. Widen the "

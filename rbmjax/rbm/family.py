@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from jax import Array
 
 from rbmjax.data.minibatches import UpwardPass
 from rbmjax.rbm.model import RBM
 from rbmjax.units.protocol import Units
+
+# How a part learns, which sets `fit`'s defaults. An upper RBM sees draws of hidden units.
+Method = Literal["rbm", "upper rbm", "up-down", "wake-sleep", "mean field", "clamped chains"]
 
 
 class Part(NamedTuple):
@@ -21,15 +24,10 @@ class Part(NamedTuple):
     joint_trainer: Callable[[Any], Any] | None = None  # from a trainer of `rbm` to one of `start`
     is_a_layer: bool = False  # of a stack, whose history has an entry for each
     takes_labels: bool = True
-    is_upper: bool = False  # whether `rbm` sees draws of hidden units
-    is_fine_tuning: bool = False
-    # If that is on the likelihood itself: from a key, the parameters and rows to the states of each
-    # layer up to `rbm`'s visible one.
+    method: Method = "rbm"
+    # For adapting the decay of several layers: from a key, the parameters and rows to the states of
+    # each layer up to `rbm`'s visible one.
     posterior_draws: Callable[[Array, Any, Any], list[Array]] | None = None
-
-    @property
-    def is_reweighted(self) -> bool:
-        return self.posterior_draws is not None
 
 
 class Model(Protocol):
@@ -65,10 +63,7 @@ class Model(Protocol):
         """The same view of other parameters."""
 
     def with_fine_tuning(self) -> "Model":
-        """The view whose last part trains all layers on the likelihood, and whose bound is tighter.
-
-        A family that trains all its layers at once has nothing to add.
-        """
+        """The view whose last part trains all layers on the likelihood, with a tighter bound."""
 
     def map_first_rbm(self, function: Callable[[RBM], RBM]) -> "Model":
         """The model with `function` applied wherever it holds `rbms[0]`."""

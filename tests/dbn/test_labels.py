@@ -163,6 +163,19 @@ def test_fit_learns_from_few_labels_and_evaluate_sums_them_out(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_default_trainer_lets_few_labels_count():
+    """The label is one noisy column, and the other columns are a far stronger pattern."""
+    rng = np.random.default_rng(0)
+    truth, pattern = rng.integers(2, size=(2, 600))
+    rows = np.c_[truth, pattern[:, None] ^ (rng.random((600, 7)) < 0.3)]
+    labels = np.where(np.arange(600) < 20, truth, -1)
+    start = rj.init_dbn(KEY, (8, 2), data=rows, num_labels=2)
+    dbn, history = rj.fit(KEY, start, rows, labels=labels, num_steps=400)
+    assert history.settings[0]["generative_weight"] == 1
+    assert np.mean(rj.dbn.label_log_prob(dbn, rows).argmax(axis=1) == truth) > 0.95
+
+
+@pytest.mark.slow
 def test_annealing_a_labelled_top():
     rows = rows_from(random_dbn((5, 4)).layers[0], 2000)
     report = rj.evaluate(KEY, TWO, rows, train=rows, force_ais=True, num_steps=300)
