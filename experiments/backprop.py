@@ -10,6 +10,19 @@ from recipe import Run
 
 from rbmjax.nn import nnx
 
+DROPPED_PIXELS, DROPPED_UNITS, SMOOTHING = 0.25, 0.2, 0.1
+
+
+def dropout_loss(key: jax.Array, network: Any, x: jax.Array, labels: jax.Array) -> jax.Array:
+    """A classifier's cross-entropy with smoothed labels, under dropout."""
+    layers = [*network.encoder, network.head]
+    keys = jax.random.split(key, len(layers))
+    for index, (layer, key) in enumerate(zip(layers, keys, strict=True)):
+        kept = 1 - (DROPPED_UNITS if index else DROPPED_PIXELS)
+        x = layer(x * jax.random.bernoulli(key, kept, x.shape) / kept)
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, 10), SMOOTHING)
+    return optax.softmax_cross_entropy(x, targets)
+
 
 def fine_tune(
     run: Run,

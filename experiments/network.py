@@ -2,26 +2,14 @@
 
 from typing import Any
 
-import jax
 import numpy as np
-import optax
-from backprop import fine_tune
+from backprop import dropout_loss, fine_tune
 from recipe import Run, annealed
 
 import rbmjax as rj
 
 SIZES = (784, 500, 500, 2000)
 PRETRAINING_STEPS, EPOCHS = 5_000, 60
-DROPPED = (0.25, 0.2, 0.2, 0.2)  # of each layer's units
-SMOOTHING = 0.1
-
-
-def loss(key: jax.Array, network: Any, x: jax.Array, labels: jax.Array) -> jax.Array:
-    keys = jax.random.split(key, len(SIZES))
-    for layer, key, share in zip([*network.encoder, network.head], keys, DROPPED, strict=True):
-        x = layer(x * jax.random.bernoulli(key, 1 - share, x.shape) / (1 - share))
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, 10), SMOOTHING)
-    return optax.softmax_cross_entropy(x, targets)
 
 
 def main() -> None:
@@ -34,7 +22,7 @@ def main() -> None:
     stack = run.fit("greedy", start, train, trainer=trainer, num_steps=PRETRAINING_STEPS)
     network = rj.nn.classifier(run.key(), stack, 10)
     options: dict[str, Any] = {"rate": 3e-3, "decay": 0.02, "epochs": EPOCHS, "batch_size": 200}
-    network = fine_tune(run, "fine-tuned", network, loss, (train, train_labels), **options)
+    network = fine_tune(run, "fine-tuned", network, dropout_loss, (train, train_labels), **options)
     is_wrong = np.argmax(network(rows), axis=1) != labels
     run.score_errors("fine-tuned", 100 * is_wrong, after=["greedy"])
 

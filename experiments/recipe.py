@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import platform
 import shlex
 import sys
@@ -75,11 +76,13 @@ class Run:
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
         """Count the time spent inside towards the stage `name`, unless the process is killed."""
-        started = time.perf_counter()
+        # A process on one core may share it, so there only its own time counts.
+        clock = time.process_time if _machine()["cores"] == 1 else time.perf_counter
+        started = clock()
         try:
             yield
         finally:
-            self._add_seconds(name, time.perf_counter() - started)
+            self._add_seconds(name, clock() - started)
 
     def draw_of_mnist(self) -> np.ndarray:
         """The binary rows on which to score a model of `rj.datasets.mnist()`."""
@@ -92,15 +95,23 @@ class Run:
     def score(
         self, name: str, model: Any, rows: Any, train: Any, steps: int, after: Sequence[str] = ()
     ) -> rj.Report:
-        """Record the likelihood of the stage `name`, annealed from both sides."""
+        """Record the likelihood of the stage `name`, annealed from both sides.
+
+        A deep model's is importance-weighted, and its bound is kept beside it.
+        """
         effort: dict[str, Any] = {"two_sided": True, "num_steps": steps, "max_steps": steps}
         with warnings.catch_warnings(action="ignore"):  # the report prints them
-            report = rj.evaluate(self.key(), model, rows, train=train, **effort)
+            report: Any = rj.evaluate(self.key(), model, rows, train=train, **effort)
         print(report, flush=True)
-        is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
+        is_reverse = report.reverse < report.log_likelihood
         stderr = report.reverse_stderr if is_reverse else report.stderr
-        facts = {"optimistic": report.optimistic, "stderr": stderr, "ais_steps": steps}
-        self._record(name, report.cautious, after, **facts, warnings=report.warnings)
+        gain, facts = 0.0, {"ais_steps": steps, "warnings": report.warnings}
+        if report.importance_weighted is not None:
+            gain = report.importance_weighted - report.log_likelihood
+            stderr = math.sqrt(max(stderr**2 - report.stderr**2, 0) + report.importance_stderr**2)
+            facts["bound"] = report.cautious
+        facts |= {"optimistic": report.optimistic + gain, "stderr": stderr}
+        self._record(name, report.cautious + gain, after, **facts)
         return report
 
     def score_errors(self, name: str, errors: Any, after: Sequence[str] = ()) -> None:
