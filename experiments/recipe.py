@@ -103,7 +103,7 @@ class Run:
         with warnings.catch_warnings(action="ignore"):  # the report prints them
             report: Any = rj.evaluate(self.key(), model, rows, train=train, **effort)
         print(report, flush=True)
-        is_reverse = report.reverse < report.log_likelihood
+        is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
         stderr = report.reverse_stderr if is_reverse else report.stderr
         gain, facts = 0.0, {"ais_steps": steps, "warnings": report.warnings}
         if report.importance_weighted is not None:

@@ -35,6 +35,7 @@ class Table(NamedTuple):
     processor: str
     protocol: str
     published: dict[str, float]
+    shows_bounds: bool = False  # of deep models, and not their importance-weighted figures
 
 
 TABLES = [
@@ -57,6 +58,7 @@ TABLES = [
         "its bound; Salakhutdinov and Murray (2008) trained theirs on a fixed draw, which is "
         "harder. Our DBN's bound is no better than the RBM under it.",
         {"RBM": -84.6, "DBN": -85.97},
+        shows_bounds=True,
     ),
     Table(
         "dbm",
@@ -69,6 +71,7 @@ TABLES = [
         "pretraining and less decay did not prevent that; [Deep models](deep.md#the-dbm) has the "
         "likely cause.",
         {"DBM": -84.62},
+        shows_bounds=True,
     ),
     Table(
         "uci",
@@ -134,7 +137,8 @@ TABLES = [
 def section(table: Table) -> str:
     run = json.loads((HERE / "results" / f"{table.recipe}.json").read_text())
     assert run["split"] == "test" and set(table.published) <= {x["name"] for x in run["results"]}
-    rows = [cells(result, table.published.get(result["name"])) for result in run["results"]]
+    results = map(as_bound, run["results"]) if table.shows_bounds else run["results"]
+    rows = [cells(result, table.published.get(result["name"])) for result in results]
     cores = "one core" if (count := run["machine"]["cores"]) == 1 else f"{count} cores"
     lines = [
         f"## {table.title}\n\n{textwrap.fill(table.protocol, 100, break_on_hyphens=False)}\n",
@@ -145,6 +149,11 @@ def section(table: Table) -> str:
         f"\nRun on {cores} of {table.processor}, with JAX {run['machine']['jax']}.\n",
     ]
     return "\n".join(lines)
+
+
+def as_bound(result: dict[str, Any]) -> dict[str, Any]:
+    gain = result["value"] - result.get("bound", result["value"])
+    return result | {name: result[name] - gain for name in ("value", "optimistic")}
 
 
 def cells(result: dict[str, Any], published: float | None) -> dict[str, str]:

@@ -188,6 +188,8 @@ def test_rows_without_labels_move_the_boundary_into_the_gap():
     model = DBNClassifier((8,), pretrain_iter=0, input_noise=0.3, random_state=0)
     model.fit([[-2.5], [2.5]], [0, 1], X_unlabeled=X)
     assert model.score(X, X[:, 0] > 1) > 0.99
+    model.set_params(consistency=0).fit([[-2.5], [2.5]], [0, 1], X_unlabeled=X)
+    assert model.score(X, X[:, 0] > 1) < 0.97
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """A DBM's true posterior, by Gibbs chains in which the data are clamped."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -76,16 +77,19 @@ def annealed_log_weights(
     dtype, cells = q.means[0].dtype, int(num_chains) * sum(x.size for x in q.means)
     check_fits("The chains of these rows", cells, dtype, "Lower num_chains, or pass fewer rows.")
     from_data = data_field(dbm, v, observed)
+    bound = log_weight(dbm, q.fields, q.means, observed)  # a sum of gains over it rounds less
 
-    def step(states: list[Array], key_and_t: tuple[Array, Array]) -> tuple[list[Array], Array]:
-        key, t = key_and_t
-        moved = _sweep(key, dbm, states, observed, from_data, q.fields, t)
-        return moved, log_weight(dbm, q.fields, states, observed)
+    def step(chains: Any, key_and_t: tuple[Array, Array]) -> tuple[Any, None]:
+        (states, gain), (key, t) = chains, key_and_t
+        gain += log_weight(dbm, q.fields, states, observed) - bound
+        return (_sweep(key, dbm, states, observed, from_data, q.fields, t), gain), None
 
     start_key, step_key = split(key)
     ts = jnp.arange(1, num_steps + 1, dtype=dtype) / num_steps
     start = _draw(start_key, dbm, q, observed, (num_chains,))
-    return lax.scan(step, start, (split(step_key, num_steps), ts))[1].mean(axis=0)
+    chains = start, jnp.zeros((num_chains, *bound.shape), dtype)
+    (_, gain), _ = lax.scan(step, chains, (split(step_key, num_steps), ts))
+    return bound + gain / num_steps
 
 
 def posterior_states(

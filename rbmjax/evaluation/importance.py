@@ -24,16 +24,14 @@ class WeightedMean(NamedTuple):
 
 def importance_weighted_mean(
     key: Array, model: Model, data: Batch, bound: RowMean, budget: Budget, num_samples: int
-) -> WeightedMean | None:
-    """The mean estimate plus log Z, if the family has one.
+) -> WeightedMean:
+    """The mean estimate plus log Z.
 
     Of many whole rows, a sample shows how far it lies above the `bound` of all: a control variate.
     """
     row_key, draw_key, bound_key = split_keys(key, 3)
     rows = data.sample(row_key, _MOST_ROWS).values
     estimate = model.importance_estimate(draw_key, rows, num_samples)
-    if estimate is None:
-        return None
     values, errors = (to_host(x).astype(np.float64) for x in (estimate.value, estimate.stderr))
     ess = float(np.median(to_host(estimate.ess)))
     if len(rows) == data.num_rows and data.weight is None:

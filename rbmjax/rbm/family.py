@@ -90,7 +90,7 @@ class Model(Protocol):
         """
 
     def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> Any:
-        """An `Estimate` of each row's log p plus log Z, or None if the family has none."""
+        """An `Estimate` of each row's log p plus log Z. Only deep models are asked for it."""
 
     def exact_log_prob(self, rows: Any) -> Array:
         """log p(row), by enumeration, for rows without NaN."""

@@ -94,6 +94,7 @@ class Settings(NamedTuple):
     rate: float
     num_steps: int
     noise: float  # as a share of the inputs' spread
+    consistency: float  # the factor of the loss on rows without a class
 
 
 def fine_tune(
@@ -154,7 +155,8 @@ def _advance(
         if others:
             ((X, _),) = others
             guesses = jax.nn.softmax(_SHARPENING * network.forward(X))
-            trust = jnp.minimum(2 * index / settings.num_steps, 1)  # the first guesses are poor
+            # The first guesses are poor.
+            trust = settings.consistency * jnp.minimum(2 * index / settings.num_steps, 1)
             extra = gradient_on(jax.random.fold_in(key, 1), network, X, guesses)
             gradient = optax.tree.add_scale(gradient, trust, extra)
         steps, moments = optimizer.update(gradient, moments)

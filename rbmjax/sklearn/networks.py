@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 from scipy.special import log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
@@ -46,7 +46,13 @@ class _Network(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_network")
 
-    def _fit(self, examples: finetuning.Examples, X_unlabeled: Any, loss: finetuning.Loss) -> None:
+    def _fit(
+        self,
+        examples: finetuning.Examples,
+        X_unlabeled: Any,
+        loss: finetuning.Loss,
+        consistency: float = 0,
+    ) -> None:
         """NaN targets mark a row without a label."""
         check_options(self)
         rng = check_random_state(self.random_state)
@@ -76,6 +82,7 @@ class _Network(BaseEstimator):
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
             num_steps,
             float(self._noise(train.X.shape[1]) if self.input_noise is None else self.input_noise),
+            float(consistency * min(unlabelled.weight.sum() / examples.weight.sum(), 1)),
         )
         num_outputs = train.targets.shape[1]
         network = finetuning.Network.start(arrays.next_key(rng), self.model_, num_outputs)
@@ -85,7 +92,7 @@ class _Network(BaseEstimator):
             loss,
             train,
             valid,
-            unlabelled if is_classifier(self) and unlabelled.weight.any() else None,
+            unlabelled if settings.consistency else None,
             settings,
             batch_size,
             bool(self.verbose),
@@ -136,6 +143,8 @@ class DBNClassifier(ClassifierMixin, _Network):
         unlabeled: The value of `y` that marks a row without a label; None if there is none.
             `"auto"` means -1 if that is the only negative value and there are two classes beside
             it. It leaves -1, 0 and 1 as three classes, and warns.
+        consistency: In fine-tuning, the weight of rows without a label against those with one; 0
+            leaves them to pretraining. If they are the fewer, it shrinks in proportion.
         verbose: Whether to show progress bars.
         random_state: As everywhere in scikit-learn.
     """
@@ -154,6 +163,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         validation_fraction: float = 0.0,
         units: str = "auto",
         unlabeled: Any = "auto",
+        consistency: float = 1.0,
         verbose: int = 0,
         random_state: Any = None,
     ) -> None:
@@ -161,10 +171,11 @@ class DBNClassifier(ClassifierMixin, _Network):
         self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
         self.input_noise, self.validation_fraction = input_noise, validation_fraction
         self.units, self.verbose, self.random_state = units, verbose, random_state
-        self.unlabeled = unlabeled
+        self.unlabeled, self.consistency = unlabeled, consistency
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"unlabeled": "auto"} | state)  # which the first release lacked
+        # The first release lacked these.
+        super().__setstate__({"unlabeled": "auto", "consistency": 1.0} | state)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and any `X_unlabeled`. Fine-tune on `y`, and on guesses for the rest."""
@@ -176,7 +187,7 @@ class DBNClassifier(ClassifierMixin, _Network):
         if not (labelled := np.flatnonzero(is_labelled)).size:
             raise ValueError("y has no row with a label. Pass some.")
         examples = finetuning.Examples.of(X, one_hots.astype(np.float32), sample_weight)
-        self._fit(examples, X_unlabeled, optax.softmax_cross_entropy)
+        self._fit(examples, X_unlabeled, optax.softmax_cross_entropy, self.consistency)
         rows = labelled[arrays.watched(len(labelled))]
         right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
         if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):

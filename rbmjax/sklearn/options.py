@@ -14,6 +14,7 @@ _RULES: dict[str, tuple[type, dict[str, Any]]] = {
     "pretrain_iter": (Integral, {"min_val": 0}),
     "learning_rate": (Real, {"min_val": 0, "include_boundaries": "neither"}),
     "input_noise": (Real, {"min_val": 0}),
+    "consistency": (Real, {"min_val": 0}),
     "validation_fraction": (Real, {"min_val": 0, "max_val": 1, "include_boundaries": "left"}),
 }
 
