@@ -35,6 +35,7 @@ nav:
       - troubleshooting.md
       - sampling.md
       - likelihood.md
+      - reading.md
       - pictures.md
       - sklearn.md
       - extending.md

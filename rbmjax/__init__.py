@@ -5,8 +5,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from rbmjax import _renamed as _renamed
-from rbmjax import datasets, dbm, dbn, diagnostics, penalties, testing
+from rbmjax import alignments, datasets, dbm, dbn, diagnostics, penalties, testing
 from rbmjax._core.registry import register_units
+from rbmjax.analysis.gauge import zero_sum_gauge
+from rbmjax.analysis.interactions import contact_scores, effective_couplings
+from rbmjax.analysis.mutations import mutation_effects
 from rbmjax.dbm.model import DBM, init_dbm
 from rbmjax.dbn.building import init_dbn
 from rbmjax.dbn.model import DBN
@@ -84,13 +87,16 @@ __all__ = [
     "Units",
     "UnitsBase",
     "ais",
+    "alignments",
     "backend",
     "cd",
+    "contact_scores",
     "datasets",
     "dbm",
     "dbn",
     "diagnostics",
     "discriminative",
+    "effective_couplings",
     "energy",
     "evaluate",
     "exact_log_partition",
@@ -110,6 +116,7 @@ __all__ = [
     "load",
     "log_joint",
     "log_prob",
+    "mutation_effects",
     "parallel_tempering",
     "pcd",
     "penalties",
@@ -128,6 +135,7 @@ __all__ = [
     "transpose",
     "tune_ladder",
     "visible_mean",
+    "zero_sum_gauge",
 ]
 
 

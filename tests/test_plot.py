@@ -35,6 +35,27 @@ def tile(ax, row, column, shape=(4, 4)):
     return pixels(ax)[top : top + shape[0], left : left + shape[1]].ravel()
 
 
+def test_a_logo_stacks_letters_as_high_as_their_weights(ax):
+    weights = np.float32([[6, 3, 3], [0, 0, 0]]).reshape(6, 1)  # 2, -1 and -1 in the gauge
+    rbm = rj.RBM(rj.Categorical.init(2, 3), rj.Bernoulli.init(1), weights)
+    rj.plot.logo(rbm, 0, letters="AC$", ax=ax)
+    boxes = sorted(patch.get_path().get_extents().extents.tolist() for patch in ax.patches)
+    assert_close(sorted((y0, y1) for _, y0, _, y1 in boxes), [(-2, -1), (-1, 0), (0, 2)])
+    assert_close([(x0 + x1) / 2 for x0, _, x1, _ in boxes], [1, 1, 1])
+    with pytest.raises(ValueError, match=r"4 letters, but the sites have \[3\]"):
+        rj.plot.logo(rbm, 0, letters="ACGT", ax=ax)
+
+
+def test_a_contact_map_shows_the_best_distant_pairs(ax):
+    scores, truth = np.zeros((9, 9)), np.zeros((9, 9), bool)
+    scores[0, 1], scores[0, 8], scores[2, 7], truth[8, 0] = 9, 2, 1, True
+    rj.plot.contacts(scores + scores.T, truth=truth, count=2, ax=ax)
+    assert ax.collections[0].get_offsets().tolist() == [[9, 1], [8, 3], [1, 9], [3, 8]]
+    assert ax.get_title() == "1 of the top 2 pairs are contacts"
+    with pytest.raises(ValueError, match="distances < 8"):
+        rj.plot.contacts(scores, truth=scores, ax=ax)
+
+
 def test_samples_fill_a_grid_in_reading_order(ax):
     assert rj.plot.samples(IMAGES, shape=(2, 8), columns=3, ax=ax) is ax
     assert_close([tile(ax, 0, 2, (2, 8)), tile(ax, 1, 1, (2, 8))], [IMAGES[2], IMAGES[4]])

@@ -12,7 +12,6 @@ from work import BATCHES, MNIST, PROTEIN, ROWS, SPARSE, Work
 import rbmjax as rj
 
 sys.path.append(str(Path(__file__).parents[1]))
-from protein import read_alignment
 from recipe import annealed
 
 _TRAINING_STEPS = 3000
@@ -33,7 +32,7 @@ def prepare(work: Work) -> bool:
         return False
 
     if work == PROTEIN:
-        rows = read_alignment(source)
+        rows = rj.alignments.read(source).rows
         rows = rows[~np.isnan(rows).any(axis=1)]
     else:
         rows = rj.datasets.binarized_mnist().train

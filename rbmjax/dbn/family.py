@@ -150,7 +150,8 @@ class DBNModel:
 
         def on_top(rbm: RBM) -> Model:
             q = dbn.recognition and dbn.recognition[:index]
-            return DBNModel(DBN((*dbn.layers[:index], rbm), q, dbn.num_labels if is_top else 0))
+            so_far = DBN((*dbn.layers[:index], rbm), q, dbn.num_labels if is_top else 0)
+            return DBNModel(so_far, self.is_one_rbm)
 
         rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
         part = Part(rbm, rbm, on_top, below, is_a_layer=not self.is_one_rbm)

@@ -30,8 +30,10 @@ from rbmjax.fitting.warnings import (
     warn_if_restarted,
     warn_if_trained,
 )
+from rbmjax.fitting.watcher import Callback, Watcher
 from rbmjax.rbm.family import Model, as_model, visible_of
 from rbmjax.training.history import History
+from rbmjax.training.loop import Monitor
 from rbmjax.training.protocol import Trainer
 from rbmjax.units.naming import names_for
 
@@ -64,6 +66,8 @@ def fit(
     draw_states: bool = True,
     first_layer: int = 0,
     fine_tune: bool = False,
+    monitor: Monitor | None = None,
+    callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 30,
     progress: bool | None = None,
@@ -105,6 +109,10 @@ def fit(
             top layer's options, unless those that are given for each layer have one more entry. It
             is the last in the history. A DBM's one stage then climbs the likelihood by clamped
             chains, in place of the mean-field bound. An RBM trains as it would without.
+        monitor: A pure function from the model to a dict of arrays, which join each record. While
+            a DBN is stacked, it gets the layers so far.
+        callback: Called as `callback(model, record)` after each record, with a dict of its values
+            and the `stage`, counted from 0. If it returns True, `fit` returns the model so far.
         checkpoint: A folder in which to save the run as it goes, at its end, and on Ctrl-C or
             SIGTERM. The same call then resumes it, and ends where an unbroken run would.
         checkpoint_seconds: The time between saves.
@@ -150,7 +158,9 @@ def fit(
     rows = _training_rows(view, data, sample_weight, labels)
     held_out = _validation_rows(view, valid, valid_labels)
     options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
-    run = Run(key, view, rows, held_out, options, first_layer, draw_states)
+    run = Run(
+        key, view, rows, held_out, options, first_layer, draw_states, Watcher(monitor, callback)
+    )
     with contextlib.ExitStack() as stack:
         checkpointer = None
         if checkpoint is not None:
@@ -169,8 +179,9 @@ def fit(
                     *_result(run, names),
                 )
             warn_if_restarted(run)
-            warn_if_poor(run)
-            warn_if_depth_hurts(run)
+            if not run.watcher.has_stopped:
+                warn_if_poor(run)
+                warn_if_depth_hurts(run)
             between_pieces()
         except KeyboardInterrupt:
             with contextlib.suppress(KeyboardInterrupt):  # a second one skips the validation

@@ -17,7 +17,7 @@ def train_stages(
     progress: bool | None,
     between_pieces: Callable[[], None] = lambda: None,
 ) -> None:
-    """Run the stages to their end, or to a divergence."""
+    """Run the stages to their end, to a divergence, or until the user's callback stops them."""
     try:
         for index, stage in run.each_stage():
             if checkpointer:
@@ -34,7 +34,7 @@ def train_stages(
                     between_pieces()
                     if checkpointer:
                         checkpointer.save_if_due()
-            if stage.has_diverged:
+            if stage.has_diverged or run.watcher.has_stopped:
                 return
             if checkpointer:
                 checkpointer.save()

@@ -17,6 +17,7 @@ from rbmjax.data.survey import has_means, survey_rows
 from rbmjax.fitting.defaults import Options, make_plan
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.validation import Validator
+from rbmjax.fitting.watcher import Watcher
 from rbmjax.rbm.family import Model, per_layer, visible_of
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import rescale
@@ -38,7 +39,9 @@ class Run:
         options: Options,
         first_layer: int,
         draw_states: bool,
+        watcher: Watcher | None = None,
     ) -> None:
+        self.watcher = watcher or Watcher()
         self.start = model.with_parameters(jax.tree.map(jnp.asarray, shard(model.parameters)))
         self.data, self.valid, self.first_layer = data, valid, first_layer
         self.stages: dict[int, Stage] = {}
@@ -78,7 +81,9 @@ class Run:
                     drawn_as=visible_of(self.model) if self.draws_states else None,
                     upward_pass=part.upward_pass,
                 )
-                self.stages[index] = Stage(self._keys[index], part, batches, plan, self.validator)
+                self.stages[index] = Stage(
+                    self._keys[index], index, part, batches, plan, self.validator, self.watcher
+                )
             yield index, self.stages[index]
 
     @property

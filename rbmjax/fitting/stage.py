@@ -16,6 +16,7 @@ from rbmjax.data.streaming import BatchStream
 from rbmjax.fitting.decay import current_decay, rebalance_decay
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.validation import Score, Validator
+from rbmjax.fitting.watcher import Watcher
 from rbmjax.rbm.family import Part
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.training.history import History, TrainState
@@ -60,8 +61,16 @@ class Stage:
     """The training of one part of a model. Whenever it stops, `model` is the best so far."""
 
     def __init__(
-        self, key: Array, part: Part, batches: Minibatches, plan: Plan, validator: Validator
+        self,
+        key: Array,
+        index: int,
+        part: Part,
+        batches: Minibatches,
+        plan: Plan,
+        validator: Validator,
+        watcher: Watcher,
     ) -> None:
+        self._index, self._watcher = index, watcher
         start, to_model, keys = part.start, part.to_model, RunKeys.of(key)
         stream = BatchStream(batches, keys.start, keys.order)
         self._keys, self._to_model, self._stream = keys, to_model, stream
@@ -121,7 +130,7 @@ class Stage:
         num_steps, piece = self.plan.num_steps, 1
         every = -(-num_steps // (_RECORDS_WITH_VALID if self._validator.has_valid else _RECORDS))
         records_per_check = -(-_FEWEST_STEPS_PER_CHECK // every)
-        while not self.is_done:
+        while not (self.is_done or self._watcher.has_stopped):
             length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
             length = min(length, self._stream.steps_left(self.step))
             if length <= 0:
@@ -161,11 +170,10 @@ class Stage:
             now = now._replace(best=latest, best_ladder=now.state.ladder)
         else:
             now = self._validated(now, now.highest, record)
-        records = {
-            name: np.concatenate([now.records[name], [value]]) if now.records else np.array([value])
-            for name, value in {"step": self.step, **record}.items()
-        }
-        self.progress = now._replace(records=records)
+        model = self._to_model(latest.model).unwrapped
+        record = {"step": self.step} | record | self._watcher.metrics(model)
+        self.progress = now._replace(records=_appended(now.records, record))
+        self._watcher.report(model, self._index, record)
 
     @functools.cached_property
     def final_score(self) -> Score:
@@ -278,6 +286,18 @@ class Stage:
         if self._recorded_step < self.step:
             return _Snapshot(self.step, now.state.model), now.state.ladder
         return now.best, now.best_ladder if now.best.step else None
+
+
+def _appended(records: dict[str, np.ndarray], record: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A run that was resumed with another monitor has NaN where a metric was not taken."""
+    count = len(records.get("step", ()))
+
+    def column(name: str) -> np.ndarray:
+        new = np.array([record[name] if name in record else records[name][0] * np.nan])
+        old = records[name] if name in records else np.full((count, *new.shape[1:]), np.nan)
+        return np.concatenate([old, new]) if count else new
+
+    return {name: column(name) for name in records | record}
 
 
 def _steps_per_piece(steps_per_second: float) -> int:

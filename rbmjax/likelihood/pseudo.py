@@ -1,6 +1,7 @@
 """The pseudo-likelihood, which needs no partition function."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -38,29 +39,34 @@ def pseudo_log_likelihood(rbm: RBM, v: ArrayInput) -> Array:
     return _sum_over_sites(rbm, checked_states("v", v, rbm.visible))
 
 
-@jax.jit
-def _sum_over_sites(rbm: RBM, v: Array) -> Array:
+def map_site_changes(function: Callable[[Array], Array], rbm: RBM, v: Array) -> Array:
+    """`function` of the change in log p for each of a site's values, with the sites on axis 0."""
     field, matrix = hidden_field(rbm, v), couplings.dense(rbm.weights)
     v = v.astype(field.dtype)
     log_f = rbm.hidden.cgf(field) - rbm.visible.energy(v)
 
-    def log_f_with(column: Array, value: Array) -> Array:
-        """-F once the site that starts at `column` is set to `value`."""
+    def change_with(column: Array, value: Array) -> Array:
+        """Once the site that starts at `column` is set to `value`."""
         change = value - lax.dynamic_slice_in_dim(v, column, len(value), axis=-1)
         weights = lax.dynamic_slice_in_dim(matrix, column, len(value))
         changed = lax.dynamic_update_slice_in_dim(
             v, jnp.broadcast_to(value, change.shape), column, axis=-1
         )
-        return rbm.hidden.cgf(field + precise_matmul(change, weights)) - rbm.visible.energy(changed)
+        new = rbm.hidden.cgf(field + precise_matmul(change, weights)) - rbm.visible.energy(changed)
+        return jnp.where(change.any(axis=-1), new - log_f, 0 * log_f)
 
-    def add_site(values: Array, total: Array, column: Array) -> tuple[Array, None]:
-        options = lax.map(functools.partial(log_f_with, column), values)
-        return total - jax.nn.logsumexp(options - log_f, axis=0), None
+    def of_site(values: Array, column: Array) -> Array:
+        return function(lax.map(functools.partial(change_with, column), values))
 
-    total, first_column = jnp.zeros_like(log_f), 0
+    results, first_column = [], 0
     for run in rbm.visible.sites or ():
-        width = run.values.shape[1]
-        add = functools.partial(add_site, jnp.asarray(run.values, v.dtype))
-        total, _ = lax.scan(add, total, first_column + width * jnp.arange(run.number))
+        width, values = run.values.shape[1], jnp.asarray(run.values, v.dtype)
+        columns = first_column + width * jnp.arange(run.number)
+        results.append(lax.map(functools.partial(of_site, values), columns))
         first_column += width * run.number
-    return total
+    return jnp.concatenate(results)
+
+
+@jax.jit
+def _sum_over_sites(rbm: RBM, v: Array) -> Array:
+    return -map_site_changes(functools.partial(jax.nn.logsumexp, axis=0), rbm, v).sum(axis=0)

@@ -1,30 +1,19 @@
-"""Pictures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
+"""Pictures of rows: data, samples, weights and hidden means."""
 
 import math
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rbmjax.data.arrays import ArrayInput, as_array
-from rbmjax.evaluation.report import Report
+from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, pyplot
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
-from rbmjax.training.history import History
 from rbmjax.units.naming import reader_for
-
-try:
-    from matplotlib import pyplot
-    from matplotlib.axes import Axes
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("rj.plot needs matplotlib: pip install 'rbmjax[plot]'.") from error
-
-__all__ = ["annealing", "chain", "filters", "hidden_activity", "history", "projection", "samples"]
 
 Shape = tuple[int, ...] | None
 
 _MOST_ROWS = 2000
-_GAP_COLOUR = "0.85"
 
 
 def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None = None) -> Axes:
@@ -48,7 +37,7 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
     return _show_rows(
-        _axes(ax), weights, shape, None, "hidden unit", cmap="RdBu_r", vmin=-1, vmax=1
+        axes_or_new(ax), weights, shape, None, "hidden unit", cmap="RdBu_r", vmin=-1, vmax=1
     )
 
 
@@ -72,7 +61,7 @@ def samples(
     """
     if (rows := as_array("rows", rows)).ndim == 3:
         rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
-    return _show_rows(_axes(ax), _table("rows", rows), shape, columns, "row", cmap="gray_r")
+    return _show_rows(axes_or_new(ax), _table("rows", rows), shape, columns, "row", cmap="gray_r")
 
 
 def chain(
@@ -97,7 +86,7 @@ def chain(
     states = np.asarray(as_array("states", states), float)
     if states.ndim not in (2, 3) or not states.size:
         raise ValueError(f"states has shape {states.shape}, but expected (steps, chains, pixels).")
-    states, ax = states.reshape(len(states), -1, states.shape[-1]), _axes(ax)
+    states, ax = states.reshape(len(states), -1, states.shape[-1]), axes_or_new(ax)
     shape = _image_shape(states.shape[-1], shape)
     if shape is None:
         ax.imshow(states[:, 0].T, cmap="gray_r", aspect="auto", interpolation="nearest")
@@ -108,47 +97,6 @@ def chain(
     samples(frames, shape=shape, columns=len(steps), ax=ax)
     ax.set_xticks(np.arange(len(steps)) * (shape[1] + 1) + (shape[1] + 1) / 2, map(str, steps))
     ax.set(xlabel="step", ylabel="chain")
-    return ax
-
-
-def history(
-    history: History, *, metrics: str | Sequence[str] | None = None, ax: Axes | None = None
-) -> Axes:
-    """Records against the step, with a stack's layers end to end.
-
-    Args:
-        history: What training returned.
-        metrics: The records' names: by default the log-likelihoods or, without any, each that is
-            one number.
-        ax: The axes to draw on; by default those of a new figure.
-
-    Returns:
-        The axes.
-
-    Examples:
-        >>> ax = rj.plot.history(rj.History({'step': np.arange(3), 'loss': np.ones(3)}))
-    """
-    every_layer = history.metrics if isinstance(history.metrics, tuple) else (history.metrics,)
-    layers = [records for records in every_layer if len(records.get("step", ()))]
-    known = [n for records in layers for n, x in records.items() if n != "step" and x.ndim == 1]
-    known = list(dict.fromkeys(known))
-    if metrics is None:
-        metrics = [name for name in known if name.endswith("log_likelihood")] or known
-    names = [metrics] if isinstance(metrics, str) else list(metrics)
-    if not names or set(names) - set(known):
-        raise ValueError(f"metrics is {names}, but the history's records are {known}.")
-    ax, offset = _axes(ax), 0
-    for records in layers:
-        if offset:
-            ax.axvline(offset, color=_GAP_COLOUR)
-        for index, name in enumerate(names):
-            if name in records:
-                is_new = name not in ax.get_legend_handles_labels()[1]
-                label = name if is_new else None
-                ax.plot(offset + records["step"], records[name], color=f"C{index}", label=label)
-        offset += int(records["step"][-1])
-    ax.set_xlabel("step" if len(layers) == 1 else "step, one layer after another")
-    ax.legend()
     return ax
 
 
@@ -173,7 +121,7 @@ def hidden_activity(
     """
     view = as_model(model)
     rows = _without_holes(_some(_table("rows", as_array("rows", rows, visible_of(view)))))
-    table, ax = _table("rows", view.hidden_means(rows, depth)), _axes(ax)
+    table, ax = _table("rows", view.hidden_means(rows, depth)), axes_or_new(ax)
     table = table[:, np.argsort(table.mean(axis=0))]
     limits = {"vmin": min(table.min(), 0), "vmax": max(table.max(), 1)}
     image = ax.imshow(table, cmap="gray_r", aspect="auto", interpolation="nearest", **limits)
@@ -215,7 +163,7 @@ def projection(
     if tables[0].shape[1] != tables[1].shape[1]:
         raise ValueError(f"data and samples have unlike shapes: {[x.shape for x in tables]}.")
     tables = [_without_holes(_some(x)) for x in tables]
-    pca, ax = PCA(max(components) + 1, random_state=0).fit(tables[0]), _axes(ax)
+    pca, ax = PCA(max(components) + 1, random_state=0).fit(tables[0]), axes_or_new(ax)
     for name, table, colour in zip(("data", "samples"), tables, ("0.55", "C3"), strict=True):
         x, y = pca.transform(table)[:, components].T
         ax.scatter(x, y, s=8, color=colour, alpha=0.5, linewidths=0, label=name)
@@ -226,44 +174,6 @@ def projection(
     ax.set(xlabel=x_name, ylabel=y_name)
     ax.legend(markerscale=2)
     return ax
-
-
-def annealing(reports: Iterable[Report], *, ax: Axes | None = None) -> Axes:
-    """AIS and reverse AIS against the anneal's length, with bars of two standard errors.
-
-    Make each report with `rj.evaluate(..., two_sided=True, num_steps=n, max_steps=n)`.
-
-    Args:
-        reports: One for each length.
-        ax: The axes to draw on; by default those of a new figure.
-
-    Returns:
-        The axes.
-
-    Examples:
-        >>> options = dict(two_sided=True, force_ais=True, num_steps=100, max_steps=100)
-        >>> ax = rj.plot.annealing([rj.evaluate(key, rj.init_rbm(key, 3, 2), np.eye(3), **options)])
-    """
-    reports = sorted(reports, key=lambda report: report.num_steps or 0)
-    if not reports or any(report.reverse is None for report in reports):
-        raise ValueError(
-            "Each report must come from rj.evaluate(..., two_sided=True), with force_ais=True if "
-            "the model is small enough for an exact sum."
-        )
-    ax = _axes(ax)
-    for name, points in [
-        ("AIS", [(r.num_steps, r.log_likelihood, r.stderr) for r in reports]),
-        ("reverse AIS", [(r.num_steps, r.reverse, r.reverse_stderr) for r in reports]),
-    ]:
-        steps, values, errors = np.array(points).T
-        ax.errorbar(steps, values, 2 * errors, marker="o", capsize=3, label=name)
-    ax.set(xscale="log", xlabel="steps of annealing", ylabel="log-likelihood, nats a row")
-    ax.legend()
-    return ax
-
-
-def _axes(ax: Axes | None) -> Axes:
-    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
 def _table(name: str, rows: ArrayInput) -> np.ndarray:
@@ -293,7 +203,7 @@ def _image_shape(size: int, shape: Shape) -> Shape:
 def _show_rows(
     ax: Axes, rows: np.ndarray, shape: Shape, columns: int | None, row_name: str, **colours: Any
 ) -> Axes:
-    colours["cmap"] = pyplot.get_cmap(colours["cmap"]).with_extremes(bad=_GAP_COLOUR)
+    colours["cmap"] = pyplot.get_cmap(colours["cmap"]).with_extremes(bad=GAP_COLOUR)
     shape = _image_shape(rows.shape[1], shape)
     if shape is None:
         ax.imshow(rows, aspect="auto", interpolation="nearest", **colours)

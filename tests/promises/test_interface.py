@@ -11,7 +11,18 @@ import pytest
 import rbmjax as rj
 
 PINNED = Path(__file__).with_name("interface.txt")
-MODULES = ["datasets", "dbm", "dbn", "diagnostics", "nn", "penalties", "plot", "sklearn", "testing"]
+MODULES = [
+    "alignments",
+    "datasets",
+    "dbm",
+    "dbn",
+    "diagnostics",
+    "nn",
+    "penalties",
+    "plot",
+    "sklearn",
+    "testing",
+]
 
 
 def is_public(name):

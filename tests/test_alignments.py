@@ -1,0 +1,86 @@
+import gzip
+
+import numpy as np
+import pytest
+
+import rbmjax as rj
+
+CLEAN = ["MCDE", "MC-E"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, text, **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return rj.alignments.read(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.fasta", ">a one\nMCDE\n>b\nMC\n-E\n\n"),
+        ("a.fa", "\ufeff# a title\r\n>a\r\nMCDE\r\n>b\r\nMC.E\r\n"),
+        ("lower.fa", ">a\nmcde\n>b\nmc-e\n"),
+        ("masked.fa", ">a\nMcdE\n>b\nMC-E\n"),
+        ("stop.fa", ">a\nMCDE*\n>b\nMC-E\n"),
+        ("stops.fa", ">a\nMCDE*\n>b\nMC-E*\n"),
+        ("pfam.fa", ">a\nM..CDE\n>b\nMd.C-E\n"),
+        ("a.a2m", ">a\nM.CDE\n>b\nMdC-E\n"),
+        ("a.A3M", "#4\t1\n>ss_pred\nCCHH\n>a\nMCDEk\n>b\nMdC-E\n\0"),
+        ("a.a3m.gz", gzip.compress(b">a\nMCDE\n>b\nMddC-E\n", mtime=0)),
+        ("a.sto", "# STOCKHOLM 1.0\n#=GF ID x\na M.C\nb MdC\n\na DE\nb -E\n//\n"),
+    ],
+    ids=lambda x: x if isinstance(x, str) and ">" not in x and "#" not in x else "",
+)
+def test_files_as_people_have_them(read, name, text):
+    family = read(name, text)
+    assert (family.names, family.decode(family.rows)) == (("a", "b"), CLEAN)
+
+
+def test_rows_are_one_hots_with_unknown_residues_missing(read):
+    family = read("a.fa", ">a\nACDEF\n>b\nACDE-\n>c\nW*UWX\n")
+    sites = family.rows.reshape(3, 5, 21)
+    assert sites[1].argmax(axis=1).tolist() == [0, 1, 2, 3, 20]
+    assert np.argwhere(np.isnan(sites).all(axis=2)).tolist() == [[2, 1], [2, 2], [2, 4]]
+    assert family.sequence_weights().tolist() == [0.5, 0.5, 1]
+    assert family.sequence_weights(0.81).tolist() == [1, 1, 1]
+    np.testing.assert_array_equal(family.encode("WXXWX"), family.rows[2])
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "alphabet", "decoded"),
+    [
+        ("acgtn-", None, "dna", "ACGTN-"),
+        ("ACGUUT", None, "rna", "ACGUUU"),
+        ("ACGTN-", "protein", "protein", "ACGTN-"),
+    ],
+)
+def test_the_alphabet(read, text, asked, alphabet, decoded):
+    family = read("a.fa", f">a\n{text}\n", alphabet=asked)
+    assert (family.alphabet, family.decode(family.rows)) == (alphabet, [decoded])
+
+
+@pytest.mark.parametrize("name", ["b.fasta", "b.a3m.gz", "b.sto"])
+def test_what_is_written_reads_back(read, tmp_path, name):
+    family = read("a.fa", ">a\nMCDE\n")
+    family.with_rows(family.encode(["WX-E", *CLEAN])).write(tmp_path / name)
+    again = rj.alignments.read(tmp_path / name)
+    assert (again.names[2], again.decode(again.rows)) == ("sequence_3", ["WX-E", *CLEAN])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (">a\nMCDE\n>b\nMdC-E\n", r"b has 5 sites and a has 4.*\.a3m"),
+        (">a\nMC1E\n", "a has '1' at site 3"),
+        (">a\n>b\n", "no sites"),
+        ("", "no line that starts a sequence"),
+        ("# STOCKHOLM 1.0\na MCDE\n//\n", r"suffix \.sto"),
+        (">a\nMCDE\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_bad_files(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read("a.fa", text)
