@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 import rbmjax as rj
-from tests.helpers import ROOT, python
+from tests.helpers import ROOT, data_file, python
 
 AS_A_USER = {"XLA_FLAGS": os.environ.get("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))}
 
@@ -95,6 +95,8 @@ def test_the_demo_prints_four_figures_in_order_and_draws(tmp_path):
     "path", sorted(ROOT.glob("experiments/notebooks/*.ipynb")), ids=lambda p: p.stem
 )
 def test_the_notebooks_run_without_a_warning(path, tmp_path):
+    if "protein" in path.stem:
+        data_file("proteins/kunitz.fasta.gz")
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
