@@ -12,7 +12,7 @@ import rbmjax as rj
 NUM_SEEDS, DEEP, WIDE = 5, (64, 48, 64), (64, 96)
 CALLS: dict[str, tuple[Callable[..., Any], tuple[int, ...], dict[str, Any]]] = {
     "fine-tuned DBN": (rj.init_dbn, DEEP, {"fine_tune": True}),
-    "RBM, for as long": (rj.init_dbn, WIDE, {"num_steps": 20_000}),
+    "RBM, for as long": (rj.init_dbn, WIDE, {"num_steps": 44_000}),
     "fine-tuned DBM": (rj.init_dbm, DEEP, {"fine_tune": True}),
     "DBM without its top": (rj.init_dbm, DEEP[:2], {}),
     "mean-field DBM": (rj.init_dbm, DEEP, {}),

@@ -15,8 +15,8 @@ INTRODUCTION = """\
 Each table is one run of a script, which resumes if stopped. Settings were chosen on validation
 rows, which `--split valid` scores; for the DBM, the Silhouettes and the two classifiers, one
 earlier recipe each was also scored on the test rows. Times are for training alone, with the stages
-before. Those from one core are rough, since the other was busy. Only the runs on a Zen 5 used the
-[kernels](kernels.md).
+before. Those from one core are rough, since the other was busy. Only the runs on an AMD EPYC used
+the [kernels](kernels.md).
 
 Likelihoods are in nats a test row. Of AIS and reverse AIS, the lower is the cautious figure. A row
 is ahead or behind only if it is more than three standard errors from the published one: the
@@ -24,7 +24,7 @@ estimator's for a likelihood, and the test rows' for an error. A star marks a ru
 `evaluate` [had doubts](likelihood.md#from-both-sides); the files in `experiments/results/` have
 them in full.
 """
-ZEN_5 = "an AMD EPYC (Zen 5)"
+ZEN_4, ZEN_5 = "an AMD EPYC (Zen 4)", "an AMD EPYC (Zen 5)"
 EMERALD_RAPIDS = "an Intel Xeon (Emerald Rapids)"
 ICE_LAKE, SKYLAKE = "an Intel Xeon (Ice Lake)", "an Intel Xeon (Skylake)"
 
@@ -50,7 +50,7 @@ TABLES = [
     ),
     Table(
         "mnist",
-        "Binarized MNIST: our best RBM, and a DBN",
+        "Binarized MNIST: an RBM, and a greedy DBN",
         ZEN_5,
         "These train on fresh binary draws of all 60,000 grey images, and are scored on the "
         "standard fixed draw. The RBM has 500 hidden units; Grosse and Salakhutdinov (2015) "
@@ -61,15 +61,30 @@ TABLES = [
         shows_bounds=True,
     ),
     Table(
+        "mnist_depth",
+        "Binarized MNIST: a fine-tuned DBN and DBM",
+        ZEN_4,
+        "These train on fresh draws of 58,000 images. Both deep models are 784-500-1000, start "
+        "from one RBM 500, and train with `fine_tune=True`. Their figures are importance-weighted; "
+        "their bounds are -84.25 and -99.09. The published figures are Murray and Salakhutdinov's "
+        "(2009) estimate for a DBN, as later papers quote it, and Salakhutdinov and Hinton's "
+        "(2009) bound for a DBM. "
+        "The RBM 1138 has as many weights as either, and trains for at least as "
+        "long. Its rate is the RBM 500's, scaled to its width. One short trial on validation rows "
+        "stands behind each deep model's settings, and none behind the RBM's. In the DBM, a top "
+        "unit's mean varies by 0.17 from image to image, against 0.33 in the layer below.",
+        {"DBN": -84.55, "DBM": -84.62},
+    ),
+    Table(
         "dbm",
         "Binarized MNIST: a DBM by mean field",
         SKYLAKE,
-        "The DBM is 784-500-1000, and trains and is scored on the same rows as those two. The "
-        "figure is its mean-field bound, as in Salakhutdinov and Hinton (2009). Its top layer ends "
+        "This DBM is 784-500-1000, is pretrained, and climbs its bound on all 60,000 images. The "
+        "figure is that bound, as in Salakhutdinov and Hinton (2009). Its top layer ends "
         "almost idle: a unit's mean varies by 0.01 from image to image, against 0.27 in the layer "
         "below. So this is little more than an RBM, and a worse one than ours above. Sparse "
         "pretraining and less decay did not prevent that; [Deep models](deep.md#the-dbm) has the "
-        "likely cause.",
+        "cause.",
         {"DBM": -84.62},
         shows_bounds=True,
     ),
@@ -89,6 +104,24 @@ TABLES = [
             "mushrooms": -13.17,
             "nips": -270.70,
             "ocr_letters": -27.70,
+        },
+    ),
+    Table(
+        "uci_dbn",
+        "UCI sets: a fine-tuned DBN",
+        ZEN_4,
+        "The hidden layers have 100 units and as many as there are columns, which makes as many "
+        "weights as those RBMs have. `fit` gets `valid` and `fine_tune=True`, and nothing else. "
+        "The figures are importance-weighted, and the published ones are for NADE (Larochelle and "
+        "Murray 2011). The DBN is ahead of the RBM above on adult, connect4 and mushrooms, and "
+        "behind it on the other three. On nips, `fit` warns that it is below its own first layer.",
+        {
+            "adult": -13.19,
+            "connect4": -11.99,
+            "dna": -84.81,
+            "mushrooms": -9.81,
+            "nips": -273.08,
+            "ocr_letters": -27.22,
         },
     ),
     Table(
@@ -117,8 +150,8 @@ TABLES = [
         ICE_LAKE,
         "Errors are in percent. A sparse DBN of the same widths starts a Flax classifier, which "
         "trains on all 60,000 images with AdamW, dropout and smoothed labels. Hinton and "
-        "Salakhutdinov (2006) had none of those three. The figure is no evidence for pretraining: "
-        "this recipe has no run from a random start.",
+        "Salakhutdinov (2006) had none of those three. This recipe has no run from a random "
+        "start; [What depth buys](depth.md#few-labels) compares the two on a smaller network.",
         {"fine-tuned": 1.2},
     ),
     Table(

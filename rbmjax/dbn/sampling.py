@@ -22,7 +22,7 @@ from rbmjax.sampling import chains
 from rbmjax.sampling.missing import checked_holes, impute_by, impute_in_rbm
 from rbmjax.sampling.protocol import Sampler
 
-_STARTING_PASSES = 30
+_FEWEST_STARTING_PASSES, _UNITS_VISITED_PER_PASS = 30, 50
 
 
 @takes_mesh
@@ -166,6 +166,7 @@ def _posterior_draws(
     """The first hidden layer at the ends of chains on p(h | the observed cells of each row).
 
     Passes up and down, with those cells put back each time, find a likely start at little cost.
+    They do most of the travelling, so there are more of them where a sweep is dear.
     """
     check_steps_fit("num_steps", num_steps, least=0)
     *lower, _ = dbn.layers
@@ -185,7 +186,10 @@ def _posterior_draws(
     top_key, pass_key, sweep_key, *down_keys = split(key, 3 + len(lower))
     states = draw_down(down_keys, lower, _top_chains(top_key, dbn, len(rows), 1, labels=labels))
     states[0] = jnp.where(jnp.isnan(rows), states[0], rows)
-    states, _ = lax.scan(up_and_down, states, split(pass_key, _STARTING_PASSES))
+    visits = num_steps * sum(rbm.hidden.size for rbm in lower)
+    num_passes = max(visits // _UNITS_VISITED_PER_PASS, _FEWEST_STARTING_PASSES)
+    check_steps_fit("num_steps", num_passes)
+    states, _ = lax.scan(up_and_down, states, split(pass_key, num_passes))
     return lax.scan(sweep, [rows, *states[1:]], split(sweep_key, num_steps))[0][1]
 
 
