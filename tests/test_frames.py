@@ -76,7 +76,8 @@ def test_training_leaves_the_names_of_its_own_call_alone(train, tmp_path):
         return rj.evaluate(KEY, model, rows).log_likelihood
 
     # In this order, the later calls meet what was compiled for the earlier.
-    before, named, after = train(ROWS), train(polars(FRAME)), train(ROWS)
+    frame = polars(FRAME).cast(pl.UInt8)  # as ROWS; another type's program may round another way
+    before, named, after = train(ROWS), train(frame), train(ROWS)
     assert_identical(named, before)
     rj.save(tmp_path / "model", named)
     for model in (named, rj.load(tmp_path / "model"), pickle.loads(pickle.dumps(named))):

@@ -81,6 +81,7 @@ print(all(jax.config.values[name] == value for name, value in before.items()))
     assert python("-c", code, cwd=tmp_path).split() == ["[]", "True"]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_the_demo_prints_four_figures_in_order_and_draws(tmp_path):
     output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path, **AS_A_USER)

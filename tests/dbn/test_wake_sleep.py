@@ -136,6 +136,7 @@ def test_fit_fine_tunes_after_stacking_and_resumes(tmp_path):
     assert "ess" in rj.fit(KEY, tuned, rows, num_steps=20, fine_tune=True)[1].metrics
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_fit_fine_tunes_with_labels_and_holes():
     rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.1, np.nan, DATA)

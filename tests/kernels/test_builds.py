@@ -56,6 +56,7 @@ def test_an_emulated_instruction_set_gives_the_same_chains(build, sanitized, tmp
     np.testing.assert_allclose(log_weights, sanitized[0], rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", available_instruction_sets()[1:])
 def test_the_machines_other_instruction_sets_pass_too(name):
     tests = ["tests/kernels/test_products.py", "tests/kernels/test_chains.py", "-m", "not slow"]

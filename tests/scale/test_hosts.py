@@ -72,6 +72,7 @@ def alone(**options):
     return rj.fit(KEY, rj.init_rbm(KEY, 6, 4), DATA, **CALL | options)[0]
 
 
+@pytest.mark.exhaustive
 def test_two_processes_match_one_and_each_reads_half(tmp_path):
     code = """
 from rbmjax.data import source as _source
