@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from recipe import Run
+from recipe import Run, importance_gain
 
 import rbmjax as rj
 
@@ -33,8 +33,7 @@ def main() -> None:
             seconds.append(time.process_time() - started)
             effort: dict[str, Any] = {"two_sided": True, "num_steps": 3000}
             report: Any = rj.evaluate(run.key(), model, rows, train=data.train, **effort)
-            gain = report.importance_weighted - report.log_likelihood if len(sizes) > 2 else 0
-            scores.append(report.cautious + gain)
+            scores.append(report.cautious + importance_gain(report))
         mean, stderr = np.mean(scores), np.std(scores, ddof=1) / np.sqrt(NUM_SEEDS)
         print(f"{name:20}{mean:8.2f} +/- {stderr:.2f}, in {np.median(seconds):.0f} s", flush=True)
         if isinstance(model, rj.DBM):

@@ -105,9 +105,8 @@ class Run:
         print(report, flush=True)
         is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
         stderr = report.reverse_stderr if is_reverse else report.stderr
-        gain, facts = 0.0, {"ais_steps": steps, "warnings": report.warnings}
+        gain, facts = importance_gain(report), {"ais_steps": steps, "warnings": report.warnings}
         if report.importance_weighted is not None:
-            gain = report.importance_weighted - report.log_likelihood
             stderr = math.sqrt(max(stderr**2 - report.stderr**2, 0) + report.importance_stderr**2)
             facts["bound"] = report.cautious
         facts |= {"optimistic": report.optimistic + gain, "stderr": stderr}
@@ -153,6 +152,12 @@ class Run:
         totals[name] = totals.get(name, 0) + seconds
         path.write_text(json.dumps(totals))
         return totals[name]
+
+
+def importance_gain(report: rj.Report) -> float:
+    """How far importance weights lift a deep model's bound; 0 for any other figure."""
+    weighted = report.importance_weighted
+    return 0.0 if weighted is None else weighted - report.log_likelihood
 
 
 def annealed(

@@ -50,7 +50,11 @@ class Alignment:
     @property
     def units(self) -> Categorical:
         """A visible layer for these rows."""
-        return Categorical.init(self.rows.shape[1] // len(self.letters), len(self.letters))
+        return Categorical.init(self._num_sites, len(self.letters))
+
+    @property
+    def _num_sites(self) -> int:
+        return self.rows.shape[1] // len(self.letters)
 
     def sequence_weights(self, identity: float = 0.8) -> np.ndarray:
         """One over the number of sequences that share at least this part of each one's sites.
@@ -59,7 +63,7 @@ class Alignment:
         """
         if not 0 < identity <= 1:
             raise ValueError(f"identity is {identity}, but must be a share above 0, such as 0.8.")
-        x, least = jnp.asarray(self.rows == 1, jnp.float32), identity * len(self.units.bias) - 1e-6
+        x, least = jnp.asarray(self.rows == 1, jnp.float32), identity * self._num_sites - 1e-6
         starts = range(0, len(x), _ROWS_AT_ONCE)
         counts = [_count_close(x[at : at + _ROWS_AT_ONCE], x, np.ceil(least)) for at in starts]
         return 1 / np.maximum(np.concatenate(counts), 1)
@@ -67,7 +71,7 @@ class Alignment:
     def encode(self, sequences: str | Sequence[str]) -> np.ndarray:
         """The row of one aligned sequence, or the rows of several."""
         texts = [sequences] if isinstance(sequences, str) else list(sequences)
-        names, length = [f"sequences[{i}]" for i in range(len(texts))], len(self.units.bias)
+        names, length = [f"sequences[{i}]" for i in range(len(texts))], self._num_sites
         for name, text in zip(names, texts, strict=True):
             if len(text) != length:
                 raise ValueError(f"{name} has {len(text)} sites, but the alignment has {length}.")
@@ -104,9 +108,7 @@ class Alignment:
             file.write(text.getvalue())
 
     def __repr__(self) -> str:
-        return (
-            f"Alignment({len(self.rows)} {self.alphabet} sequences of {len(self.units.bias)} sites)"
-        )
+        return f"Alignment({len(self.rows)} {self.alphabet} sequences of {self._num_sites} sites)"
 
 
 def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignment:

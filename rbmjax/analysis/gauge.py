@@ -32,6 +32,7 @@ def zero_sum_gauge(rbm: RBM) -> RBM:
 
 
 def _centered(rbm: RBM) -> RBM:
+    """Center the weights over visible categories, and the biases over hidden ones."""
     blocks, field = [], jnp.zeros(rbm.hidden.size, rbm.dtype)
     for part, columns in each_part(rbm.visible, jnp.asarray(rbm.weights).T):
         if isinstance(part, Categorical):
@@ -42,7 +43,7 @@ def _centered(rbm: RBM) -> RBM:
             )
         blocks.append(columns.T)
     hidden = map_parts(_with_zero_sum_bias, rbm.hidden.shifted(field))
-    return RBM(map_parts(_with_zero_sum_bias, rbm.visible), hidden, jnp.vstack(blocks))
+    return RBM(rbm.visible, hidden, jnp.vstack(blocks))
 
 
 def _with_zero_sum_bias(part: Units) -> Units:

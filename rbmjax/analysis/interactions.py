@@ -15,6 +15,7 @@ from rbmjax.data.arrays import ArrayInput, as_array, is_traced
 from rbmjax.data.batch import checked_weights
 from rbmjax.data.support import check_values
 from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.units.matching import moments
 from rbmjax.units.parts import site_of_each_column
 from rbmjax.units.protocol import Units
 
@@ -109,12 +110,10 @@ def contact_scores(couplings: Numbers, units: Units, *, gap: int | None = None) 
 def _couplings(rbm: RBM, rows: Array, weight: Numbers, exact: bool) -> Array:
     rbm, rows = zero_sum_gauge(rbm), rows.astype(rbm.dtype)
     weight = (weight / weight.sum()).astype(rbm.dtype)
-    is_missing = jnp.isnan(rows)
-    seen = precise_matmul(weight, (~is_missing).astype(rbm.dtype))
-    means = precise_matmul(weight, jnp.nan_to_num(rows)) / jnp.where(seen > 0, seen, 1)
-    means = jnp.where(seen > 0, means, rbm.visible.mean(jnp.zeros_like(means)))
+    means, _, num_seen = moments(rbm.visible, rows, weight)
+    means = jnp.where(num_seen > 0, means, rbm.visible.mean(jnp.zeros_like(means)))
     find = _double_differences if exact else _second_derivatives
-    matrix = find(rbm, jnp.where(is_missing, means, rows), weight)
+    matrix = find(rbm, jnp.where(jnp.isnan(rows), means, rows), weight)
     sites = jnp.asarray(site_of_each_column(rbm.visible))
     return jnp.where(sites[:, None] == sites, 0, (matrix + matrix.T) / 2)
 

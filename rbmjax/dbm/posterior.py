@@ -86,7 +86,7 @@ def annealed_log_weights(
 
     start_key, step_key = split(key)
     ts = jnp.arange(1, num_steps + 1, dtype=dtype) / num_steps
-    start = _draw(start_key, dbm, q, observed, (num_chains,))
+    start = draw_mean_field(start_key, dbm, q, observed, (num_chains,))
     chains = start, jnp.zeros((num_chains, *bound.shape), dtype)
     (_, gain), _ = lax.scan(step, chains, (split(step_key, num_steps), ts))
     return bound + gain / num_steps
@@ -102,12 +102,15 @@ def posterior_states(
     def step(states: list[Array], key: Array) -> tuple[list[Array], None]:
         return _sweep(key, dbm, states, observed, from_data, q.fields, 1), None
 
-    return lax.scan(step, _draw(start_key, dbm, q, observed), split(sweep_key, num_sweeps))[0]
+    return lax.scan(
+        step, draw_mean_field(start_key, dbm, q, observed), split(sweep_key, num_sweeps)
+    )[0]
 
 
-def _draw(
+def draw_mean_field(
     key: Array, dbm: DBM, q: Posterior, observed: Array | None, shape: tuple[int, ...] = ()
 ) -> list[Array]:
+    """Each layer's state under q, with `shape` draws for each row."""
     states, keys = list(q.means), split(key, len(dbm.units))
     for layer in free_layers(dbm, observed):
         field = jnp.broadcast_to(q.fields[layer], (*shape, *q.fields[layer].shape))

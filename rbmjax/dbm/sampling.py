@@ -14,6 +14,7 @@ from rbmjax.data.arguments import CellMask, StartingStates, compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.dbm.inference import fit_mean_field
 from rbmjax.dbm.model import DBM, as_rbm, by_parity, check_dbm, interleaved
+from rbmjax.dbm.posterior import draw_mean_field
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.energies import sample_hidden, sample_visible
 from rbmjax.sampling import chains
@@ -141,6 +142,6 @@ def impute(
 
 def _even_layers(key: Array, dbm: DBM, v: Array) -> Array:
     """`v`, beside draws from mean field of the other even layers."""
-    fields = fit_mean_field(dbm, v, ~jnp.isnan(v), _MEAN_FIELD_STEPS).fields
-    layers = zip(dbm.units, split(key, len(fields)), fields, strict=True)
-    return jnp.hstack([v, *[units.sample(key, field) for units, key, field in layers][2::2]])
+    observed = ~jnp.isnan(v)
+    q = fit_mean_field(dbm, v, observed, _MEAN_FIELD_STEPS)
+    return jnp.hstack([v, *draw_mean_field(key, dbm, q, observed)[2::2]])
