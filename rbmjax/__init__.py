@@ -17,6 +17,7 @@ from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
 from rbmjax.evaluation.report import Report
 from rbmjax.fitting.fit import DivergenceError, fit
+from rbmjax.generation import generate
 from rbmjax.io import load, save
 from rbmjax.kernels.library import backend
 from rbmjax.likelihood.ais import ais, reverse_ais
@@ -103,6 +104,7 @@ __all__ = [
     "exact_sample",
     "fit",
     "free_energy",
+    "generate",
     "gibbs",
     "gibbs_step",
     "greedy_stack",

@@ -24,11 +24,12 @@ from rbmjax._core.registry import TYPES, name_in_files
 from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
 from rbmjax.units.base import ColumnNames
+from rbmjax.units.centres import centres_of, with_centres
 from rbmjax.units.naming import names_of
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 2
-_OURS = ("_kind", "_names")  # the fields of UnitsBase
+_OURS = ("_kind", "_names", "_centres")  # the fields of UnitsBase
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
@@ -145,6 +146,8 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     }
     if names := names_of(node):
         fields["_names"] = names
+    if (centres := centres_of(node)) is not None:
+        fields["_centres"] = centres
     return {
         "type": name_in_files(kind),
         "fields": {key: _encode(value, f"{name}.{key}", tensors) for key, value in fields.items()},
@@ -166,7 +169,12 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
     fields = {key: _decode(value, tensors) for key, value in dict(node["fields"]).items()}
     if "_names" in fields:
         fields["_names"] = ColumnNames(tuple(fields["_names"]))
+    centres = fields.pop("_centres", None)
     built = TYPES[node["type"]](**fields)
+    if centres is not None:
+        if centres.ndim != 2 or centres.shape[1] != built.size:
+            raise ValueError(f"its modes' centres do not have {built.size} columns")
+        built = with_centres(built, built, np.asarray(centres))
     if (names := names_of(built)) and not len(names) == len(set(names)) == built.size:
         raise ValueError(f"its {built.size} columns do not have a name each")
     return built

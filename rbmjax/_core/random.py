@@ -25,6 +25,22 @@ def split_keys(key: Array, count: int = 2) -> list[Array]:
 fold_in = hasty_jit(jax.random.fold_in)
 
 
+def numpy_generator(key: Array) -> np.random.Generator:
+    """For draws on the host."""
+    return np.random.default_rng(np.asarray(_seed(key)))
+
+
+def systematic_draws(weights: np.ndarray, count: int, offset: float) -> np.ndarray:
+    """Indices in proportion to `weights`, by evenly spaced points, for an offset from 0 to 1."""
+    ends = weights.cumsum()
+    return np.searchsorted(ends, (np.arange(count) + offset) * ends[-1] / count)
+
+
+@hasty_jit
+def _seed(key: Array) -> Array:
+    return jax.random.bits(key, (4,), np.uint32)
+
+
 def threefry_bits(words: Array, shape: tuple[int, ...]) -> Array:
     """The bits of `jax.random.bits`, for the key with these two words.
 

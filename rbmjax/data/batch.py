@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -10,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_shape, check_table
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.random import numpy_generator, systematic_draws
 from rbmjax.data.arrays import as_array
 from rbmjax.data.labels import Labels, check_one_a_row
 from rbmjax.data.source import sample_size
@@ -69,21 +68,15 @@ class Batch(struct.PyTreeNode):
 
     def _some_places(self, key: Array, limit: int) -> np.ndarray:
         """Only its weight repeats a row."""
-        rng = np.random.default_rng(np.asarray(_seed(key)))
+        rng = numpy_generator(key)
         weight, total = self.weight, self.num_rows
         if weight is None or self.has_counts:
             places = np.arange(total) if total <= limit else rng.choice(total, limit, replace=False)
             return places if weight is None else np.searchsorted(weight.cumsum(), places, "right")
         # Systematic resampling in a random order, with points enough for the lightest row.
         order = rng.permutation(np.flatnonzero(weight))
-        ends = weight[order].cumsum()
-        count = min(round(ends[-1] / max(weight[order].min(), 1 / MOST_ROWS)), limit)
-        return order[np.searchsorted(ends, (np.arange(count) + rng.random()) * ends[-1] / count)]
-
-
-@hasty_jit
-def _seed(key: Array) -> Array:
-    return jax.random.bits(key, (4,), np.uint32)
+        count = min(round(weight.sum() / max(weight[order].min(), 1 / MOST_ROWS)), limit)
+        return order[systematic_draws(weight[order], count, rng.random())]
 
 
 def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:

@@ -14,6 +14,7 @@ from rbmjax.dbm.model import DBM, as_rbm, check_dbm
 from rbmjax.dbm.posterior import annealed_log_weights
 from rbmjax.dbm.training import Joint, sampled_joint
 from rbmjax.likelihood.estimate import Estimate, log_mean
+from rbmjax.rbm.energies import sample_hidden
 from rbmjax.rbm.family import Model, Part, as_model
 from rbmjax.rbm.model import RBM
 from rbmjax.units.parts import describe
@@ -55,7 +56,7 @@ class DBMModel:
         return self.with_parameters(DBM(units, weights))
 
     def parts(self, first_layer: int) -> dict[int, Part]:
-        part = Part(self.parameters, as_rbm(self.parameters), self.with_parameters)
+        part = Part(self.parameters, as_rbm(self.parameters), self.with_parameters, as_rbm)
         if self.samples_posterior:
             return {0: part._replace(joint_trainer=sampled_joint, method="clamped chains")}
         return {0: part._replace(joint_trainer=Joint, method="mean field")}
@@ -65,6 +66,9 @@ class DBMModel:
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
         return likelihood.draw_odd_layers(key, self.parameters, rows, _observed(rows))
+
+    def from_undirected(self, key: Array, x: Array) -> Array:
+        return sample_hidden(key, self.undirected, x)[:, : self.parameters.visible.size]
 
     def hidden_means(self, rows: Any, depth: int) -> Array:
         if not 1 <= depth <= len(self.rbms):

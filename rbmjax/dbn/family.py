@@ -102,6 +102,11 @@ class DBNModel:
             rows = upward_pass(key, rows, None)
         return _with_drawn_labels(label_key, self.undirected, rows) if self.num_labels else rows
 
+    def from_undirected(self, key: Array, x: Array) -> Array:
+        *lower, _ = self.parameters.layers
+        x = x[:, : x.shape[1] - self.num_labels]
+        return passes.draw_down(split_keys(key, len(lower)), lower, x)[0] if lower else x
+
     def hidden_means(self, rows: Any, depth: int) -> Array:
         return passes.encode(self.parameters, rows, depth=depth)
 
@@ -137,7 +142,7 @@ class DBNModel:
 
     def _whole(self) -> Part:
         """All layers at once, with q untied."""
-        part = Part(untie(self.parameters), self.undirected, self.with_parameters)
+        part = Part(untie(self.parameters), self.undirected, self.with_parameters, _top)
         if not self.is_reweighted:
             return part._replace(joint_trainer=UpDown, method="up-down")
         return part._replace(
@@ -154,7 +159,7 @@ class DBNModel:
             return DBNModel(so_far, self.is_one_rbm)
 
         rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
-        part = Part(rbm, rbm, on_top, below, is_a_layer=not self.is_one_rbm)
+        part = Part(rbm, rbm, on_top, upward_pass=below, is_a_layer=not self.is_one_rbm)
         return part._replace(takes_labels=is_top, method="upper rbm" if index else "rbm")
 
 
@@ -168,6 +173,10 @@ def _(dbn: DBN) -> Model:
 def _(rbm: RBM) -> Model:
     check_rbm(rbm, "model")
     return DBNModel(DBN((rbm,)), is_one_rbm=True)
+
+
+def _top(dbn: DBN) -> RBM:
+    return dbn.layers[-1]
 
 
 def _posterior_draws(key: Array, dbn: DBN, rows: Any) -> list[Array]:

@@ -10,16 +10,26 @@ from jax import Array
 
 from rbmjax._core.compiling import light_jit
 from rbmjax._core.hosts import to_host
+from rbmjax._core.random import fold_in, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.reach import far_from_chains
 from rbmjax.evaluation.scores import Budget
 from rbmjax.likelihood.ais import ais_and_ends, reverse_ais
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
+from rbmjax.likelihood.modes import (
+    CHAINS_PER_ROUND,
+    Annealed,
+    anneal_in_modes,
+    most_rounds,
+    reverse_log_prob,
+)
 from rbmjax.rbm.energies import free_energy
-from rbmjax.rbm.family import Model
+from rbmjax.rbm.family import Model, visible_of
 from rbmjax.rbm.model import RBM
+from rbmjax.units.centres import centres_of
 
 _CHAINS_PER_ROW = 2
+_CHAINS_FOR_A_ROUND = 128  # of a budget
 _LENGTHENING = 3
 _FEWEST_EFFECTIVE_CHAINS = 32
 _ROWS_TO_REACH, _ROWS_TO_REVERSE = 256, 16
@@ -36,6 +46,13 @@ class LogPartition(NamedTuple):
     num_steps: int | None = None
     reverse: "LogPartition | None" = None  # what reverse AIS implies
     unreached: float = 0.0  # the fraction of the scored rows that lie in modes that AIS missed
+    by_mode: Annealed | None = None  # the chains that started inside the modes
+
+
+def mode_centres(key: Array, model: Model) -> np.ndarray | None:
+    """Those that `fit` left with the model, in the visible layer of its undirected part."""
+    centres = centres_of(visible_of(model))
+    return None if centres is None else to_host(model.to_undirected(key, centres))
 
 
 def log_partition(
@@ -43,7 +60,8 @@ def log_partition(
 ) -> LogPartition:
     """The model's log Z. AIS, if needed, starts from what q makes of the `train` rows.
 
-    Its chains are checked for reaching any `scored` rows.
+    If the model has its modes' centres, more chains start there, and since both estimates err low,
+    the higher counts. If not, the chains are checked for reaching any `scored` rows.
     """
     top = model.undirected
     if partition_cost(top) <= budget.exact_terms:
@@ -52,19 +70,25 @@ def log_partition(
     train = None if train is None else model.to_undirected(upward_key, train)
     estimate, ends = ais_and_ends(ais_key, top, budget.num_chains, budget.num_steps, train)
     value, stderr, ess = map(float, (estimate.value, estimate.stderr, estimate.ess))
-    found = LogPartition(value, stderr, ess, budget.num_steps)
+    plain = LogPartition(value, stderr, ess, budget.num_steps)
+    centre_key, mode_key = split_keys(fold_in(key, 3))
+    if (centres := mode_centres(centre_key, model)) is not None:
+        rounds = min(-(-budget.num_chains // _CHAINS_FOR_A_ROUND), most_rounds(top))
+        found = anneal_in_modes(mode_key, top, centres, _steps_in_modes(budget), rounds)
+        higher = max((value, stderr, ess), (found.log_z, found.stderr, found.ess))
+        return LogPartition(*higher, budget.num_steps, by_mode=found)
     if scored is None:
-        return found
+        return plain
     row_key, upward_key, gibbs_key, reverse_key = jax.random.split(jax.random.fold_in(key, 2), 4)
     rows = to_host(model.to_undirected(upward_key, scored.sample(row_key, _ROWS_TO_REACH).values))
     far = far_from_chains(gibbs_key, top, rows, ends)
     if not far.size:
-        return found
+        return plain
     # Rows that the model finds unlikely are far from its chains too, and that is no fault of AIS.
     chosen = rows[np.resize(np.random.default_rng(0).permutation(far), _ROWS_TO_REVERSE)]
-    gaps = _implied_log_z(reverse_key, top, chosen, train, budget.num_steps) - found.value
+    gaps = _implied_log_z(reverse_key, top, chosen, train, budget.num_steps) - plain.value
     fraction = np.mean(gaps > _UNREACHED_NATS)
-    return found._replace(
+    return plain._replace(
         unreached=float(fraction * len(far) / len(rows)) if fraction > 1 / 4 else 0.0
     )
 
@@ -85,7 +109,8 @@ def two_sided_log_partition(
         if found.ess is None:
             return found
         rows = data.sample(row_key, max(budget.num_chains // _CHAINS_PER_ROW, 2)).values
-        found = found._replace(reverse=_from_reverse_ais(reverse_key, model, train, rows, budget))
+        reverse = _from_reverse_ais(reverse_key, model, train, rows, budget, found.by_mode)
+        found = found._replace(reverse=reverse)
         # No length of anneal makes up for too few chains.
         is_short_of_chains = budget.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
         by_length = found._replace(ess=None) if is_short_of_chains else found
@@ -101,7 +126,7 @@ def problems(log_z: LogPartition, tolerance: float) -> Iterator[str]:
         yield (
             f"About {log_z.unreached:.1%} of the rows lie in a mode that no chain of AIS reached, "
             f"so log Z may be too low, and the likelihood too high, by any amount. {advice} "
-            "Passing train helps too. If fit left a ladder, use rj.ladder_log_partition."
+            "Passing train helps too."
         )
     if log_z.ess is not None and not log_z.ess >= _FEWEST_EFFECTIVE_CHAINS:
         yield (
@@ -124,7 +149,7 @@ def problems(log_z: LogPartition, tolerance: float) -> Iterator[str]:
 
 
 def _from_reverse_ais(
-    key: Array, model: Model, train: Any, rows: Any, budget: Budget
+    key: Array, model: Model, train: Any, rows: Any, budget: Budget, by_mode: Annealed | None
 ) -> LogPartition:
     """The mean of -F(v) - log p(v), in which the rows' own spread cancels: a control variate."""
     train_key, row_key, ais_key = jax.random.split(key, 3)
@@ -133,7 +158,17 @@ def _from_reverse_ais(
     count = max(len(rows), budget.num_chains // _CHAINS_PER_ROW)
     rows = model.to_undirected(row_key, rows[np.arange(count) % len(rows)])
     implied = _implied_log_z(ais_key, top, rows, train, budget.num_steps)
+    if by_mode is not None:  # each path gives a lower bound on the likelihood, so take the tighter
+        other = -reverse_log_prob(
+            fold_in(key, 3), top, by_mode, to_host(rows), _steps_in_modes(budget)
+        )
+        implied = min(implied, other, key=np.mean)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
+
+
+def _steps_in_modes(budget: Budget) -> int:
+    """The same work as plain AIS, for more chains that have less far to go."""
+    return budget.num_steps * min(budget.num_chains, _CHAINS_FOR_A_ROUND) // CHAINS_PER_ROUND
 
 
 def _implied_log_z(key: Array, rbm: RBM, rows: Any, train: Any, num_steps: int) -> np.ndarray:

@@ -3,12 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from rbmjax._core.hosts import to_host
-from rbmjax._core.mesh import shard
 from rbmjax.rbm.model import RBM
-from rbmjax.sampling.gibbs import gibbs_step
+from rbmjax.sampling.chains import mean_states
 from rbmjax.units.scaling import Scaling
 
 _SWEEPS = 50  # to warm up, and as many to average over
@@ -27,11 +26,5 @@ def far_from_chains(key: Array, rbm: RBM, rows: np.ndarray, ends: Array) -> np.n
 
 @jax.jit
 def _mean_states(key: Array, rbm: RBM, rows: Array, ends: Array) -> Array:
-    standardize = Scaling.of(rbm.visible).standardize
-
-    def sweep(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        v = gibbs_step(jax.random.fold_in(key, index), rbm, carry[0])
-        return v, carry[1] + (index >= _SWEEPS) * standardize(v) / _SWEEPS
-
     v = jnp.vstack([rows.astype(ends.dtype), ends])
-    return shard(lax.fori_loop(0, 2 * _SWEEPS, sweep, (v, jnp.zeros_like(v)))[1])
+    return Scaling.of(rbm.visible).standardize(mean_states(key, rbm, v, _SWEEPS))

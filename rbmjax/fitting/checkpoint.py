@@ -49,10 +49,13 @@ class Checkpointer:
         # A notebook's cell passes back the model that the interrupted call returned.
         best = [stage.progress.best.model for stage in stages.values()]
         models = run.model, run.start.with_trained(run.first_layer, best)
+        for index, stage in stages.items():
+            if stage.plan.is_default:  # its sampler may have changed
+                self._stages[index] = fingerprint.facts_of_stage(stage)
         manifest = {
             "call": self._call,
             "stages": {str(index): facts for index, facts in self._stages.items()},
-            "defaults": {str(index): run.plans[index].defaults for index in stages},
+            "defaults": {str(index): stage.first_plan.defaults for index, stage in stages.items()},
             "metrics": {str(index): [*stage.progress.records] for index, stage in stages.items()},
             "given": self._given,
             "returned": [fingerprint.facts_of_parameters(model.parameters) for model in models],

@@ -28,13 +28,14 @@ _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _GENERATIVE_WEIGHT = 1.0
 _VAST_RATE = 30  # times the default
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
-_GIBBS: dict[str, Any] = {"sampler": "gibbs", "num_chains": 128, "num_sweeps": 5}
+_NUM_CHAINS, _NUM_SWEEPS = 128, 5
 _TEMPERING = {
     "sampler": "trajectory_tempering",
     "num_replicas": 16,
     "num_chains": 32,
     "num_sweeps": 1,
 }
+_RANGE_OF_TEMPERED_STEPS = 6_000, 20_000
 
 
 class _Departures(NamedTuple):
@@ -112,7 +113,11 @@ class Plan(NamedTuple):
     @property
     def is_tempered(self) -> bool:
         own = getattr(self.options.trainer, "sampler", None)
-        return self.settings["sampler"] != "gibbs" if self.is_default else builds_a_ladder(own)
+        return self.settings.get("sampler") == "trajectory_tempering" or builds_a_ladder(own)
+
+    @property
+    def is_stratified(self) -> bool:
+        return self.settings.get("sampler") == "stratified"
 
     @property
     def adapts_decay(self) -> bool:
@@ -127,9 +132,34 @@ class Plan(NamedTuple):
     def is_supervised(self) -> bool:
         return is_supervised(self.options.trainer)
 
+    @property
+    def watches_chains(self) -> bool:
+        """Not with labels: every class is a mode, and rebalancing would move the classifier."""
+        is_persistent = self.is_default and self.settings["num_chains"] is not None
+        return (
+            is_persistent
+            and not self.is_tempered
+            and not self.part.to_model(self.part.start).num_labels
+        )
+
+    def stratified(self) -> "Plan":
+        return self._with(sampler="stratified")
+
+    def tempered(self) -> "Plan":
+        """For a run that starts again. A step costs more, and the slow end needs many."""
+        low, high = _RANGE_OF_TEMPERED_STEPS
+        chosen = {
+            "num_steps": min(max(self.num_steps, low), high),
+            "learning_rate": default_rate(self.part.rbm.hidden.size),
+            "precision": str(self.part.rbm.dtype),
+        }
+        return self._with(**_TEMPERING | chosen | self.options.given)
+
     def with_rate_over(self, divisor: float) -> "Plan":
-        rate = self.settings["learning_rate"] / divisor
-        return self._replace(settings=self.settings | {"learning_rate": rate})
+        return self._with(learning_rate=self.settings["learning_rate"] / divisor)
+
+    def _with(self, **settings: Any) -> "Plan":
+        return self._replace(settings=self.settings | settings)
 
 
 def make_plan(
@@ -147,26 +177,24 @@ def make_plan(
         part.joint_trainer(chosen_trainer(options.trainer))  # refused now, not stages later
     known = (saved or {}) | options.given
     rbm, departures = part.rbm, _DEPARTURES[part.method]
-    is_tempered = options.trainer is None and (
-        known["sampler"] != "gibbs" if "sampler" in known else take_survey().is_clustered
-    )
     batch_size = known.get("batch_size", _BATCH_SIZE)
-    num_steps = known.get("num_steps") or _length(
-        rbm, take_survey().num_rows / batch_size, is_tempered
-    )
+    num_steps = known.get("num_steps") or _length(rbm, take_survey().num_rows / batch_size)
     settings = {"num_steps": num_steps, "batch_size": batch_size}
     if options.trainer is None:
         survey = take_survey()
-        rate = default_rate(rbm.hidden.size)
-        slowing = survey.cluster_distance if is_tempered else (num_steps / _SHORT_RUN) ** 0.3
-        settings |= _TEMPERING if is_tempered else _GIBBS
+        sampler = known.get("sampler", "stratified" if survey.is_clustered else "gibbs")
+        is_persistent = sampler != "gibbs" or departures.has_persistent_chains
+        slowing = max(num_steps / _SHORT_RUN, 1) ** 0.3
         settings |= {
-            "learning_rate": rate / max(slowing, 1) * departures.rate_factor,
+            "sampler": sampler,
+            "num_chains": _NUM_CHAINS if is_persistent else None,
+            "num_sweeps": _NUM_SWEEPS,
+            "learning_rate": default_rate(rbm.hidden.size) / slowing * departures.rate_factor,
             "weight_decay": _first_decay(survey) * departures.decay_factor,
-            "precision": str(rbm.dtype) if is_tempered else _fastest_precision(rbm),
+            "precision": _fastest_precision(rbm),
         }
-        if not is_tempered and not departures.has_persistent_chains:
-            settings["num_chains"] = None
+        if sampler == "trajectory_tempering":
+            settings |= _TEMPERING | {"precision": str(rbm.dtype)}
         # A checkpoint without this setting is of a run on log p(x, y) alone.
         has_labels = part.to_model(part.start).num_labels > 0
         if has_labels and (saved is None or "generative_weight" in saved):
@@ -205,11 +233,9 @@ def _as_float(x: Any) -> Any:
     return float(x) if isinstance(x, Real) or getattr(x, "shape", None) == () else x
 
 
-def _length(rbm: RBM, steps_per_epoch: float, is_tempered: bool) -> int:
+def _length(rbm: RBM, steps_per_epoch: float) -> int:
     wanted = max(int(_EPOCHS * steps_per_epoch), _FEWEST_STEPS)
     low, high = _RANGE_OF_MOST_STEPS
-    if is_tempered:  # the second half settles the clusters' weights
-        return min(max(wanted, 2 * _FEWEST_STEPS), low)
     return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // math.prod(rbm.weights.shape), low), high)
 
 

@@ -43,8 +43,8 @@ def facts_of_call(key: Array, run: Run) -> Facts:
 
 
 def facts_of_stage(stage: Stage) -> Facts:
-    """Those of a stage that has yet to take a step."""
-    plan = stage.plan
+    """With a trainer of the user's, the stage must have yet to take a step."""
+    plan = stage.first_plan
     is_fine_tuning = plan.part.method in ("wake-sleep", "clamped chains")
     facts = plan.settings | ({"fine_tune": True} if is_fine_tuning else {})
     if plan.is_default:  # its settings describe it

@@ -211,7 +211,10 @@ def _validation_rows(model: Model, valid: Any, labels: Any) -> Batch | None:
 
 
 def _result(run: Run, names: Names | None) -> tuple[Any, History]:
-    return named_result(off_the_mesh((run.model.unwrapped, run.history)), names)
+    model, history = named_result(off_the_mesh((run.model.unwrapped, run.history)), names)
+    if any(x.plan.is_stratified or x.plan.is_tempered for x in run.stages.values()):
+        model = run.validator.with_centres(as_model(model)).unwrapped
+    return model, history
 
 
 def _where(run: Run) -> str:

@@ -30,6 +30,7 @@ def train_stages(
                 for length in stage.train():
                     if (score := stage.progress.score) is not None:
                         bar.set_postfix(valid=f"{score.valid:.2f}", refresh=False)
+                    bar.total = stage.plan.num_steps
                     bar.update(length)
                     between_pieces()
                     if checkpointer:

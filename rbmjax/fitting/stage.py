@@ -3,22 +3,26 @@
 import functools
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import gathered
+from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import all_finite
 from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
+from rbmjax.fitting import mixing
 from rbmjax.fitting.decay import current_decay, rebalance_decay
 from rbmjax.fitting.defaults import Plan
+from rbmjax.fitting.progress import Progress, Snapshot, appended
 from rbmjax.fitting.validation import Score, Validator
 from rbmjax.fitting.watcher import Watcher
 from rbmjax.rbm.family import Part
 from rbmjax.sampling.ladder import Ladder
+from rbmjax.sampling.trajectory import ladder_under
 from rbmjax.training.history import History, TrainState
 from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 
@@ -27,6 +31,8 @@ _SECONDS_PER_PIECE = 0.25
 _STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE = 16, 2
 _FEWEST_STEPS_PER_CHECK = 30  # for divergence, which costs about four
 _RECORDS, _RECORDS_WITH_VALID = 100, 20
+_FEWEST_STEPS_PER_ANNEAL, _FEWEST_STEPS_TO_WATCH = 100, 500
+_LOOKS_AT_CHAINS, _SHORT_LOOK, _LONG_LOOK = 20, 30, 300  # the last two in steps
 _SNAPSHOTS = 4
 _PATIENCE = 5  # records
 _RATE_DIVISOR, _MOST_RESTARTS = 3, 8
@@ -34,31 +40,11 @@ _GAINED_NATS = 0.2
 _DIVERGED_NATS = 5  # the bound behind this is out by as much less than once in 100 times
 
 
-class _Snapshot(NamedTuple):
-    step: int
-    model: Any
-
-
-class Progress(NamedTuple):
-    """All that changes in a stage. It is replaced whole, so an interrupt finds it consistent."""
-
-    state: TrainState
-    totals: Metrics  # since the last record
-    best: _Snapshot
-    best_ladder: Ladder | None
-    recent: tuple[_Snapshot, ...]  # at the last few records, newest first
-    score: Score | None  # at the last record; None without validation rows
-    highest: Score | None
-    overfit_records: int
-    records: dict[str, np.ndarray]
-    last_good: TrainState | None  # for fit's own trainer, where to restart from after a divergence
-    highest_gain: float = 0.0  # of the last good states
-    diverged_records: int = 0  # since the last good one
-    num_restarts: int = 0
-
-
 class Stage:
     """The training of one part of a model. Whenever it stops, `model` is the best so far."""
+
+    first_plan: Plan  # with the present sampler, but before any cut of the rate
+    progress: Progress
 
     def __init__(
         self,
@@ -71,33 +57,15 @@ class Stage:
         watcher: Watcher,
     ) -> None:
         self._index, self._watcher = index, watcher
-        start, to_model, keys = part.start, part.to_model, RunKeys.of(key)
-        stream = BatchStream(batches, keys.start, keys.order)
-        self._keys, self._to_model, self._stream = keys, to_model, stream
-        self._first_plan, self._validator, self._start = plan, validator, _Snapshot(0, start)
-        state = begin(keys, start, stream.to_begin(), plan.trainer)
-        self._no_totals = zero_totals(key, state, stream.at(0), plan.trainer)
-        stream.release()  # a stage that was resumed at its end never trains
-        score = validator.score(to_model(start), plan, None) if validator.has_valid else None
-        best, recent = self._start, (self._start,) * _SNAPSHOTS
-        self._first_state = state if plan.is_default else None
-        self.progress = Progress(
-            state,
-            self._no_totals,
-            best,
-            state.ladder,
-            recent,
-            score,
-            score,
-            0,
-            {},
-            self._first_state,
-        )
-        self.has_diverged = False
+        self._keys, self._to_model, self._validator = RunKeys.of(key), part.to_model, validator
+        self._stream = BatchStream(batches, self._keys.start, self._keys.order)
+        self._start, self.has_diverged = Snapshot(0, part.start), False
+        self._begin(plan)
+        self._stream.release()  # a stage that was resumed at its end never trains
 
     @property
     def plan(self) -> Plan:
-        plan, count = self._first_plan, self.progress.num_restarts
+        plan, count = self.first_plan, self.progress.num_restarts
         return plan.with_rate_over(_RATE_DIVISOR**count) if count else plan
 
     @property
@@ -110,11 +78,15 @@ class Stage:
 
     @property
     def history(self) -> History:
+        ladder: Any
         best, ladder = self._choice()
         metrics = {"step": np.zeros(0, int)} | self.progress.records
         outcome = {"batch_size": self._stream.batch_size, "best_step": best.step}
         if self.plan.is_default:
             outcome["num_restarts"] = self.progress.num_restarts
+        if self.plan.is_stratified and best.step:
+            rbm, samples = self.plan.part.to_rbm(best.model), mixing.samples_of(self.progress.state)
+            ladder = functools.partial(ladder_under, self._keys.init, rbm, samples)
         return History(metrics, settings=self.plan.settings | outcome, ladder=ladder)
 
     @property
@@ -127,18 +99,13 @@ class Stage:
 
     def train(self) -> Iterator[int]:
         """Yield each change in the step, until done or until training has diverged for good."""
-        num_steps, piece = self.plan.num_steps, 1
-        every = -(-num_steps // (_RECORDS_WITH_VALID if self._validator.has_valid else _RECORDS))
-        records_per_check = -(-_FEWEST_STEPS_PER_CHECK // every)
+        piece = 1
         while not (self.is_done or self._watcher.has_stopped):
-            length = min(piece, min(self._recorded_step + every, num_steps) - self.step)
-            length = min(length, self._stream.steps_left(self.step))
+            end = min(self._recorded_step + self._steps_per_record, self.plan.num_steps)
+            length = min(piece, end - self.step, self._stream.steps_left(self.step))
             if length <= 0:
-                is_due = self.step == num_steps or self.step // every % records_per_check == 0
-                if is_due and self._may_restart and self._is_diverging():
-                    yield self._restart()
-                else:
-                    self.record()
+                if change := self._review():
+                    yield change
                 continue
             started = time.perf_counter()
             state, totals = self._advance(length)
@@ -160,11 +127,13 @@ class Stage:
 
     def record(self) -> None:
         """Add the steps since the last record to the history, and validate the model they made."""
-        now, length = self.progress, self.step - self._recorded_step
-        if not length:
-            return
-        record = {name: total / length for name, total in jax.device_get(now.totals).items()}
-        latest = _Snapshot(self.step, now.state.model)
+        if self.step > self._recorded_step:
+            self._record(*self._rebalanced())
+
+    def _record(self, state: TrainState, extra: dict[str, float]) -> None:
+        now, length = self.progress._replace(state=state), self.step - self._recorded_step
+        record = {name: x / length for name, x in jax.device_get(now.totals).items()} | extra
+        latest = Snapshot(self.step, now.state.model)
         now = now._replace(totals=self._no_totals, recent=(latest, *now.recent[:-1]))
         if now.highest is None:
             now = now._replace(best=latest, best_ladder=now.state.ladder)
@@ -172,7 +141,7 @@ class Stage:
             now = self._validated(now, now.highest, record)
         model = self._to_model(latest.model).unwrapped
         record = {"step": self.step} | record | self._watcher.metrics(model)
-        self.progress = now._replace(records=_appended(now.records, record))
+        self.progress = now._replace(records=appended(now.records, record))
         self._watcher.report(model, self._index, record)
 
     @functools.cached_property
@@ -185,6 +154,105 @@ class Stage:
         """Once training has ended, the score of `model`, to within its error."""
         return self.progress.highest or self.final_score
 
+    def _begin(self, plan: Plan) -> None:
+        state = self._fresh_state(self._start.model, plan)
+        self._no_totals = zero_totals(self._keys.init, state, self._stream.at(0), plan.trainer)
+        start, score = self._start, None
+        if self._validator.has_valid:
+            score = self._validator.score(self._to_model(start.model), plan, None)
+        self._first_state = state if plan.is_default else None
+        recent, totals = (start,) * _SNAPSHOTS, self._no_totals
+        progress = Progress(
+            state, totals, start, state.ladder, recent, score, score, 0, {}, self._first_state
+        )
+        self.first_plan, self.progress = plan, progress
+
+    def _fresh_state(self, model: Any, plan: Plan) -> TrainState:
+        return begin(self._keys, model, self._stream.to_begin(), plan.trainer)
+
+    @property
+    def _steps_per_record(self) -> int:
+        count = _RECORDS_WITH_VALID if self._validator.has_valid else _RECORDS
+        if self.plan.is_stratified:  # each record takes an anneal
+            count = min(
+                max(self.plan.num_steps // _FEWEST_STEPS_PER_ANNEAL, 1), _RECORDS_WITH_VALID
+            )
+        return -(-self.plan.num_steps // count)
+
+    def _review(self) -> int:
+        """Where a record is due: change course if need be, and give any change in the step."""
+        step = self.step
+        if self.plan.watches_chains and self._is_due(self.plan.num_steps // _LOOKS_AT_CHAINS):
+            self._mend_sampler()
+        if self.step < step:
+            return -step
+        state, extra = self._rebalanced()
+        if (
+            self._may_restart
+            and self._is_due(_FEWEST_STEPS_PER_CHECK)
+            and self._is_diverging(state)
+        ):
+            return self._restart()
+        self._record(state, extra)
+        return 0
+
+    def _is_due(self, period: int) -> bool:
+        """Whether this record is the last, or one of those that lie at least `period` apart."""
+        every = self._steps_per_record
+        return (
+            self.step == self.plan.num_steps
+            or self.step // every % -(-max(period, 1) // every) == 0
+        )
+
+    def _mend_sampler(self) -> None:
+        """If the chains have stuck, stratify them or, failing that, start again with tempering."""
+        plan, now = self.first_plan, self.progress.state
+        if plan.is_stratified and not self._recorded_step:  # the cells have yet to be joined
+            return
+        if plan.num_steps < _FEWEST_STEPS_TO_WATCH or not self._stay_stuck_for(_SHORT_LOOK):
+            return
+        if not plan.is_stratified:
+            state = mixing.with_chains_of(now, self._fresh_state(now.model, plan.stratified()))
+            if mixing.can_weigh_strata(self._keys.fill, state):
+                self._stratify(state)
+                return
+        # A ladder needs the snapshots from before the modes parted.
+        may_temper = 2 * self.step <= plan.num_steps and not mixing.has_modes(plan.part.rbm)
+        if may_temper and self._stay_stuck_for(_LONG_LOOK):
+            self._begin(plan.tempered())
+
+    def _stay_stuck_for(self, length: int) -> bool:
+        """Training itself keeps chains moving, so it goes on for these steps, which are dropped."""
+        assert self._first_state is not None
+        return mixing.have_stuck(self._first_state, self.progress.state, self._advance(length)[0])
+
+    def _stratify(self, state: TrainState) -> None:
+        now, plan = self.progress, self.first_plan.stratified()
+        self._first_state = self._fresh_state(self._start.model, plan)
+        now = now._replace(
+            state=state,
+            last_good=self._first_state,
+            highest_gain=0.0,
+            diverged_records=0,
+            overfit_records=0,
+        )
+        if now.highest is not None:  # that score may have missed a mode
+            score = self._validator.score(self._to_model(now.best.model), plan, None)
+            now = now._replace(highest=score)
+        self.first_plan, self.progress = plan, now
+
+    def _rebalanced(self) -> tuple[TrainState, dict[str, float]]:
+        """The state to record, and what to add to its record."""
+        state, plan = self.progress.state, self.plan
+        if not plan.is_stratified:
+            return state, {}
+        is_last = self.step == plan.num_steps
+        sweeps = plan.settings["num_sweeps"] * (self.step if is_last else self._steps_per_record)
+        state, log_z = mixing.rebalanced(
+            fold_in(self._keys.fill, self.step), state, sweeps, is_last
+        )
+        return state, {"sampler/log_z": log_z}
+
     @property
     def _may_restart(self) -> bool:
         return self.plan.is_default and self.progress.num_restarts < _MOST_RESTARTS
@@ -193,7 +261,7 @@ class Stage:
     def _least_good_gain(self) -> float:
         return min(self._validator.gain_upper_bound(self._to_model(self._start.model)), 0)
 
-    def _is_diverging(self) -> bool:
+    def _is_diverging(self, state: TrainState) -> bool:
         """Whether the model is surely far worse than both its start and independent units.
 
         It must be so twice with no good record between, or at the end, since the odds of far
@@ -201,13 +269,11 @@ class Stage:
         that has been so once, or has a vast rate, must show a gain from half-way on.
         """
         now = self.progress
-        gain = self._validator.gain_upper_bound(self._to_model(now.state.model))
+        gain = self._validator.gain_upper_bound(self._to_model(state.model))
         gain -= self._least_good_gain
         if gain >= max(now.highest_gain / 2, _GAINED_NATS):
             highest = max(gain, now.highest_gain)
-            self.progress = now._replace(
-                last_good=now.state, highest_gain=highest, diverged_records=0
-            )
+            self.progress = now._replace(last_good=state, highest_gain=highest, diverged_records=0)
             return False
         if not gain > -_DIVERGED_NATS:
             self.progress = now._replace(diverged_records=now.diverged_records + 1)
@@ -221,7 +287,7 @@ class Stage:
         """Go back to the last good state with a lower rate, and give the change in the step."""
         now, state = self.progress, self.progress.last_good
         assert state is not None
-        good = _Snapshot(int(state.step), state.model)
+        good = Snapshot(int(state.step), state.model)
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= good.step)
         if now.highest is None or now.best.step > good.step:
             now = now._replace(best=good, best_ladder=state.ladder)
@@ -280,24 +346,12 @@ class Stage:
     def _score_of(self, model: Any, ladder: Ladder | None = None) -> Score:
         return self._validator.score(self._to_model(model), self.plan, ladder)
 
-    def _choice(self) -> tuple[_Snapshot, Ladder | None]:
+    def _choice(self) -> tuple[Snapshot, Ladder | None]:
         """The best model. One that there was no time to validate is taken on trust."""
         now = self.progress
         if self._recorded_step < self.step:
-            return _Snapshot(self.step, now.state.model), now.state.ladder
+            return Snapshot(self.step, now.state.model), now.state.ladder
         return now.best, now.best_ladder if now.best.step else None
-
-
-def _appended(records: dict[str, np.ndarray], record: dict[str, Any]) -> dict[str, np.ndarray]:
-    """A run that was resumed with another monitor has NaN where a metric was not taken."""
-    count = len(records.get("step", ()))
-
-    def column(name: str) -> np.ndarray:
-        new = np.array([record[name] if name in record else records[name][0] * np.nan])
-        old = records[name] if name in records else np.full((count, *new.shape[1:]), np.nan)
-        return np.concatenate([old, new]) if count else new
-
-    return {name: column(name) for name in records | record}
 
 
 def _steps_per_piece(steps_per_second: float) -> int:

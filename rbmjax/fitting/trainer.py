@@ -16,6 +16,8 @@ from rbmjax.fitting.decay import with_decay
 from rbmjax.penalties import l2
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.sampling.strata import Stratified
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.contrastive import Contrastive
 from rbmjax.training.standard import in_binary_coding
@@ -61,12 +63,6 @@ class DefaultTrainer(struct.PyTreeNode):
         return self._built().step(key, state, batch, **options)
 
     def _built(self) -> Any:
-        if self.sampler == "gibbs":
-            sampler = gibbs(num_sweeps=self.num_sweeps, compute_dtype=self.precision)
-        else:
-            sampler = trajectory_tempering(
-                num_replicas=self.num_replicas, num_sweeps=self.num_sweeps
-            )
         optimizer, penalty = self._optimizer(), None
         if self.least_scale is not None:
             optimizer = optax.chain(optimizer, optax.stateless(self._keep_scales_wide))
@@ -74,10 +70,16 @@ class DefaultTrainer(struct.PyTreeNode):
             optimizer = with_decay(optimizer, self.weight_decay)
         else:
             penalty = lambda rbm: self.weight_decay * l2(in_binary_coding(rbm, 1))  # noqa: E731
-        parts = optimizer, True, penalty, sampler, self.num_chains
+        parts = optimizer, True, penalty, self._sampler(), self.num_chains
         weight = self.generative_weight
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
+
+    def _sampler(self) -> Sampler:
+        if self.sampler == "trajectory_tempering":
+            return trajectory_tempering(num_replicas=self.num_replicas, num_sweeps=self.num_sweeps)
+        plain = gibbs(num_sweeps=self.num_sweeps, compute_dtype=self.precision)
+        return plain if self.sampler == "gibbs" else Stratified(plain, self.num_chains or 0)
 
     def _optimizer(self) -> optax.GradientTransformation:
         rate, length = self.learning_rate, self.num_steps
@@ -85,7 +87,7 @@ class DefaultTrainer(struct.PyTreeNode):
             return optax.chain(optax.clip(1), optax.sgd(rate))
         if length is None:
             return optax.adam(lambda step: rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE))
-        if self.sampler == "gibbs":
+        if self.sampler != "trajectory_tempering":
             return optax.adam(cosine_schedule(rate, length))
         adam = optax.adam(_schedule_for_clusters(rate, length))
         return optax.chain(adam, optax.stateless(_scale_up_hidden_steps))

@@ -17,8 +17,10 @@ from rbmjax.evaluation.partition import log_partition
 from rbmjax.evaluation.scores import Budget, mean_bound
 from rbmjax.fitting import divergence
 from rbmjax.fitting.defaults import Plan
-from rbmjax.rbm.family import Model, Part
+from rbmjax.rbm.family import Model, Part, visible_of
 from rbmjax.sampling.ladder import Ladder
+from rbmjax.sampling.strata import cells_of, find_cells
+from rbmjax.units.centres import with_centres
 from rbmjax.units.matching import draw_states, parameter_dtype
 from rbmjax.units.parts import log_marginal
 from rbmjax.units.protocol import Units
@@ -26,6 +28,7 @@ from rbmjax.units.scaling import is_real, real_columns
 
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _EXACT_TERMS = 2**27
+_FEWEST_ROWS_IN_A_CELL = 3
 _AIS_CHAINS = 64
 _LADDER_STDERR = 0.4  # nats; about what a ladder's running log Z is off by
 _UPDATES_PER_AIS_STEP = 20
@@ -81,12 +84,29 @@ class Validator:
     def score(self, model: Model, plan: Plan, ladder: Ladder | None) -> Score:
         """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
         values, stderr = [0.0] * len(self._splits), 0.0
+        model = self.with_centres(model) if plan.is_stratified else model
         if not plan.is_supervised:
             values, stderr = self._likelihoods(model, plan.num_steps, ladder)
         if model.num_labels and self._splits[-1].labels:
             pairs = zip(values, self._splits, strict=True)
             values = [value + _label_score(self._key, model, split) for value, split in pairs]
         return Score(values[0], values[1] if self.has_valid else None, stderr)
+
+    def with_centres(self, model: Model) -> Model:
+        """The model, marked with the means of the training rows' cells."""
+        return model.with_parameters(
+            with_centres(model.parameters, visible_of(model), self._centres)
+        )
+
+    @functools.cached_property
+    def _centres(self) -> np.ndarray | None:
+        """None of them is the mean of a mere few rows, since files hold them."""
+        rows = np.ma.masked_invalid(self._splits[0].states)
+        filled = np.where(rows.mask, rows.mean(axis=0).filled(0), rows.data).astype(rows.dtype)
+        cell = to_host(cells_of(find_cells(self._key, self._visible, filled), filled))
+        large = np.flatnonzero(np.bincount(cell) >= _FEWEST_ROWS_IN_A_CELL)
+        means = [rows[cell == i].mean(axis=0).filled(filled.mean(axis=0)) for i in large]
+        return np.array(means, rows.dtype) if means else None
 
     def states_in(self, part: Part, parameters: Any) -> list[list[Array]]:
         """The training and validation rows, as each RBM of the part sees them."""

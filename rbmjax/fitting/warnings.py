@@ -2,31 +2,26 @@
 
 import math
 
-import jax.numpy as jnp
-
 from rbmjax._core.printing import warn
 from rbmjax.data.moments import match_table
+from rbmjax.fitting.mixing import has_modes
 from rbmjax.fitting.run import Run
 from rbmjax.fitting.validation import Score
 from rbmjax.rbm.family import visible_of
-from rbmjax.rbm.model import RBM
-from rbmjax.rbm.rescaling import unitless_weights
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_FRACTION, _SLACK_NATS = 0.01, 0.05
 _DEPTH_SLACK_NATS = 0.3
-# Binary units have a variance of at most 1/4, so weaker weights cannot hold two modes.
-_WEIGHT_NORM_FOR_MODES = 4
 
 
 def warn_if_trained(run: Run) -> None:
     for index, part in run.start.parts(run.first_layer).items():
         follows_stacking = part.joint_trainer and index > 0
-        if run.plans[index].is_tempered and not follows_stacking and _has_modes(part.rbm):
+        if run.plans[index].is_tempered and not follows_stacking and has_modes(part.rbm):
             what = f"layers[{index}] is tied or" if index else "the model is"
             advice = "a layer added with tied=False" if index else "a new model"
             warn(
-                f"Training is tempered, for clustered data, but {what} already trained. The ladder "
+                f"Training is tempered, but {what} already trained. The ladder "
                 "will lack the early snapshots that link the clusters, so their weights may come "
                 f"out wrong. Start from {advice} and a larger num_steps, or pass the result and "
                 "its ladder to rj.diagnostics.check_chains."
@@ -86,7 +81,3 @@ def warn_if_depth_hurts(run: Run) -> None:
             f"The DBN scores {nats:.2f} nats a {rows} row below its first layer alone. Widen the "
             f"upper layers, {cure}or use one RBM."
         )
-
-
-def _has_modes(rbm: RBM) -> bool:
-    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES)

@@ -20,6 +20,7 @@ class Part(NamedTuple):
     start: Any  # its parameters
     rbm: RBM  # the undirected part of those, whose size sets the defaults
     to_model: Callable[[Any], "Model"]  # from those parameters to a model of the data
+    to_rbm: Callable[[Any], RBM] = lambda rbm: rbm  # and to their undirected part
     upward_pass: UpwardPass | None = None  # from the data to its visible layer
     joint_trainer: Callable[[Any], Any] | None = None  # from a trainer of `rbm` to one of `start`
     is_a_layer: bool = False  # of a stack, whose history has an entry for each
@@ -76,6 +77,9 @@ class Model(Protocol):
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
         """The rows, drawn through the approximate posterior to `undirected`'s visible layer."""
+
+    def from_undirected(self, key: Array, x: Array) -> Array:
+        """Rows of data, drawn given states of `undirected`'s visible layer."""
 
     def hidden_means(self, rows: Any, depth: int) -> Array:
         """The means of one hidden layer, counted from 1."""

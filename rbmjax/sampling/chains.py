@@ -1,17 +1,17 @@
 """Running chains to draw samples."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax._core.mesh import by_rows, shard, takes_mesh
 from rbmjax.data.arguments import CellMask, StartingStates, compiled
-from rbmjax.kernels.keys import split
+from rbmjax.kernels.keys import fold_in, split
 from rbmjax.rbm.energies import sample_visible
 from rbmjax.rbm.model import RBM, check_rbm
-from rbmjax.sampling.gibbs import check_clamp, sampler_or_gibbs, take_steps
+from rbmjax.sampling.gibbs import check_clamp, gibbs_step, sampler_or_gibbs, take_steps
 from rbmjax.sampling.path import hot_end
 from rbmjax.sampling.protocol import Sampler
 
@@ -61,6 +61,17 @@ def sample(
         start = jnp.where(jnp.isnan(start) & (clamp == 0), drawn, start.astype(drawn.dtype))
     state = sampler.init(init_key, rbm, drawn if start is None else start.astype(rbm.dtype))
     return by_rows(take_steps(sampler, split(step_key, num_steps), rbm, state, clamp).v)
+
+
+def mean_states(key: Array, rbm: RBM, v: Array, num_sweeps: int) -> Array:
+    """Each Gibbs chain's mean over this many sweeps, after as many to warm up."""
+
+    def sweep(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        v = gibbs_step(fold_in(key, index), rbm, carry[0])
+        return v, carry[1] + (index >= num_sweeps) * (v - start) / num_sweeps
+
+    start = v.astype(rbm.dtype)
+    return shard(start + lax.fori_loop(0, 2 * num_sweeps, sweep, (start, 0 * start))[1])
 
 
 def checked_start(

@@ -23,6 +23,7 @@ _NUM_REPLICAS = 16
 _LEAST_SWAP_RATE = 0.3
 _LEAN = 0.5  # over the width, which bounds the variance along a line, so that it is stable
 _LEAST_GAIN = 0.5  # nats; so that noise moves no rung
+_SETTLING_STEPS = 1500
 _MEMORY = 50  # steps behind a rung's log Z, and between looks at the gaps
 
 
@@ -67,6 +68,19 @@ def trajectory_tempering(
 
 def builds_a_ladder(sampler: object) -> bool:
     return isinstance(sampler, _TrajectoryTempering) and sampler.ladder is None
+
+
+@jax.jit
+def ladder_under(key: Array, rbm: RBM, samples: Array) -> Ladder:
+    """For a model that was trained without one: the rungs settle while the model stands still."""
+    sampler = trajectory_tempering()
+
+    def step(state: _TrajectoryState, key: Array) -> tuple[_TrajectoryState, None]:
+        return sampler.step(key, rbm, state)[0], None
+
+    return lax.scan(step, sampler.init(key, rbm, samples), jax.random.split(key, _SETTLING_STEPS))[
+        0
+    ].ladder
 
 
 class _TrajectoryState(struct.PyTreeNode):

@@ -22,6 +22,7 @@ from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
+from rbmjax.sampling.strata import Strata, Stratified
 from rbmjax.training.centering import Offsets, centering_fields, with_fields
 from rbmjax.training.descent import Descent, DescentState, Penalty
 from rbmjax.training.protocol import Info, Trainer
@@ -108,7 +109,9 @@ class Contrastive(Descent):
             return state
         check_chains_fit("num_chains", self.num_chains, rbm)
         row_key, sampler_key, fill_key = split(key, 3)
-        rows = jax.random.choice(row_key, data, (self.num_chains,)).astype(rbm.dtype)
+        if not isinstance(self.sampler, Stratified):  # which cuts all the rows into cells
+            data = jax.random.choice(row_key, data, (self.num_chains,))
+        rows = data.astype(rbm.dtype)
         rows = jnp.where(jnp.isnan(rows), random_start(fill_key, rbm, len(rows)), rows)
         return state.replace(chains=self.sampler.init(sampler_key, rbm, rows))
 
@@ -135,6 +138,8 @@ class Contrastive(Descent):
             chains = state.chains
             chain_weight = jnp.full(self.num_chains, positive.weight.sum() / self.num_chains)
         chains, sampler_info = self.sampler.step(chain_key, state.rbm, chains)
+        if isinstance(chains, Strata):
+            chains, chain_weight = chains.matched_to(positive)
         state = state.replace(chains=None if self.num_chains is None else chains)
         negative = Batch(chains.v.astype(state.rbm.dtype), chain_weight)
 

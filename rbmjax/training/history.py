@@ -1,5 +1,6 @@
 """What a training run leaves besides its model."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,6 +54,21 @@ class TrainState(Brief):
         return f"step={brief(self.step)}"
 
 
+class _OnFirstUse:
+    """A field that may be given as a function, for a value that is dear and seldom wanted."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, node: Any, _: type) -> Any:
+        if node is not None and isinstance(value := vars(node)[self._name], functools.partial):
+            self.__set__(node, value())
+        return None if node is None else vars(node)[self._name]
+
+    def __set__(self, node: Any, value: Any) -> None:
+        vars(node)[self._name] = value
+
+
 class History(Brief):
     """The record of a run.
 
@@ -64,14 +80,15 @@ class History(Brief):
             go on.
         settings: After `fit`, a dict of what it chose, such as `"precision"` and `"best_step"`;
             for a DBN, one such dict a layer.
-        ladder: The `Ladder` of snapshots if the sampler was `trajectory_tempering`, or else None;
-            for a DBN, one of those a layer.
+        ladder: The `Ladder` of snapshots if the sampler was `trajectory_tempering`. After `fit`
+            has stratified its chains, one that is built when you first ask. Otherwise None. For a
+            DBN, one of those a layer.
     """
 
     metrics: Any
     state: TrainState | None = None
     settings: Any = struct.field(pytree_node=False, default=None)
-    ladder: Any = None
+    ladder: Any = _OnFirstUse()
 
     def _summary(self) -> str:
         def of_layer(records: dict[str, Any]) -> str:
@@ -91,5 +108,9 @@ def by_layer(histories: Sequence[History]) -> History:
     return History(
         tuple(history.metrics for history in histories),
         settings=None if None in settings else settings,
-        ladder=tuple(history.ladder for history in histories),
+        ladder=functools.partial(_ladders, histories),
     )
+
+
+def _ladders(histories: Sequence[History]) -> tuple[Ladder | None, ...]:
+    return tuple(history.ladder for history in histories)

@@ -1,7 +1,9 @@
 """The base class of unit types."""
 
+import dataclasses
 from typing import NamedTuple
 
+import numpy as np
 from flax import struct
 
 from rbmjax._core.frames import Names
@@ -25,6 +27,14 @@ class ColumnNames(NamedTuple):
         return 0
 
 
+@dataclasses.dataclass(frozen=True)
+class ModeCentres:
+    """All are equal, so that they neither part trees nor make anything compile anew."""
+
+    rows: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    checksum: int = dataclasses.field(default=0, compare=False, repr=False)  # of their units
+
+
 class UnitsBase(Brief):
     """A `flax.struct` node that JAX cannot take for one of another class.
 
@@ -35,6 +45,9 @@ class UnitsBase(Brief):
     _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
     _names: ColumnNames = struct.field(
         pytree_node=False, default=ColumnNames(), kw_only=True, repr=False
+    )
+    _centres: ModeCentres = struct.field(
+        pytree_node=False, default=ModeCentres(), kw_only=True, repr=False
     )
 
     def __post_init__(self) -> None:

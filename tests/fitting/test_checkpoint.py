@@ -141,10 +141,9 @@ def test_a_resumed_run_keeps_its_defaults_once_those_are_retuned(tmp_path, monke
     whole = fit(**call)
     with interrupted_after(50):
         fit(tmp_path, **call)
-    fewer = defaults._TEMPERING | {"num_replicas": 4, "num_chains": 8}
     monkeypatch.setattr(survey, "_LEAST_DISTANCE", 100)
     retuned = {"_BATCH_SIZE": 32, "_EPOCHS": 9, "_MOST_DECAY": 1, "_DECAY_FOR_PATTERNS": 1}
-    for name, value in (retuned | {"_SHORT_RUN": 10, "_TEMPERING": fewer}).items():
+    for name, value in (retuned | {"_SHORT_RUN": 10, "_NUM_CHAINS": 96}).items():
         monkeypatch.setattr(defaults, name, value)
     assert_identical(fit(tmp_path, **call), whole)
     with pytest.raises(ValueError, match=r"learning_rate: .* there, but 0\.5 here"):

@@ -77,7 +77,7 @@ def test_a_run_that_diverges_goes_back_and_lowers_its_rate(valid):
 
 @pytest.mark.filterwarnings("ignore:Training diverged at")
 def test_a_restart_survives_a_checkpoint(tmp_path):
-    with interrupted_after(100):
+    with interrupted_after(300):
         _, history = fit_fast(checkpoint=tmp_path)
     assert history.settings["num_restarts"]
     assert_identical(fit_fast(checkpoint=tmp_path), fit_fast())
@@ -104,8 +104,10 @@ def test_the_rate_and_the_decay_are_taken_for_each_layer():
 @pytest.mark.slow
 def test_a_tied_layer_that_is_tempered_draws_the_warning():
     trained, _ = rj.fit(KEY, rj.init_dbn(KEY, (36, 8), data=MAGNET > 0), MAGNET > 0, num_steps=1000)
+    trainer = rj.pcd(optax.adam(1e-3), sampler=rj.trajectory_tempering(num_replicas=3))
+    call = {"first_layer": 1, "num_steps": 1, "trainer": trainer}
     with pytest.warns(UserWarning, match=r"layers\[1\] is tied or already trained"):
-        rj.fit(KEY, rj.dbn.add_layer(KEY, trained, 36), MAGNET > 0, first_layer=1, num_steps=1)
+        rj.fit(KEY, rj.dbn.add_layer(KEY, trained, 36), MAGNET > 0, **call)
 
 
 @pytest.mark.slow

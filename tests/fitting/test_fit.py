@@ -42,8 +42,7 @@ def test_a_dbn_is_fitted_layer_by_layer():
     dbn, history = fit(KEY, DBN, DATA, valid=VALID, num_steps=(1000, 600))
     assert oracle.histogram(VALID) @ oracle.dbn_elbo(dbn) > log_likelihood(RBM, VALID) + 0.1
     assert [metrics["step"][-1] for metrics in history.metrics] == [1000, 600]
-    with pytest.warns(UserWarning, match="already trained"):
-        again, history = fit(KEY, dbn, DATA, first_layer=1)
+    again, history = fit(KEY, dbn, DATA, first_layer=1)
     assert_identical(again.layers[0], dbn.layers[0])
     assert history.metrics[0] == history.settings[0] == {}
 

@@ -1,0 +1,149 @@
+"""Setting the odds of the strata, which stratified chains leave alone, to those of the data."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax._core.compiling import hasty_jit, light_jit
+from rbmjax._core.hosts import to_host
+from rbmjax._core.linalg import precise_matmul
+from rbmjax._core.mesh import shard
+from rbmjax._core.random import numpy_generator, split_keys, systematic_draws
+from rbmjax.likelihood.modes import anneal_in_modes
+from rbmjax.rbm.energies import free_energy, hidden_field
+from rbmjax.rbm.model import RBM
+from rbmjax.sampling.strata import NUM_CELLS, Cells, Strata, Tally, cells_of
+from rbmjax.training.centering import with_fields
+from rbmjax.units.scaling import Scaling
+
+_FEWEST_CHAINS = 2  # in a stratum
+_RIDGE, _MOST_ITERATIONS = 1e-4, 60
+_NEVER = -1e9  # a log weight that keeps sums finite
+
+
+def rebalance(
+    key: Array, rbm: RBM, strata: Strata, num_steps: int, num_rounds: int
+) -> tuple[RBM, Strata, float]:
+    """Weigh the modes, join the cells that share one, set their odds, and draw the chains anew.
+
+    The last result is the new model's log Z.
+    """
+    anneal_key, chain_key = split_keys(key)
+    strata = jax.tree.map(to_host, strata)
+    cells, tally = strata.cells, strata.tally
+    annealed = anneal_in_modes(anneal_key, rbm, cells.centres, num_steps, num_rounds)
+    v, log_weights = annealed.v, np.maximum(annealed.truncated, _NEVER)
+    cell = to_host(cells_of(cells, v))
+    of_cell = _joined(annealed.regions.mode_of_group, cell.reshape(len(annealed.ends), -1))
+    shares = np.bincount(of_cell, tally.weights, NUM_CELLS) / tally.weights.sum(dtype=np.float64)
+    wanted = _with_shares(log_weights, of_cell[cell], shares)
+    rbm, gains = _most_likely_biases(rbm, cells, v, log_weights, wanted)
+    log_z = np.logaddexp.reduce(annealed.log_weights.ravel() + gains)
+
+    cells, of_chain = cells.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
+    chains = _draw_chains(chain_key, v, log_weights + gains, cells, of_cell == of_chain[:, None])
+    # Older batches fade, since a layer's rows change if those below it are training too.
+    tally = Tally(tally.weights / 2, np.zeros_like(tally.offsets))
+    fresh = strata.replace(
+        v=chains, held=chains, cells=cells, of_cell=of_cell, of_chain=of_chain, tally=tally
+    )
+    return rbm, jax.tree.map(lambda x, old: x.astype(old.dtype), fresh, strata), float(log_z)
+
+
+def _joined(mode_of_group: np.ndarray, cells_of_ends: np.ndarray) -> np.ndarray:
+    """The stratum of each cell: its group's mode, unless all of that mode's chains have left it."""
+    modes = mode_of_group[:NUM_CELLS]
+    is_visited = [i in cells_of_ends[mode_of_group == mode] for i, mode in enumerate(modes)]
+    return np.unique(np.where(is_visited, modes, -1 - np.arange(NUM_CELLS)), return_inverse=True)[1]
+
+
+def _with_shares(log_weights: np.ndarray, strata: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Weights that keep their proportions within each stratum, and add up to its share."""
+    masses = np.full(NUM_CELLS, -np.inf)
+    np.logaddexp.at(masses, strata, log_weights)
+    weights = np.exp(log_weights - masses[strata]) * shares[strata] * (log_weights > _NEVER)
+    return weights / weights.sum() if weights.any() else np.exp(log_weights)
+
+
+def _most_likely_biases(
+    rbm: RBM, cells: Cells, v: np.ndarray, log_weights: np.ndarray, wanted: np.ndarray
+) -> tuple[RBM, np.ndarray]:
+    """The model that best fits its own states at the `wanted` weights, and their gains in log f.
+
+    That is Monte Carlo maximum likelihood (Geyer and Thompson 1992), over the hidden biases and the
+    visible ones' parts along the centres. It changes little within a stratum.
+    """
+    from scipy.optimize import minimize
+
+    inputs = rbm, *_features(rbm, cells, v), log_weights, wanted
+
+    def loss(shifts: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = map(to_host, _loss_and_slope(shifts, *inputs))
+        return float(value), slope.astype(np.float64)
+
+    start, options = np.zeros(NUM_CELLS + rbm.hidden.size), {"maxfun": _MOST_ITERATIONS}
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+    rbm, gains = _shifted(best.x, rbm, cells, v)
+    return rbm, to_host(gains)
+
+
+def _directions(cells: Cells) -> tuple[Array, Array]:
+    """The centres' mean, and fields of unit length that point from it to each of them."""
+    origin = cells.centres.mean(axis=0)
+    lines = (cells.centres - origin) / cells.scales
+    return origin, lines / cells.scales / (jnp.linalg.norm(lines, axis=1, keepdims=True) + 1e-6)
+
+
+def _split(shifts: Array, rbm: RBM) -> tuple[Array, Array]:
+    """Lengths along the directions, and a field for the hidden units."""
+    lengths, hidden = jnp.split(shifts.astype(rbm.dtype), [NUM_CELLS])
+    return lengths, hidden / Scaling.of(rbm.hidden).spread
+
+
+@hasty_jit
+def _features(rbm: RBM, cells: Cells, v: Array) -> tuple[Array, Array, Array]:
+    (origin, directions), fields = _directions(cells), hidden_field(rbm, v)
+    return shard((precise_matmul(v - origin, directions.T), fields, rbm.hidden.cgf(fields)))
+
+
+@light_jit
+@jax.value_and_grad
+def _loss_and_slope(
+    shifts: Array,
+    rbm: RBM,
+    places: Array,
+    fields: Array,
+    cgfs: Array,
+    log_weights: Array,
+    wanted: Array,
+) -> Array:
+    lengths, hidden = _split(shifts, rbm)
+    gains = precise_matmul(places, lengths) + (rbm.hidden.cgf(fields + hidden) - cgfs)
+    loss = jax.nn.logsumexp(log_weights + gains) - jnp.sum(wanted * gains)
+    return loss + _RIDGE * jnp.sum(shifts**2) / 2
+
+
+@hasty_jit
+def _shifted(shifts: Array, rbm: RBM, cells: Cells, v: Array) -> tuple[RBM, Array]:
+    lengths, hidden = _split(shifts, rbm)
+    moved = with_fields(rbm, precise_matmul(lengths, _directions(cells)[1]), hidden)
+    return shard((moved, free_energy(rbm, v) - free_energy(moved, v)))
+
+
+def _allot(shares: np.ndarray, count: int) -> np.ndarray:
+    """The stratum of each chain: a few for each that has rows, and the rest by their shares."""
+    occupied = np.flatnonzero(shares)
+    by_share = systematic_draws(shares, count - _FEWEST_CHAINS * len(occupied), 0.5)
+    return np.concatenate([np.repeat(occupied, _FEWEST_CHAINS), by_share])
+
+
+def _draw_chains(
+    key: Array, v: np.ndarray, log_weights: np.ndarray, cells: Cells, may_enter: np.ndarray
+) -> np.ndarray:
+    """Draw each chain by weight from the states in the cells it may enter, or else a centre."""
+    cell = np.append(to_host(cells_of(cells, v)), np.arange(NUM_CELLS))
+    log_weights = np.append(log_weights, np.full(NUM_CELLS, 2 * _NEVER))
+    scores = log_weights + numpy_generator(key).gumbel(size=(len(may_enter), len(cell)))
+    chosen = np.argmax(np.where(may_enter[:, cell], scores, -np.inf), axis=1)
+    return np.vstack([v, cells.centres])[chosen]

@@ -1,0 +1,100 @@
+"""Whether the default trainer's chains still mix, and what to do with its state when they stop."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rbmjax._core.hosts import to_host
+from rbmjax._core.mesh import shard
+from rbmjax._core.random import systematic_draws
+from rbmjax.fitting.balancing import rebalance
+from rbmjax.likelihood.modes import CHAINS_PER_ROUND, anneal_in_modes, most_rounds
+from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import unitless_weights
+from rbmjax.sampling.strata import NUM_CELLS, Strata, cells_of
+from rbmjax.training.descent import DescentState
+from rbmjax.training.history import TrainState, parts_of, with_parts
+from rbmjax.units.scaling import binary_scales
+
+_MOST_MEMORY, _MOST_MEMORY_IN_STRATA = 0.12, 0.1
+# Binary units have a variance of at most 1/4, so weaker weights cannot hold two modes.
+_WEIGHT_NORM_FOR_MODES = 4
+_CHAINS_FOR_A_LADDER = 32
+_MOST_DEVIATION = 1.3  # nats, in the log weights of a cell's chains
+_SHARE_OF_SWEEPS = 1 / 6  # that the anneals along the way take, and the last one again
+_FEWEST_STEPS, _FEWEST_LAST_STEPS, _MOST_STEPS = 20, 100, 400  # of an anneal
+
+
+def have_stuck(first: TrainState, before: TrainState, after: TrainState) -> bool:
+    """Whether chains remember where they were `before`, or have all left the data's mean together.
+
+    Both are measured against the variance of the rows at which they `first` stood. Stratified
+    chains are meant to keep to their strata, so only their place within a cell counts.
+    """
+    rows, old, new = (to_host(_sampled_part(x).chains.v) for x in (first, before, after))
+    part, origin, limit = _sampled_part(before), rows.mean(axis=0), _MOST_MEMORY
+    if isinstance(strata := part.chains, Strata):
+        origin = to_host(strata.cells.centres)[to_host(cells_of(strata.cells, old))]
+        limit = _MOST_MEMORY_IN_STRATA
+    scales = to_host(binary_scales(part.rbm.visible, rows))
+    old, new = (old - origin) / scales, (new - origin) / scales
+    offset = old.mean(axis=0)
+    overlaps = np.sum((old - offset) * new, axis=1)
+    memory = overlaps.mean() - overlaps.std() / np.sqrt(len(old)) + offset @ offset
+    return bool(memory > limit * np.sum(rows.var(axis=0) / scales**2) > 0)
+
+
+def can_weigh_strata(key: Array, state: TrainState) -> bool:
+    """Whether short anneals find their odds. If not, rebalancing would only add error."""
+    part = _sampled_part(state)
+    annealed = anneal_in_modes(
+        key, part.rbm, to_host(part.chains.cells.centres), _FEWEST_LAST_STEPS
+    )
+    return bool(np.median(annealed.deviations[:NUM_CELLS]) <= _MOST_DEVIATION)
+
+
+def has_modes(rbm: RBM) -> bool:
+    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES)
+
+
+def samples_of(state: TrainState) -> np.ndarray:
+    """A few stratified chains, in about their strata's shares."""
+    strata = jax.tree.map(to_host, _sampled_part(state).chains)
+    weights = np.bincount(strata.of_cell, strata.tally.weights)[strata.of_chain]
+    weights /= np.bincount(strata.of_chain)[strata.of_chain]
+    order = np.argsort(strata.of_chain, kind="stable")
+    return strata.v[order[systematic_draws(weights[order], _CHAINS_FOR_A_LADDER, 0.5)]]
+
+
+def with_chains_of(state: TrainState, other: TrainState) -> TrainState:
+    return _with_sampled_part(state, chains=_sampled_part(other).chains)
+
+
+def rebalanced(
+    key: Array, state: TrainState, num_sweeps: int, is_last: bool
+) -> tuple[TrainState, float]:
+    """The state with the data's odds between its strata, and its log Z.
+
+    The cost follows the `num_sweeps` that each chain has made since the last time or, at the end,
+    in all.
+    """
+    part, rounds, fewest = _sampled_part(state), 1, _FEWEST_STEPS
+    steps = int(_SHARE_OF_SWEEPS * num_sweeps * len(part.chains.v) / CHAINS_PER_ROUND)
+    if is_last:
+        fewest = _FEWEST_LAST_STEPS
+        rounds = min(max(steps // fewest, 1), most_rounds(part.rbm))
+    steps = min(max(steps // rounds, fewest), _MOST_STEPS)
+    rbm, strata, log_z = rebalance(key, part.rbm, part.chains, steps, rounds)
+    return shard(_with_sampled_part(state, rbm=rbm, chains=strata)), log_z
+
+
+def _sampled_part(state: TrainState) -> DescentState:
+    return next(part for part in parts_of(state.trainer) if part.chains is not None)
+
+
+def _with_sampled_part(state: TrainState, **changes: Any) -> TrainState:
+    parts = [x if x.chains is None else x.replace(**changes) for x in parts_of(state.trainer)]
+    return state.replace(trainer=with_parts(state.trainer, parts))

@@ -1,0 +1,147 @@
+"""Stratified sampling for training: chains that each keep to one region of the data.
+
+The regions are unions of Voronoi cells. Within each, the chains weigh as much as the batch's rows,
+so the gradient is that of log p(v | region), and errors in the regions' odds cannot upset it.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array, lax
+
+from rbmjax._core.compiling import hasty_jit, light_jit
+from rbmjax._core.linalg import precise_matmul
+from rbmjax._core.mesh import by_chains, shard
+from rbmjax.data.batch import Batch
+from rbmjax.kernels.keys import split
+from rbmjax.rbm.model import RBM
+from rbmjax.sampling.protocol import Sampler
+from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import binary_scales
+
+NUM_CELLS = 32
+_LLOYD_ITERATIONS, _TRIES_FOR_A_CENTRE = 10, 8
+
+
+class Cells(struct.PyTreeNode):
+    """The Voronoi cells of some centres, in lengths by which every column varies like a coin."""
+
+    centres: Array
+    scales: Array
+
+    def _sharded(self) -> "Cells":
+        return self  # not by chain, even if there are as many
+
+    def of(self, v: Array) -> Array:
+        """The index of each row's cell."""
+        origin = self.centres.mean(axis=0)  # or a column with an offset would be rounded away
+        centres = (self.centres - origin) / self.scales
+        overlaps = precise_matmul((v - origin) / self.scales, centres.T)
+        return jnp.argmin(jnp.sum(centres**2, axis=1) - 2 * overlaps, axis=1)
+
+    def totals(self, v: Array, weight: Array) -> tuple[Array, Array]:
+        """In each cell, the weight of these rows and their weighted distance from its centre."""
+        cell = self.of(v)
+        members = weight * (cell == jnp.arange(len(self.centres))[:, None])
+        return members.sum(axis=1), precise_matmul(members, v - self.centres[cell])
+
+    def moved(self, weights: Array, offsets: Array) -> "Cells":
+        """Each centre at the mean of the rows with these `totals`: a step of Lloyd's algorithm."""
+        return self.replace(centres=self.centres + offsets / (weights + (weights == 0))[:, None])
+
+
+@light_jit
+def cells_of(cells: Cells, v: Array) -> Array:
+    return shard(cells.of(v))
+
+
+@hasty_jit
+def find_cells(key: Array, units: Units, rows: Array) -> Cells:
+    """By k-means, from the greedy start of k-means++ (Arthur and Vassilvitskii 2007)."""
+    scales = binary_scales(units, rows)
+    points = (rows - rows.mean(axis=0)) / scales
+    squares = jnp.sum(points**2, axis=1)
+
+    def add_centre(nearest: Array, key: Array) -> tuple[Array, Array]:
+        tries = jax.random.categorical(key, jnp.log(nearest + 1e-9), shape=(_TRIES_FOR_A_CENTRE,))
+        distances = squares[tries, None] + squares - 2 * precise_matmul(points[tries], points.T)
+        distances = distances.clip(0, nearest)
+        best = jnp.argmin(distances.sum(axis=1))
+        return distances[best], tries[best]
+
+    def improve(_: Array, cells: Cells) -> Cells:
+        return cells.moved(*cells.totals(rows, jnp.ones_like(squares)))
+
+    far = jnp.full_like(squares, 4 * squares.max())
+    _, chosen = lax.scan(add_centre, far, split(key, NUM_CELLS))
+    return lax.fori_loop(0, _LLOYD_ITERATIONS, improve, Cells(rows[chosen], scales))
+
+
+class Tally(struct.PyTreeNode):
+    """The `Cells.totals` of the batches so far."""
+
+    weights: Array
+    offsets: Array
+
+    def _sharded(self) -> "Tally":
+        return self
+
+
+class Strata(struct.PyTreeNode):
+    """The state of `Stratified`."""
+
+    v: Array  # where the last step ended, even if it left its stratum
+    held: Array  # where the next starts
+    cells: Cells
+    of_cell: Array  # the stratum of each
+    of_chain: Array
+    tally: Tally
+
+    _sharded = by_chains
+
+    def of(self, v: Array) -> Array:
+        return self.of_cell[self.cells.of(v)]
+
+    def matched_to(self, batch: Batch) -> tuple["Strata", Array]:
+        """The state once it has counted this batch, and the weight of each chain against it."""
+        weights, offsets = self.cells.totals(batch.values, batch.weight)
+        own = self.of_chain[:, None]
+        share, count = jnp.sum(weights * (own == self.of_cell), 1), jnp.sum(own == own.T, 1)
+        tally = Tally(self.tally.weights + weights, self.tally.offsets + offsets)
+        return self.replace(tally=tally), share / count
+
+
+@dataclasses.dataclass(frozen=True)
+class Stratified:
+    """`inner`, which must be reversible, with every step that leaves a stratum rejected.
+
+    The gradient still sees a rejected step. As in CD, that holds up a cluster that the model has
+    yet to make a mode of, and it changes nothing once the strata have the data's odds.
+    """
+
+    inner: Sampler
+    num_chains: int
+
+    @property
+    def compute_dtype(self) -> jnp.dtype | None:
+        return getattr(self.inner, "compute_dtype", None)
+
+    def init(self, key: Array, rbm: RBM, v: Array) -> Strata:
+        """Cut these rows into cells, each a stratum of its own, and start chains in them all."""
+        cell_key, row_key = split(key)
+        v = v.astype(rbm.dtype)
+        cells = find_cells(cell_key, rbm.visible, v)
+        is_inside = cells.of(v) == jnp.arange(self.num_chains)[:, None] % NUM_CELLS
+        chosen = jnp.argmax(is_inside + jax.random.uniform(row_key, is_inside.shape), axis=1)
+        tally = Tally(*cells.totals(v, jnp.full(len(v), 1 / len(v), v.dtype)))
+        of_cell = jnp.arange(NUM_CELLS, dtype=jnp.int32)
+        return Strata(v[chosen], v[chosen], cells, of_cell, of_cell[cells.of(v[chosen])], tally)
+
+    def step(
+        self, key: Array, rbm: RBM, state: Strata, *, clamp: Array | None = None
+    ) -> tuple[Strata, dict[str, Array]]:
+        moved = self.inner.step(key, rbm, self.inner.init(key, rbm, state.held), clamp=clamp)[0].v
+        stays = state.of(moved) == state.of_chain
+        return state.replace(v=moved, held=jnp.where(stays[:, None], moved, state.held)), {}

@@ -1,0 +1,95 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import rbmjax as rj
+from rbmjax.data.survey import Survey
+from rbmjax.fitting import mixing
+from tests.helpers import KEY, assert_identical, interrupted_after
+
+PATTERNS = np.random.default_rng(0).random((3, 60)) < 0.5
+SHARES = np.array([0.7, 0.25, 0.05])
+CLUSTER = np.repeat([0, 1, 2], (600 * SHARES).round().astype(int))
+ROWS = np.float32(PATTERNS[CLUSTER] ^ (np.random.default_rng(1).random((600, 60)) < 0.1))
+# Of a row, under the mixture that made them.
+BEST = SHARES @ np.log(SHARES) + 60 * (0.1 * np.log(0.1) + 0.9 * np.log(0.9))
+
+pytestmark = pytest.mark.slow
+
+
+def start(rows=ROWS):
+    return rj.init_rbm(KEY, 60, 12, data=rows)
+
+
+def shares_of(samples):
+    nearest = np.abs(np.asarray(samples)[:, None] - PATTERNS).sum(axis=2).argmin(axis=1)
+    return np.bincount(nearest, minlength=3) / len(samples)
+
+
+def exact_shares(rbm):
+    """Their standard error is below 0.25 of a point."""
+    return shares_of(rj.exact_sample(KEY, rbm, num_samples=40_000))
+
+
+@pytest.fixture
+def blind_survey(monkeypatch):
+    monkeypatch.setattr(Survey, "is_clustered", False)
+
+
+def test_far_clusters_get_their_shares_from_the_model_its_file_and_its_ladder(tmp_path):
+    rbm, history = rj.fit(KEY, start(), ROWS, num_steps=1000)
+    np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
+    report = rj.evaluate(KEY, rbm, ROWS)
+    assert report.log_likelihood > BEST - 0.3
+    assert history.metrics["sampler/log_z"][-1] == pytest.approx(report.log_z, abs=0.1)
+
+    rj.save(tmp_path / "rbm", rbm)
+    assert b"_centres" in (tmp_path / "rbm").read_bytes()
+    samples = rj.generate(KEY, rj.load(tmp_path / "rbm"), num_samples=5000)
+    assert np.array_equal(samples, rj.generate(KEY, rbm, num_samples=5000))
+    np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.02)
+
+    sampler = rj.trajectory_tempering(ladder=pickle.loads(pickle.dumps(history)).ladder)
+    samples = rj.sample(KEY, rbm, num_samples=200, num_steps=600, sampler=sampler)
+    np.testing.assert_allclose(shares_of(samples), SHARES, atol=4 * np.sqrt(0.21 / 200))
+
+
+def test_holes_and_weights_leave_the_shares_right():
+    holed = np.where(np.random.default_rng(2).random(ROWS.shape) < 0.2, np.nan, ROWS)
+    weight = np.array([0.2, 0.3, 0.5])[CLUSTER] / SHARES[CLUSTER]
+    rbm, history = rj.fit(KEY, start(holed), holed, sample_weight=weight, num_steps=1000)
+    np.testing.assert_allclose(exact_shares(rbm), [0.2, 0.3, 0.5], atol=0.02)
+    assert history.settings["num_restarts"] == 0
+
+
+def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(blind_survey, tmp_path):
+    call = {"num_steps": 1000, "valid": ROWS[::3]}
+    rbm, history = rj.fit(KEY, start(), ROWS, **call)
+    assert history.settings["sampler"] == "stratified"
+    np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
+    for steps in (20, 400):  # before the change of sampler, and after it
+        with interrupted_after(steps):
+            rj.fit(KEY, start(), ROWS, checkpoint=tmp_path, **call)
+    assert_identical(rj.fit(KEY, start(), ROWS, checkpoint=tmp_path, **call)[0], rbm)
+
+
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_modes_that_cannot_be_weighed_start_a_tempered_run(blind_survey, monkeypatch, tmp_path):
+    monkeypatch.setattr(mixing, "_MOST_DEVIATION", 0)
+    call = {"num_steps": 600, "checkpoint": tmp_path}
+    rbm, history = rj.fit(KEY, start(), ROWS, **call)
+    assert history.settings["sampler"] == "trajectory_tempering"
+    assert history.metrics["step"][0] == 6
+    assert_identical(rj.fit(KEY, start(), ROWS, **call)[0], rbm)
+
+
+@pytest.mark.parametrize(
+    ("init", "options"),
+    [(rj.init_dbn, {"fine_tune": True}), (rj.init_dbm, {"fine_tune": True})],
+    ids=["DBN", "DBM"],
+)
+def test_deep_models_get_the_shares_too(init, options):
+    model, _ = rj.fit(KEY, init(KEY, (60, 12, 12), data=ROWS), ROWS, num_steps=1000, **options)
+    samples = rj.generate(KEY, model, num_samples=5000)
+    np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.03)
