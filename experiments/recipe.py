@@ -189,6 +189,21 @@ def annealed(
     )
 
 
+def plain_pcd(start: Any, rows: Any) -> dict[str, Any]:
+    """Options for `fit` that keep its first settings, but with Gibbs chains come what may."""
+    key, stop = jax.random.key(0), lambda model, record: True
+    chosen = rj.fit(key, start, rows, callback=stop, progress=False)[1].settings
+    trainer = annealed(
+        rj.pcd,
+        chosen["num_steps"],
+        rate=chosen["learning_rate"],
+        decay=chosen["weight_decay"],
+        num_sweeps=chosen["num_sweeps"],
+        num_chains=chosen["num_chains"],
+    )
+    return {"trainer": trainer, "num_steps": chosen["num_steps"]}
+
+
 def _machine() -> dict[str, Any]:
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()

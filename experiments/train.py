@@ -76,15 +76,7 @@ def run(options: argparse.Namespace) -> None:
     report = score(score_key, model, data)
     (folder / "report.txt").write_text(f"{model}\n{report}\n", encoding="utf-8")
     print(report, flush=True)
-    sampler = None if ladder is None else rj.trajectory_tempering(ladder=ladder)
-    sample: Any = {"rbm": rj.sample, "dbn": rj.dbn.sample, "dbm": rj.dbm.sample}[options.model]
-    draw(
-        folder,
-        model,
-        history,
-        data,
-        sample(sample_key, model, num_samples=NUM_SAMPLES, sampler=sampler),
-    )
+    draw(folder, model, history, data, rj.generate(sample_key, model, num_samples=NUM_SAMPLES))
     print(f"Wrote {folder}")
 
 

@@ -3,9 +3,10 @@
 import dataclasses
 import gzip
 import io
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ class Alignment:
         """
         if not 0 < identity <= 1:
             raise ValueError(f"identity is {identity}, but must be a share above 0, such as 0.8.")
-        x, least = jnp.asarray(self.rows == 1, jnp.float32), identity * self._num_sites - 1e-6
+        is_unknown = np.isnan(self.rows[:, :: len(self.letters)])  # which counts as a letter
+        x = jnp.asarray(np.hstack([self.rows == 1, is_unknown]), jnp.float32)
+        least = identity * self._num_sites - 1e-6
         starts = range(0, len(x), _ROWS_AT_ONCE)
         counts = [_count_close(x[at : at + _ROWS_AT_ONCE], x, np.ceil(least)) for at in starts]
         return 1 / np.maximum(np.concatenate(counts), 1)
@@ -101,6 +104,8 @@ class Alignment:
         from Bio import Seq, SeqIO, SeqRecord
 
         path, text = local_path("path", path), io.StringIO()
+        if _suffix(path) in _STOCKHOLM and len(set(self.names)) < len(self.names):
+            raise ValueError("Some names repeat, which Stockholm forbids. Write FASTA instead.")
         pairs = zip(self.decode(self.rows), self.names, strict=True)
         records = (SeqRecord.SeqRecord(Seq.Seq(x), name, description="") for x, name in pairs)
         SeqIO.write(records, text, "stockholm" if _suffix(path) in _STOCKHOLM else "fasta-2line")
@@ -156,17 +161,29 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignm
 def _read_records(path: Path) -> tuple[tuple[str, ...], list[str]]:
     from Bio import SeqIO
 
-    layout = "stockholm" if _suffix(path) in _STOCKHOLM else "fasta-pearson"
     advice = "Save it as plain or gzipped UTF-8 text: FASTA, or Stockholm with the suffix .sto."
     with _open(path, "rt", "utf-8-sig") as file:
         try:
-            records = [x for x in SeqIO.parse(file, layout) if x.id not in _NO_SEQUENCES]
+            is_stockholm = _suffix(path) in _STOCKHOLM
+            found = _stockholm_records(file) if is_stockholm else SeqIO.parse(file, "fasta-pearson")
+            records = [x for x in found if x.id not in _NO_SEQUENCES]
             texts = [str(record.seq).rstrip("\0") for record in records]  # MMseqs2 ends in one
         except (ValueError, EOFError, gzip.BadGzipFile) as error:
             raise ValueError(f"{path} is no alignment ({error}). {advice}") from error
     if not records:
         raise ValueError(f"{path} has no line that starts a sequence. {advice}")
     return tuple(record.id for record in records), texts
+
+
+def _stockholm_records(file: Any) -> Iterator[Any]:
+    """Without the columns that an RF line, such as HMMER writes, marks as insertions."""
+    from Bio import AlignIO, Seq, SeqRecord
+
+    for alignment in AlignIO.parse(file, "stockholm"):
+        marks = alignment.column_annotations.get("reference_annotation", itertools.repeat("x"))
+        for record in alignment:
+            sites = (x for x, mark in zip(record.seq, marks, strict=False) if mark not in ".-~")
+            yield SeqRecord.SeqRecord(Seq.Seq("".join(sites)), record.id)
 
 
 def _suffix(path: Path) -> str:
@@ -182,11 +199,11 @@ def _as_table(texts: Sequence[str], length: int) -> np.ndarray:
 
 
 def _is_insertion(table: np.ndarray) -> np.ndarray:
-    """Columns in lower case, if all others are in upper case. Otherwise case means nothing here."""
+    """Columns of lower case and gaps, unless any column has both cases."""
     has_lower, has_upper = (test(table).any(axis=0) for test in (np.char.islower, np.char.isupper))
     if not has_upper.any() or (has_lower & has_upper).any() or not has_lower.any():
         return np.zeros_like(has_lower)
-    return has_lower | (table == ".").all(axis=0)
+    return has_lower & np.isin(table, [*".-"]).any(axis=0) | (table == ".").all(axis=0)
 
 
 def _alphabet_of(table: np.ndarray) -> str:

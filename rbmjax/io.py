@@ -35,7 +35,8 @@ _OURS = ("_kind", "_names", "_centres")  # the fields of UnitsBase
 def save(path: str | os.PathLike[str], model: Any) -> None:
     """Write a model or a ladder. A reader finds the old file or the new one, never a part.
 
-    If the weights are split over processes, all must call it, since it gathers them.
+    If the weights are split over processes, all must call it, since it gathers them. After a fit on
+    clustered data, the file also holds the means of some groups of training rows.
 
     Args:
         path: A local file, whose folder is made if need be.

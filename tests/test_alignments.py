@@ -24,6 +24,8 @@ def read(tmp_path):
         ("a.fa", "\ufeff# a title\r\n>a\r\nMCDE\r\n>b\r\nMC.E\r\n"),
         ("lower.fa", ">a\nmcde\n>b\nmc-e\n"),
         ("masked.fa", ">a\nMcdE\n>b\nMC-E\n"),
+        ("repeat.fa", ">a\nMcDE\n>b\nMc-E\n"),
+        ("rf.sto", "# STOCKHOLM 1.0\na MC..DE\nb MCw.-E\n#=GC RF xx..xx\n//\n"),
         ("stop.fa", ">a\nMCDE*\n>b\nMC-E\n"),
         ("stops.fa", ">a\nMCDE*\n>b\nMC-E*\n"),
         ("pfam.fa", ">a\nM..CDE\n>b\nMd.C-E\n"),
@@ -47,6 +49,7 @@ def test_rows_are_one_hots_with_unknown_residues_missing(read):
     assert family.sequence_weights().tolist() == [0.5, 0.5, 1]
     assert family.sequence_weights(0.81).tolist() == [1, 1, 1]
     np.testing.assert_array_equal(family.encode("WXXWX"), family.rows[2])
+    assert family.with_rows(family.rows[[2, 2]]).sequence_weights().tolist() == [0.5, 0.5]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import log_softmax, logsumexp
 
 import rbmjax as rj
+from rbmjax.analysis import interactions
 from tests import oracle
 from tests.helpers import assert_close, paired, random_rbm
 
@@ -111,3 +112,11 @@ REAL = paired(rj.Gaussian.init(2), rj.Bernoulli.init(2))
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_many_rows_are_thinned_and_the_couplings_stay_exact(monkeypatch):
+    rbm, rows = random_rbm(4, 3, scale=3), np.repeat(np.eye(4)[:2], 100, axis=0)
+    weight = np.repeat([3.0, 1.0], 100)
+    expected = rj.effective_couplings(rbm, rows, sample_weight=weight, exact=True)
+    monkeypatch.setattr(interactions, "_EXACT_TERMS", 64 * 3 * 8**2)
+    assert_close(rj.effective_couplings(rbm, rows, sample_weight=weight), expected)

@@ -20,6 +20,7 @@ from rbmjax.units.parts import site_of_each_column
 from rbmjax.units.protocol import Units
 
 _EXACT_TERMS, _TERMS_AT_ONCE = 2**32, 2**20
+_FEWEST_ROWS = 64
 
 
 def effective_couplings(
@@ -40,9 +41,8 @@ def effective_couplings(
             mean.
         sample_weight: `(rows,)`, for a weighted mean.
         exact: Whether to take the differences, or the second-order form. By default it takes the
-            differences if rows times hidden units times the square of the number of values of all
-            sites is at most 2^32. With real visible units J is the mean second derivative of -F,
-            which is the second-order form.
+            differences, on as many rows as 2^32 terms allow, unless that is under 64. With real
+            visible units J is the mean second derivative of -F, which is the second-order form.
 
     Returns:
         A symmetric matrix of shape `(visible, visible)`, which is zero within a site.
@@ -63,10 +63,16 @@ def effective_couplings(
     )
     if exact and visible.sites is None:
         raise ValueError("exact=True needs visible units with finitely many states. Leave it out.")
+    weight = np.ones(len(rows)) if weight is None else weight
     if exact is None and visible.sites is not None:
         num_values = sum(run.number * len(run.values) for run in visible.sites)
-        exact = len(rows) * rbm.hidden.size * num_values**2 <= _EXACT_TERMS
-    return _couplings(rbm, rows, np.ones(len(rows)) if weight is None else weight, bool(exact))
+        count = _EXACT_TERMS // (rbm.hidden.size * num_values**2)
+        exact = count >= min(len(rows), _FEWEST_ROWS)
+        if exact and count < len(rows):
+            ends = jnp.cumsum(weight / weight.sum())
+            rows = jnp.asarray(rows)[jnp.searchsorted(ends, (np.arange(count) + 0.5) / count)]
+            weight = np.ones(count)
+    return _couplings(rbm, rows, weight, bool(exact))
 
 
 @compiled("gap")

@@ -9,8 +9,8 @@ from rbmjax._core.compiling import hasty_jit, light_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import numpy_generator, split_keys, systematic_draws
-from rbmjax.likelihood.modes import anneal_in_modes
+from rbmjax._core.random import numpy_generator, systematic_draws
+from rbmjax.likelihood.modes import Annealed
 from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.strata import NUM_CELLS, Cells, Strata, Tally, cells_of
@@ -23,16 +23,14 @@ _NEVER = -1e9  # a log weight that keeps sums finite
 
 
 def rebalance(
-    key: Array, rbm: RBM, strata: Strata, num_steps: int, num_rounds: int
+    key: Array, rbm: RBM, strata: Strata, annealed: Annealed
 ) -> tuple[RBM, Strata, float]:
-    """Weigh the modes, join the cells that share one, set their odds, and draw the chains anew.
+    """Join the cells that share a mode, set the modes' odds, and draw the chains anew.
 
     The last result is the new model's log Z.
     """
-    anneal_key, chain_key = split_keys(key)
     strata = jax.tree.map(to_host, strata)
     cells, tally = strata.cells, strata.tally
-    annealed = anneal_in_modes(anneal_key, rbm, cells.centres, num_steps, num_rounds)
     v, log_weights = annealed.v, np.maximum(annealed.truncated, _NEVER)
     cell = to_host(cells_of(cells, v))
     of_cell = _joined(annealed.regions.mode_of_group, cell.reshape(len(annealed.ends), -1))
@@ -42,7 +40,7 @@ def rebalance(
     log_z = np.logaddexp.reduce(annealed.log_weights.ravel() + gains)
 
     cells, of_chain = cells.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
-    chains = _draw_chains(chain_key, v, log_weights + gains, cells, of_cell == of_chain[:, None])
+    chains = _draw_chains(key, v, log_weights + gains, cells, of_cell == of_chain[:, None])
     # Older batches fade, since a layer's rows change if those below it are training too.
     tally = Tally(tally.weights / 2, np.zeros_like(tally.offsets))
     fresh = strata.replace(

@@ -146,14 +146,7 @@ class Plan(NamedTuple):
         return self._with(sampler="stratified")
 
     def tempered(self) -> "Plan":
-        """For a run that starts again. A step costs more, and the slow end needs many."""
-        low, high = _RANGE_OF_TEMPERED_STEPS
-        chosen = {
-            "num_steps": min(max(self.num_steps, low), high),
-            "learning_rate": default_rate(self.part.rbm.hidden.size),
-            "precision": str(self.part.rbm.dtype),
-        }
-        return self._with(**_TEMPERING | chosen | self.options.given)
+        return self._with(**_tempered_settings(self.part.rbm, self.num_steps) | self.options.given)
 
     def with_rate_over(self, divisor: float) -> "Plan":
         return self._with(learning_rate=self.settings["learning_rate"] / divisor)
@@ -182,7 +175,9 @@ def make_plan(
     settings = {"num_steps": num_steps, "batch_size": batch_size}
     if options.trainer is None:
         survey = take_survey()
-        sampler = known.get("sampler", "stratified" if survey.is_clustered else "gibbs")
+        has_labels = part.to_model(part.start).num_labels > 0
+        for_clusters = "trajectory_tempering" if has_labels else "stratified"
+        sampler = known.get("sampler", for_clusters if survey.is_clustered else "gibbs")
         is_persistent = sampler != "gibbs" or departures.has_persistent_chains
         slowing = max(num_steps / _SHORT_RUN, 1) ** 0.3
         settings |= {
@@ -194,9 +189,8 @@ def make_plan(
             "precision": _fastest_precision(rbm),
         }
         if sampler == "trajectory_tempering":
-            settings |= _TEMPERING | {"precision": str(rbm.dtype)}
+            settings |= _tempered_settings(rbm, num_steps)
         # A checkpoint without this setting is of a run on log p(x, y) alone.
-        has_labels = part.to_model(part.start).num_labels > 0
         if has_labels and (saved is None or "generative_weight" in saved):
             settings["generative_weight"] = _GENERATIVE_WEIGHT
         settings |= {name: known[name] for name in settings.keys() & known.keys() - {"precision"}}
@@ -237,6 +231,16 @@ def _length(rbm: RBM, steps_per_epoch: float) -> int:
     wanted = max(int(_EPOCHS * steps_per_epoch), _FEWEST_STEPS)
     low, high = _RANGE_OF_MOST_STEPS
     return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // math.prod(rbm.weights.shape), low), high)
+
+
+def _tempered_settings(rbm: RBM, num_steps: int) -> dict[str, Any]:
+    """A step costs more, and the slow end needs many."""
+    low, high = _RANGE_OF_TEMPERED_STEPS
+    return _TEMPERING | {
+        "num_steps": min(max(num_steps, low), high),
+        "learning_rate": default_rate(rbm.hidden.size),
+        "precision": str(rbm.dtype),
+    }
 
 
 def _first_decay(survey: Survey) -> float:

@@ -85,8 +85,8 @@ def fit(
         data: `(rows, visible)`, as an array, list, DataFrame or SciPy sparse matrix. NaN marks a
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
-        trainer: One for all layers, or one for each. By default centered PCD with Adam, which on
-            clustered data uses trajectory tempering and leaves a `history.ladder`. With labels,
+        trainer: One for all layers, or one for each. By default centered PCD with Adam, whose
+            chains are stratified or tempered if they stick in the data's clusters. With labels,
             its objective is that of `hybrid`, with a `generative_weight` of 1.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.

@@ -9,7 +9,7 @@ from jax import Array
 
 from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import systematic_draws
+from rbmjax._core.random import split_keys, systematic_draws
 from rbmjax.fitting.balancing import rebalance
 from rbmjax.likelihood.modes import CHAINS_PER_ROUND, anneal_in_modes, most_rounds
 from rbmjax.rbm.model import RBM
@@ -26,6 +26,7 @@ _CHAINS_FOR_A_LADDER = 32
 _MOST_DEVIATION = 1.3  # nats, in the log weights of a cell's chains
 _SHARE_OF_SWEEPS = 1 / 6  # that the anneals along the way take, and the last one again
 _FEWEST_STEPS, _FEWEST_LAST_STEPS, _MOST_STEPS = 20, 100, 400  # of an anneal
+_MOST_LAST_ERROR, _LENGTHENING = 0.04, 3  # nats of log Z, which is about two points of a share
 
 
 def have_stuck(first: TrainState, before: TrainState, after: TrainState) -> bool:
@@ -87,7 +88,12 @@ def rebalanced(
         fewest = _FEWEST_LAST_STEPS
         rounds = min(max(steps // fewest, 1), most_rounds(part.rbm))
     steps = min(max(steps // rounds, fewest), _MOST_STEPS)
-    rbm, strata, log_z = rebalance(key, part.rbm, part.chains, steps, rounds)
+    (first_key, second_key, key), centres = split_keys(key, 3), to_host(part.chains.cells.centres)
+    annealed = anneal_in_modes(first_key, part.rbm, centres, steps, rounds)
+    if is_last and annealed.stderr > _MOST_LAST_ERROR:
+        longer = anneal_in_modes(second_key, part.rbm, centres, _LENGTHENING * steps, rounds)
+        annealed = min(annealed, longer, key=lambda x: x.stderr)
+    rbm, strata, log_z = rebalance(key, part.rbm, part.chains, annealed)
     return shard(_with_sampled_part(state, rbm=rbm, chains=strata)), log_z
 
 

@@ -127,8 +127,8 @@ class Stage:
 
     def record(self) -> None:
         """Add the steps since the last record to the history, and validate the model they made."""
-        if self.step > self._recorded_step:
-            self._record(*self._rebalanced())
+        if self.step > self._recorded_step and not self._keeps_to_records:
+            self._record(self.progress.state, {})
 
     def _record(self, state: TrainState, extra: dict[str, float]) -> None:
         now, length = self.progress._replace(state=state), self.step - self._recorded_step
@@ -334,6 +334,11 @@ class Stage:
         return now._replace(state=state, score=score, overfit_records=count)
 
     @property
+    def _keeps_to_records(self) -> bool:
+        """Between records, nothing holds the odds of the strata."""
+        return self.plan.is_stratified and self._recorded_step > 0
+
+    @property
     def _recorded_step(self) -> int:
         return self.progress.recent[0].step
 
@@ -349,7 +354,7 @@ class Stage:
     def _choice(self) -> tuple[Snapshot, Ladder | None]:
         """The best model. One that there was no time to validate is taken on trust."""
         now = self.progress
-        if self._recorded_step < self.step:
+        if self._recorded_step < self.step and not self._keeps_to_records:
             return Snapshot(self.step, now.state.model), now.state.ladder
         return now.best, now.best_ladder if now.best.step else None
 

@@ -100,7 +100,7 @@ class Validator:
 
     @functools.cached_property
     def _centres(self) -> np.ndarray | None:
-        """None of them is the mean of a mere few rows, since files hold them."""
+        """Cells with few rows are left out, since files hold these means."""
         rows = np.ma.masked_invalid(self._splits[0].states)
         filled = np.where(rows.mask, rows.mean(axis=0).filled(0), rows.data).astype(rows.dtype)
         cell = to_host(cells_of(find_cells(self._key, self._visible, filled), filled))

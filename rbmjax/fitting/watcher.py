@@ -35,4 +35,5 @@ class Watcher:
         plain = {name: x if np.ndim(x) else np.asarray(x).item() for name, x in record.items()}
         answer = self._callback(model, {"stage": stage} | plain)
         # A logger's own result, such as a count of characters, must not end the run.
-        self.has_stopped = any(gathered(np.asarray(answer).dtype == bool and bool(answer)))
+        is_flag = answer is True or (getattr(answer, "dtype", None) == "bool" and not answer.ndim)
+        self.has_stopped = any(gathered(is_flag and bool(answer)))

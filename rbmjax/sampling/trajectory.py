@@ -70,17 +70,21 @@ def builds_a_ladder(sampler: object) -> bool:
     return isinstance(sampler, _TrajectoryTempering) and sampler.ladder is None
 
 
-@jax.jit
 def ladder_under(key: Array, rbm: RBM, samples: Array) -> Ladder:
     """For a model that was trained without one: the rungs settle while the model stands still."""
+    with jax.core.eval_context():  # a history may first be asked for it inside a user's jit
+        return _settled_ladder(key, rbm, samples)
+
+
+@jax.jit
+def _settled_ladder(key: Array, rbm: RBM, samples: Array) -> Ladder:
     sampler = trajectory_tempering()
 
     def step(state: _TrajectoryState, key: Array) -> tuple[_TrajectoryState, None]:
         return sampler.step(key, rbm, state)[0], None
 
-    return lax.scan(step, sampler.init(key, rbm, samples), jax.random.split(key, _SETTLING_STEPS))[
-        0
-    ].ladder
+    keys = jax.random.split(key, _SETTLING_STEPS)
+    return lax.scan(step, sampler.init(key, rbm, samples), keys)[0].ladder
 
 
 class _TrajectoryState(struct.PyTreeNode):

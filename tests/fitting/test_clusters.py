@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 
@@ -50,7 +51,9 @@ def test_far_clusters_get_their_shares_from_the_model_its_file_and_its_ladder(tm
     assert np.array_equal(samples, rj.generate(KEY, rbm, num_samples=5000))
     np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.02)
 
-    sampler = rj.trajectory_tempering(ladder=pickle.loads(pickle.dumps(history)).ladder)
+    history = pickle.loads(pickle.dumps(history))
+    jax.eval_shape(lambda: history.ladder)  # must leave no tracer behind
+    sampler = rj.trajectory_tempering(ladder=history.ladder)
     samples = rj.sample(KEY, rbm, num_samples=200, num_steps=600, sampler=sampler)
     np.testing.assert_allclose(shares_of(samples), SHARES, atol=4 * np.sqrt(0.21 / 200))
 
@@ -68,10 +71,11 @@ def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(blind_survey, tmp
     rbm, history = rj.fit(KEY, start(), ROWS, **call)
     assert history.settings["sampler"] == "stratified"
     np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
-    for steps in (20, 400):  # before the change of sampler, and after it
+    so_far = start()
+    for steps in (20, 430):  # before the change of sampler, and after it
         with interrupted_after(steps):
-            rj.fit(KEY, start(), ROWS, checkpoint=tmp_path, **call)
-    assert_identical(rj.fit(KEY, start(), ROWS, checkpoint=tmp_path, **call)[0], rbm)
+            so_far, _ = rj.fit(KEY, so_far, ROWS, checkpoint=tmp_path, **call)
+    assert_identical(rj.fit(KEY, so_far, ROWS, checkpoint=tmp_path, **call)[0], rbm)
 
 
 @pytest.mark.filterwarnings("ignore:Training ended worse")
@@ -84,12 +88,9 @@ def test_modes_that_cannot_be_weighed_start_a_tempered_run(blind_survey, monkeyp
     assert_identical(rj.fit(KEY, start(), ROWS, **call)[0], rbm)
 
 
-@pytest.mark.parametrize(
-    ("init", "options"),
-    [(rj.init_dbn, {"fine_tune": True}), (rj.init_dbm, {"fine_tune": True})],
-    ids=["DBN", "DBM"],
-)
-def test_deep_models_get_the_shares_too(init, options):
-    model, _ = rj.fit(KEY, init(KEY, (60, 12, 12), data=ROWS), ROWS, num_steps=1000, **options)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("init", [rj.init_dbn, rj.init_dbm])
+def test_deep_models_get_the_shares_too(init):
+    model, _ = rj.fit(KEY, init(KEY, (60, 12, 12), data=ROWS), ROWS, num_steps=1000, fine_tune=True)
     samples = rj.generate(KEY, model, num_samples=5000)
     np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.03)

@@ -18,7 +18,7 @@ def test_a_callback_sees_each_record_and_may_stop_a_run_that_resumes(tmp_path):
     def log(dbn, record):
         seen.append(record)
         assert_close(record["norm"], norm(dbn)["norm"])
-        return 7  # as a write to a file does
+        return [7, (None, [1]), np.ones(2, bool)][len(seen) % 3]  # as loggers and plots do
 
     whole, history = rj.fit(KEY, start, ROWS, num_steps=3, monitor=norm, callback=log)
     expected = [(stage, step, stage + 1) for stage in (0, 1) for step in (1, 2, 3)]
