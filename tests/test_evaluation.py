@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rbmjax as rj
+from rbmjax.evaluation import partition
 from tests import oracle
 from tests.helpers import KEY, assert_mean, data_file, random_dbn, random_rbm, rows_from, two_modes
 
@@ -166,8 +167,12 @@ def far_modes(hidden_bias):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [far_modes(-29.5), rj.transpose(far_modes(-29.5))])
-def test_rows_that_no_chain_reaches_draw_a_warning(model):
+def test_a_mode_that_ais_misses_is_found_or_else_its_rows_draw_a_warning(model, monkeypatch):
     rows = np.repeat([0, 1], [90, 10])[:, None] * np.ones(model.visible.size)
+    report = rj.evaluate(KEY, model, rows[:90], train=rows[:90], force_ais=True, num_steps=1000)
+    assert abs(report.log_z - rj.exact_log_partition(model)) < 4 * report.stderr + 1e-4 < 0.1
+
+    monkeypatch.setattr(partition, "_missed_centres", lambda *_: None)
     with pytest.warns(UserWarning, match=r"About 10\.0% of the rows lie in a mode that no chain"):
         report = rj.evaluate(KEY, model, rows, train=rows[:90], force_ais=True, num_steps=1000)
     assert report.ess > 100  # so nothing else would tell

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rbmjax as rj
+from rbmjax.evaluation import partition
 from rbmjax.likelihood.modes import anneal_in_modes, reverse_log_prob
 from rbmjax.units.centres import centres_of, with_centres
 from tests import oracle
@@ -60,8 +61,9 @@ def test_a_magnet_points_both_ways_in_their_true_shares():
 
 
 @pytest.mark.slow
-def test_the_centres_lead_generate_and_evaluate_to_a_narrow_mode(tmp_path):
+def test_the_centres_lead_generate_and_evaluate_to_a_narrow_mode(tmp_path, monkeypatch):
     rbm = hidden_mode()
+    monkeypatch.setattr(partition, "_missed_centres", lambda *_: None)
     rj.save(tmp_path / "model", marked(rbm, [PATTERN, np.full(120, 0.5)]))
     loaded = rj.load(tmp_path / "model")
     assert_identical(loaded, rbm)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -26,11 +27,13 @@ from rbmjax.likelihood.modes import (
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.family import Model, visible_of
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import has_modes
 from rbmjax.units.centres import centres_of
 
 _CHAINS_PER_ROW = 2
 _CHAINS_FOR_A_ROUND = 128  # of a budget
-_LENGTHENING = 3
+_LENGTHENING, _SHORTENING = 3, 10
+_MISSED_NATS = 0.1
 _FEWEST_EFFECTIVE_CHAINS = 32
 _ROWS_TO_REACH, _ROWS_TO_REVERSE = 256, 16
 _TERMS_A_CELL = 4  # that take as long
@@ -61,7 +64,7 @@ def log_partition(
     """The model's log Z. AIS, if needed, starts from what q makes of the `train` rows.
 
     If the model has its modes' centres, more chains start there, and since both estimates err low,
-    the higher counts. If not, the chains are checked for reaching any `scored` rows.
+    the higher counts. With `scored` rows, it also looks for modes that the chains did not reach.
     """
     top = model.undirected
     if partition_cost(top) <= budget.exact_terms:
@@ -70,25 +73,29 @@ def log_partition(
     train = None if train is None else model.to_undirected(upward_key, train)
     estimate, ends = ais_and_ends(ais_key, top, budget.num_chains, budget.num_steps, train)
     value, stderr, ess = map(float, (estimate.value, estimate.stderr, estimate.ess))
-    plain = LogPartition(value, stderr, ess, budget.num_steps)
-    centre_key, mode_key = split_keys(fold_in(key, 3))
-    if (centres := mode_centres(centre_key, model)) is not None:
+    found = LogPartition(value, stderr, ess, budget.num_steps)
+    centre_key, mode_key, search_key = split_keys(fold_in(key, 3), 3)
+    centres = mode_centres(centre_key, model)
+    if centres is None and scored is not None and has_modes(top):
+        centres = _missed_centres(search_key, top, found, budget)
+    if centres is not None:
         rounds = min(-(-budget.num_chains // _CHAINS_FOR_A_ROUND), most_rounds(top))
-        found = anneal_in_modes(mode_key, top, centres, _steps_in_modes(budget), rounds)
-        higher = max((value, stderr, ess), (found.log_z, found.stderr, found.ess))
-        return LogPartition(*higher, budget.num_steps, by_mode=found)
+        by_mode = anneal_in_modes(mode_key, top, centres, _steps_in_modes(budget), rounds)
+        higher = max((value, stderr, ess), (by_mode.log_z, by_mode.stderr, by_mode.ess))
+        found = LogPartition(*higher, budget.num_steps, by_mode=by_mode)
+        ends = jnp.vstack([to_host(ends), by_mode.ends[:, 0]])
     if scored is None:
-        return plain
+        return found
     row_key, upward_key, gibbs_key, reverse_key = jax.random.split(jax.random.fold_in(key, 2), 4)
     rows = to_host(model.to_undirected(upward_key, scored.sample(row_key, _ROWS_TO_REACH).values))
     far = far_from_chains(gibbs_key, top, rows, ends)
     if not far.size:
-        return plain
+        return found
     # Rows that the model finds unlikely are far from its chains too, and that is no fault of AIS.
     chosen = rows[np.resize(np.random.default_rng(0).permutation(far), _ROWS_TO_REVERSE)]
-    gaps = _implied_log_z(reverse_key, top, chosen, train, budget.num_steps) - plain.value
+    gaps = _implied_log_z(reverse_key, top, chosen, train, budget.num_steps) - found.value
     fraction = np.mean(gaps > _UNREACHED_NATS)
-    return plain._replace(
+    return found._replace(
         unreached=float(fraction * len(far) / len(rows)) if fraction > 1 / 4 else 0.0
     )
 
@@ -164,6 +171,15 @@ def _from_reverse_ais(
         )
         implied = min(implied, other, key=np.mean)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
+
+
+def _missed_centres(key: Array, rbm: RBM, plain: LogPartition, budget: Budget) -> np.ndarray | None:
+    """Those of the heaviest modes, if a short anneal from scattered starts finds more mass."""
+    found = anneal_in_modes(key, rbm, None, _steps_in_modes(budget) // _SHORTENING)
+    if found.log_z - plain.value < _MISSED_NATS + 2 * math.hypot(found.stderr, plain.stderr):
+        return None
+    masses = np.logaddexp.reduce(found.log_weights, axis=1)
+    return found.regions.centres[np.argsort(-masses)[: len(masses) // 2]]
 
 
 def _steps_in_modes(budget: Budget) -> int:

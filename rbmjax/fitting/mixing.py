@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,16 +11,12 @@ from rbmjax._core.mesh import shard
 from rbmjax._core.random import split_keys, systematic_draws
 from rbmjax.fitting.balancing import rebalance
 from rbmjax.likelihood.modes import CHAINS_PER_ROUND, anneal_in_modes, most_rounds
-from rbmjax.rbm.model import RBM
-from rbmjax.rbm.rescaling import unitless_weights
 from rbmjax.sampling.strata import NUM_CELLS, Strata, cells_of
 from rbmjax.training.descent import DescentState
 from rbmjax.training.history import TrainState, parts_of, with_parts
 from rbmjax.units.scaling import binary_scales
 
 _MOST_MEMORY, _MOST_MEMORY_IN_STRATA = 0.12, 0.1
-# Binary units have a variance of at most 1/4, so weaker weights cannot hold two modes.
-_WEIGHT_NORM_FOR_MODES = 4
 _CHAINS_FOR_A_LADDER = 32
 _MOST_DEVIATION = 1.3  # nats, in the log weights of a cell's chains
 _SHARE_OF_SWEEPS = 1 / 6  # that the anneals along the way take, and the last one again
@@ -55,10 +50,6 @@ def can_weigh_strata(key: Array, state: TrainState) -> bool:
         key, part.rbm, to_host(part.chains.cells.centres), _FEWEST_LAST_STEPS
     )
     return bool(np.median(annealed.deviations[:NUM_CELLS]) <= _MOST_DEVIATION)
-
-
-def has_modes(rbm: RBM) -> bool:
-    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > _WEIGHT_NORM_FOR_MODES)
 
 
 def samples_of(state: TrainState) -> np.ndarray:

@@ -21,6 +21,7 @@ from rbmjax.fitting.progress import Progress, Snapshot, appended
 from rbmjax.fitting.validation import Score, Validator
 from rbmjax.fitting.watcher import Watcher
 from rbmjax.rbm.family import Part
+from rbmjax.rbm.rescaling import has_modes
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.trajectory import ladder_under
 from rbmjax.training.history import History, TrainState
@@ -217,7 +218,7 @@ class Stage:
                 self._stratify(state)
                 return
         # A ladder needs the snapshots from before the modes parted.
-        may_temper = 2 * self.step <= plan.num_steps and not mixing.has_modes(plan.part.rbm)
+        may_temper = 2 * self.step <= plan.num_steps and not has_modes(plan.part.rbm)
         if may_temper and self._stay_stuck_for(_LONG_LOOK):
             self._begin(plan.tempered())
 

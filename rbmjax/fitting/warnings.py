@@ -4,10 +4,10 @@ import math
 
 from rbmjax._core.printing import warn
 from rbmjax.data.moments import match_table
-from rbmjax.fitting.mixing import has_modes
 from rbmjax.fitting.run import Run
 from rbmjax.fitting.validation import Score
 from rbmjax.rbm.family import visible_of
+from rbmjax.rbm.rescaling import has_modes
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_FRACTION, _SLACK_NATS = 0.01, 0.05

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from rbmjax import couplings
@@ -80,3 +81,8 @@ def unitless_weights(rbm: RBM) -> Array:
         Scaling.of(x).spread * binary_coding(x).spread for x in (rbm.visible, rbm.hidden)
     )
     return below[:, None] * couplings.dense(rbm.weights) * above
+
+
+def has_modes(rbm: RBM) -> bool:
+    """Binary units have a variance of at most 1/4, so weights of a smaller norm cannot hold two."""
+    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > 4)

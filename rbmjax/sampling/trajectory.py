@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count
@@ -70,7 +71,7 @@ def builds_a_ladder(sampler: object) -> bool:
     return isinstance(sampler, _TrajectoryTempering) and sampler.ladder is None
 
 
-def ladder_under(key: Array, rbm: RBM, samples: Array) -> Ladder:
+def ladder_under(key: Array, rbm: RBM, samples: ArrayLike) -> Ladder:
     """For a model that was trained without one: the rungs settle while the model stands still."""
     with jax.core.eval_context():  # a history may first be asked for it inside a user's jit
         return _settled_ladder(key, rbm, samples)
