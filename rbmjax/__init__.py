@@ -51,6 +51,7 @@ from rbmjax.training.protocol import Trainer
 from rbmjax.training.supervised import discriminative, hybrid
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.binomial import Binomial
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.drelu import DReLU
@@ -69,6 +70,7 @@ __all__ = [
     "DBN",
     "RBM",
     "Bernoulli",
+    "Binomial",
     "Categorical",
     "Concat",
     "DReLU",

@@ -1,13 +1,9 @@
 """Model files: safetensors, with the model's structure as JSON in the header."""
 
-import contextlib
 import dataclasses
 import json
 import os
-import shutil
-import uuid
 import zlib
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +14,7 @@ import safetensors.numpy
 
 from rbmjax import couplings
 from rbmjax._core.checks import local_path
+from rbmjax._core.files import write_atomically
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import warn
 from rbmjax._core.registry import TYPES, name_in_files
@@ -55,7 +52,7 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
         "structure": structure,
         "crc32": checksum(structure, tensors),
     }
-    _write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
+    write_atomically(path, safetensors.numpy.save(tensors, metadata=header))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -186,19 +183,3 @@ def checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
     for name in sorted(tensors):
         crc = zlib.crc32(f"{name} {tensors[name].dtype}".encode() + tensors[name].tobytes(), crc)
     return f"{crc:08x}"
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    path = path.resolve()  # write through a link, not over it
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(path, partial)  # first, so that a private model is never open
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

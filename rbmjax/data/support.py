@@ -18,6 +18,7 @@ from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns
 
 _ROWS_FOR_SPREAD, _ROWS_FOR_ADVICE = 4096, 16
+_FEWEST_ROWS_FOR_OUTLIERS = 30
 _FEWEST_STEPS, _AMPLE_STEPS = 100, 800  # from one float to the next, in a standard deviation
 _ROUNDING_NOISE = 1e-12  # relative; a column that varies by less is constant
 _MOST_MAGNITUDE = 1e15  # so that sums of squares, and their inverses, fit in float32
@@ -123,7 +124,8 @@ def _check_columns(table: Source, units: Units) -> None:
         )
     if not is_real(units):
         return
-    rows = table[:: -(-len(table) // sample_size(_ROWS_FOR_SPREAD, units.size))]
+    stride = -(-len(table) // sample_size(_ROWS_FOR_SPREAD, units.size))
+    rows = table[::stride]
     for index in np.flatnonzero(real_columns(units)):
         column = rows[:, index].astype(np.float64)
         column = column[~np.isnan(column)]
@@ -142,6 +144,22 @@ def _check_columns(table: Source, units: Units) -> None:
             raise ValueError(f"{problem} cannot resolve. {advice}")
         if steps < _AMPLE_STEPS:
             warn(f"{problem} barely resolves, so the fit will suffer. {advice}")
+        _warn_of_an_outlier(names[index], rows[:, index], stride)
+
+
+def _warn_of_an_outlier(name: Any, column: np.ndarray, stride: int) -> None:
+    """If a few cells make most of a column's spread, all its samples get that spread."""
+    known = column[column == column].astype(np.float64)
+    if len(known) < _FEWEST_ROWS_FOR_OUTLIERS:
+        return
+    low, middle, high = np.quantile(known, [0.025, 0.5, 0.975], method="nearest")
+    if known.std() > high - low > 0:
+        row = np.nanargmax(abs(column - middle))
+        warn(
+            f"Column {name!r} of data has {column[row]:g} at row {row * stride}, though 95% of it "
+            f"lies from {low:.3g} to {high:.3g}, so its samples will be far too wide. Mend that "
+            "cell, or let rj.Table.init choose units that withstand it."
+        )
 
 
 def _advice(part: Units, x: Any, columns: np.ndarray) -> str:

@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rbmjax._core.checks import check_table
+from rbmjax._core.frames import Names, is_frame
 from rbmjax._core.printing import as_lines, warn_all
-from rbmjax.data.arrays import ArrayInput, as_array, refuse_cells
+from rbmjax.data.arrays import ArrayInput, refuse_cells
+from rbmjax.data.mixed import comparable, without_holes
 from rbmjax.data.source import row_chunks
-from rbmjax.units.naming import reader_for
 
 _MOST_ERROR_OVER_NOISE = 3.0
 _FALSE_ALARM_RATE = 1e-3
+_COLUMNS_SHOWN = 8
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -29,6 +31,8 @@ class SampleReport:
             binary rows counts the cells that differ. None without `train`.
         held_out_distances: The same for each held-out row.
         warnings: What tells the samples from new data, in plain words.
+        column_distances: For frames, each column's Kolmogorov-Smirnov distance by its name; for
+            labels, the largest difference in one's share. None for arrays.
     """
 
     mean_error: float
@@ -38,6 +42,7 @@ class SampleReport:
     sample_distances: np.ndarray | None
     held_out_distances: np.ndarray | None
     warnings: tuple[str, ...]
+    column_distances: dict[Any, float] | None = None
 
     def __repr__(self) -> str:
         facts = {
@@ -46,6 +51,9 @@ class SampleReport:
                 f"off by {self.covariance_error:.4f}; chance gives {self.covariance_noise:.4f}"
             ),
         }
+        if self.column_distances:
+            name, distance = max(self.column_distances.items(), key=lambda pair: pair[1])
+            facts["worst column"] = f"{name}, at a Kolmogorov-Smirnov distance of {distance:.3f}"
         if self.sample_distances is not None and self.held_out_distances is not None:
             facts["nearest row"] = (
                 f"{self.sample_distances.mean():.2f} from a sample, "
@@ -63,6 +71,9 @@ def check_samples(
     the training rows than held-out rows do (a one-sided Mann-Whitney test at 0.001). Both assume
     independent rows, such as one sample from each chain.
 
+    DataFrames may have labels and holes, and each of their columns is also tested alone. If any
+    column has labels, those with numbers are standardized.
+
     Args:
         samples: The model's rows, of shape `(rows, columns)`.
         held_out: Rows of the data that it did not train on.
@@ -76,19 +87,21 @@ def check_samples(
         >>> rj.diagnostics.check_samples(samples, held_out).warnings
         ()
     """
-    reader = reader_for(samples, train, held_out)
-    samples = _checked("samples", as_array("samples", samples, reader), None)
-    held_out = _checked("held_out", as_array("held_out", held_out, reader), samples.shape[1])
-    near = far = None
-    if train is not None:
-        train = _checked("train", as_array("train", train, reader), samples.shape[1])
-        near, far = _nearest(samples, train), _nearest(held_out, train)
-    means, covariances = map(_difference, _moments(samples), _moments(held_out))
+    tables = {"samples": samples, "held_out": held_out, "train": train}
+    tables = {name: x for name, x in tables.items() if x is not None}
+    arrays, names = comparable(**tables)
+    for (name, given), rows in zip(tables.items(), arrays, strict=True):
+        _check(name, rows, arrays[0].shape[-1:], may_have_holes=is_frame(given))
+    near, far = [_nearest(rows, arrays[2]) for rows in arrays[:2]] if arrays[2:] else (None, None)
+    means, covariances = map(_difference, *map(_moments, arrays[:2]))
+    columns = _column_distances(names, *arrays[:2]) if names else {}
     problems = [
         *_moment_problems(means=means, covariances=covariances),
+        *_column_problems(columns),
         *_copying_problems(near, far),
     ]
-    return SampleReport(*means, *covariances, near, far, warn_all(problems))
+    distances = {name: distance for name, (distance, _) in columns.items()} or None
+    return SampleReport(*means, *covariances, near, far, warn_all(problems), distances)
 
 
 class _Moment(NamedTuple):
@@ -97,16 +110,33 @@ class _Moment(NamedTuple):
 
 
 def _moments(rows: np.ndarray) -> tuple[_Moment, _Moment]:
-    count, mean = len(rows), rows.mean(axis=0, dtype=np.float64)
-    covariance, fourth = np.zeros((2, len(mean), len(mean)))
+    """Each from the rows that have its cells."""
+    covariance, fourth, count = np.zeros((3, rows.shape[1], rows.shape[1]))
+    mean = np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((rows == rows).sum(axis=0), 1)
     for chunk in row_chunks(rows):
-        centered = rows[chunk] - mean
-        covariance += centered.T @ centered / count
-        fourth += (centered**2).T @ centered**2 / count
+        centered, is_known = np.nan_to_num(rows[chunk] - mean), 1.0 * (rows[chunk] == rows[chunk])
+        covariance += centered.T @ centered
+        fourth += (centered**2).T @ centered**2
+        count += len(centered) if is_known.all() else is_known.T @ is_known
+    count = np.maximum(count, 1)
+    covariance, fourth = covariance / count, fourth / count
     return (
-        _Moment(mean, np.diag(covariance) / count),
+        _Moment(mean, np.diag(covariance / count)),
         _Moment(covariance, np.maximum(fourth - covariance**2, 0) / count),
     )
+
+
+def _column_distances(names: Names, *tables: np.ndarray) -> dict[Any, tuple[float, float]]:
+    """Each named column's Kolmogorov-Smirnov distance, and its p-value among all of them."""
+    from scipy.stats import ks_2samp
+
+    found: dict[Any, tuple[float, float]] = {}
+    for name, *pair in zip(names, *(table.T for table in tables), strict=True):
+        if min(map(len, pair := [x[x == x] for x in pair])) > 1:
+            test = ks_2samp(*pair, method="asymp")
+            own = float(test.statistic), test.pvalue * len(names)
+            found[name] = max(found.get(name, own), own)
+    return found
 
 
 def _difference(ours: _Moment, theirs: _Moment) -> tuple[float, float]:
@@ -118,7 +148,7 @@ def _difference(ours: _Moment, theirs: _Moment) -> tuple[float, float]:
 def _nearest(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     from sklearn.metrics import pairwise_distances_argmin_min
 
-    pair = rows.astype(np.float32), train.astype(np.float32)
+    pair = (without_holes(x.astype(np.float32)) for x in (rows, train))
     return pairwise_distances_argmin_min(*pair, metric="sqeuclidean")[1]
 
 
@@ -129,6 +159,14 @@ def _moment_problems(**differences: tuple[float, float]) -> Iterator[str]:
                 f"The samples' {name} are off by {error:.4f}, where chance gives {noise:.4f}. "
                 "Either the model fits badly or its chains have not mixed: see check_chains."
             )
+
+
+def _column_problems(columns: dict[Any, tuple[float, float]]) -> Iterator[str]:
+    if unlike := [name for name, (_, p) in columns.items() if p < _FALSE_ALARM_RATE]:
+        yield (
+            f"In the columns {unlike[:_COLUMNS_SHOWN]}, the samples are distributed unlike the "
+            "held-out rows. rj.plot.marginals shows how."
+        )
 
 
 def _copying_problems(near: np.ndarray | None, far: np.ndarray | None) -> Iterator[str]:
@@ -144,14 +182,16 @@ def _copying_problems(near: np.ndarray | None, far: np.ndarray | None) -> Iterat
         )
 
 
-def _checked(name: str, rows: ArrayInput, width: int | None) -> np.ndarray:
-    rows = np.asarray(rows)
-    if rows.ndim == 2 and width not in (None, rows.shape[1]):
+def _check(name: str, rows: np.ndarray, width: tuple[int, ...], may_have_holes: bool) -> None:
+    if rows.ndim == 2 and rows.shape[1:] != width:
         raise ValueError(
-            f"{name} has {rows.shape[1]} columns, but samples has {width}. Pass rows of one kind."
+            f"{name} has {rows.shape[1]} columns, but samples has {width[0]}. Pass rows alike."
         )
     check_table(name, rows.shape, rows.shape[-1] if rows.ndim else 1)
     if len(rows) < 2:
         raise ValueError(f"{name} has one row, but moments need at least two. Pass more.")
-    refuse_cells(name, rows, lambda x: ~np.isfinite(x), "NaN or infinite", "Drop their rows.")
-    return rows
+    if may_have_holes:
+        refuse_cells(name, rows, np.isinf, "infinite", "Drop their rows.")
+    else:
+        advice = "Drop their rows or, if they are holes, pass a DataFrame."
+        refuse_cells(name, rows, lambda x: ~np.isfinite(x), "NaN or infinite", advice)

@@ -15,6 +15,7 @@ from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.source import has_missing, row_chunks
 from rbmjax.data.support import checked_table
+from rbmjax.evaluation.baseline import independent_mean
 from rbmjax.evaluation.importance import importance_weighted_mean
 from rbmjax.evaluation.missing import annealed_mean, exact_mean
 from rbmjax.evaluation.partition import log_partition, problems, two_sided_log_partition
@@ -49,8 +50,8 @@ def evaluate(
 
     It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a deep
     model is scored by its lower bound, beside which it has a tighter `importance_weighted`
-    figure. A label is summed out. Rows go through in chunks, so memory does not grow with them. A
-    warning tells of rows in a mode that AIS never reached.
+    figure. A label is summed out. Rows go through in chunks, so memory does not grow with them.
+    More chains look for modes that AIS missed, and a warning tells of rows in an unreached one.
 
     Args:
         key: A random key.
@@ -59,7 +60,7 @@ def evaluate(
             its row is scored on the others: by a sum if that is as short, or else by AIS with those
             clamped, or by a deep model's bound.
         train: The training rows, whose moments are the best start for AIS. Without them it starts
-            from the model's own chains.
+            from the model's own chains, and the report's independent columns are fitted to `data`.
         sample_weight: `(rows,)`, for a weighted mean.
         num_chains: AIS's chains.
         num_steps: AIS's steps.
@@ -95,9 +96,10 @@ def evaluate(
     table = checked_table("data", data, visible, missing=True)
     data = Batch(table, checked_weights(sample_weight, len(table)))
     train_key, partition_key, row_key, importance_key = split_keys(key, 4)
+    fitted_to = data
     if train is not None:
-        train = checked_table("train", train, visible, means=True, missing=True)
-        train = Batch(train).sample(train_key, _ROWS_FOR_AIS).values
+        fitted_to = Batch(checked_table("train", train, visible, means=True, missing=True))
+        train = fitted_to.sample(train_key, _ROWS_FOR_AIS).values
 
     budget = Budget(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
     if two_sided:
@@ -132,6 +134,7 @@ def evaluate(
         importance_weighted=weighted.value - log_z.value if weighted else None,
         importance_stderr=math.hypot(log_z.stderr, weighted.stderr) if weighted else None,
         importance_ess=weighted.ess if weighted else None,
+        independent=independent_mean(visible, fitted_to, data),
     )
 
 

@@ -41,6 +41,8 @@ class Report:
         importance_stderr: Its standard error.
         importance_ess: The effective number of draws in the median row. If that is only a few,
             a long anneal by the family's `annealed_log_prob` finds more.
+        independent: The mean log-likelihood of independent columns, with the model's kind of units
+            and no hidden layer. They are fitted to `train` or, without it, to the scored rows.
     """
 
     log_likelihood: float
@@ -57,6 +59,7 @@ class Report:
     importance_weighted: float | None = None
     importance_stderr: float | None = None
     importance_ess: float | None = None
+    independent: float | None = None
 
     @property
     def optimistic(self) -> float:
@@ -85,6 +88,12 @@ class Report:
             facts["by importance"] = (
                 f"{self.importance_weighted:.3f} +/- {self.importance_stderr:.3f}, which is "
                 f"tighter ({self.importance_ess:.0f} effective draws a row)"
+            )
+        if self.independent is not None:
+            gain = self.log_likelihood - self.independent
+            facts["baseline"] = (
+                f"{self.independent:.3f} for independent columns, so the model "
+                f"{'gains' if gain >= 0 else 'loses'} {abs(gain):.3f}"
             )
         facts["log Z"] = f"{self.log_z:.3f}"
         if self.ess is not None:

@@ -1,6 +1,7 @@
 """Pictures. Each function draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
 from rbmjax.plot.curves import annealing, history
+from rbmjax.plot.marginals import marginals
 from rbmjax.plot.rows import chain, filters, hidden_activity, projection, samples
 from rbmjax.plot.sites import contacts, logo
 
@@ -12,6 +13,7 @@ __all__ = [
     "hidden_activity",
     "history",
     "logo",
+    "marginals",
     "projection",
     "samples",
 ]

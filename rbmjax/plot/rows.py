@@ -1,19 +1,21 @@
 """Pictures of rows: data, samples, weights and hidden means."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from rbmjax.data.arrays import ArrayInput, as_array
-from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, pyplot
+from rbmjax.data.mixed import comparable, without_holes
+from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
-from rbmjax.units.naming import reader_for
+from rbmjax.units.naming import names_of
 
 Shape = tuple[int, ...] | None
 
-_MOST_ROWS = 2000
+_MOST_ROWS, _MOST_NAMES = 2000, 40
 
 
 def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None = None) -> Axes:
@@ -33,12 +35,15 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
     Examples:
         >>> ax = rj.plot.filters(rj.init_rbm(key, 16, 2))
     """
-    weights = np.asarray(unitless_weights(as_model(model).rbms[0])).T
+    rbm = as_model(model).rbms[0]
+    weights = np.asarray(unitless_weights(rbm)).T
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
-    return _show_rows(
-        axes_or_new(ax), weights, shape, None, "hidden unit", cmap="RdBu_r", vmin=-1, vmax=1
-    )
+    names = getattr(rbm.visible, "names", names_of(rbm.visible))
+    if hasattr(rbm.visible, "columns"):
+        shape = shape or (rbm.visible.size,)
+    colours = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
+    return _show_rows(axes_or_new(ax), weights, shape, None, "hidden unit", names, **colours)
 
 
 def samples(
@@ -47,7 +52,7 @@ def samples(
     """Rows as a grid of images, in which high values are dark.
 
     Args:
-        rows: `(rows, pixels)` or `(rows, height, width)`.
+        rows: `(rows, pixels)`, `(rows, height, width)` or a DataFrame.
         shape: An image's `(height, width)`, by default a square. Rows that make no square, or whose
             `shape` is `(pixels,)`, are drawn as a table.
         columns: Images across the grid.
@@ -59,9 +64,13 @@ def samples(
     Examples:
         >>> ax = rj.plot.samples(rj.datasets.digits().test[:20], columns=10)
     """
-    if (rows := as_array("rows", rows)).ndim == 3:
+    given, ((rows,), names) = rows, comparable(rows=rows)
+    if rows.ndim == 3:
         rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
-    return _show_rows(axes_or_new(ax), _table("rows", rows), shape, columns, "row", cmap="gray_r")
+    elif names and len(names) != given.shape[1]:  # labels make no image
+        shape = shape or (len(names),)
+    rows = _table("rows", rows)
+    return _show_rows(axes_or_new(ax), rows, shape, columns, "row", names, cmap="gray_r")
 
 
 def chain(
@@ -83,7 +92,8 @@ def chain(
     Examples:
         >>> ax = rj.plot.chain(np.eye(16))
     """
-    states = np.asarray(as_array("states", states), float)
+    (states,), names = comparable(states=states)
+    states = np.asarray(states, float)
     if states.ndim not in (2, 3) or not states.size:
         raise ValueError(f"states has shape {states.shape}, but expected (steps, chains, pixels).")
     states, ax = states.reshape(len(states), -1, states.shape[-1]), axes_or_new(ax)
@@ -91,6 +101,7 @@ def chain(
     if shape is None:
         ax.imshow(states[:, 0].T, cmap="gray_r", aspect="auto", interpolation="nearest")
         ax.set(xlabel="step", ylabel="visible unit")
+        _name_columns(ax.yaxis, names)
         return ax
     steps = np.unique(np.linspace(0, len(states) - 1, count).round().astype(int))
     frames = states[steps].swapaxes(0, 1).reshape(-1, states.shape[-1])
@@ -120,7 +131,7 @@ def hidden_activity(
         >>> ax = rj.plot.hidden_activity(rj.init_rbm(key, 3, 2), np.eye(3))
     """
     view = as_model(model)
-    rows = _without_holes(_some(_table("rows", as_array("rows", rows, visible_of(view)))))
+    rows = without_holes(_some(_table("rows", as_array("rows", rows, visible_of(view)))))
     table, ax = _table("rows", view.hidden_means(rows, depth)), axes_or_new(ax)
     table = table[:, np.argsort(table.mean(axis=0))]
     limits = {"vmin": min(table.min(), 0), "vmax": max(table.max(), 1)}
@@ -141,7 +152,7 @@ def projection(
     """Data and samples on two of the data's principal components, to show missed clusters.
 
     Args:
-        data: `(rows, columns)`.
+        data: `(rows, columns)`, or a DataFrame. If it has labels, its numbers are standardized.
         samples: Rows with the same columns.
         components: Which two, counted from 0.
         ax: The axes to draw on; by default those of a new figure.
@@ -155,14 +166,10 @@ def projection(
     """
     from sklearn.decomposition import PCA
 
-    reader = reader_for(data)
-    tables = [
-        _table(name, as_array(name, x, reader))
-        for name, x in (("data", data), ("samples", samples))
-    ]
+    tables = [*map(_table, ("data", "samples"), comparable(data=data, samples=samples).arrays)]
     if tables[0].shape[1] != tables[1].shape[1]:
         raise ValueError(f"data and samples have unlike shapes: {[x.shape for x in tables]}.")
-    tables = [_without_holes(_some(x)) for x in tables]
+    tables = [without_holes(_some(x)) for x in tables]
     pca, ax = PCA(max(components) + 1, random_state=0).fit(tables[0]), axes_or_new(ax)
     for name, table, colour in zip(("data", "samples"), tables, ("0.55", "C3"), strict=True):
         x, y = pca.transform(table)[:, components].T
@@ -187,8 +194,12 @@ def _some(rows: np.ndarray) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS])]
 
 
-def _without_holes(rows: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(rows), np.ma.masked_invalid(rows).mean(axis=0).filled(0), rows)
+def _name_columns(axis: Any, names: Any, **style: Any) -> None:
+    """One tick in the middle of each name's run of columns."""
+    if names and len(runs := Counter(names)) <= _MOST_NAMES:
+        widths = np.array([*runs.values()])
+        axis.set_ticks(widths.cumsum() - (widths + 1) / 2, map(literal, runs), **style)
+        axis.set_label_text("")
 
 
 def _image_shape(size: int, shape: Shape) -> Shape:
@@ -201,7 +212,13 @@ def _image_shape(size: int, shape: Shape) -> Shape:
 
 
 def _show_rows(
-    ax: Axes, rows: np.ndarray, shape: Shape, columns: int | None, row_name: str, **colours: Any
+    ax: Axes,
+    rows: np.ndarray,
+    shape: Shape,
+    columns: int | None,
+    row_name: str,
+    names: Any,
+    **colours: Any,
 ) -> Axes:
     colours["cmap"] = pyplot.get_cmap(colours["cmap"]).with_extremes(bad=GAP_COLOUR)
     shape = _image_shape(rows.shape[1], shape)
@@ -209,6 +226,7 @@ def _show_rows(
         ax.imshow(rows, aspect="auto", interpolation="nearest", **colours)
         ax.set(xlabel="visible unit", ylabel=row_name)
         ax.locator_params(integer=True)
+        _name_columns(ax.xaxis, names, rotation=90)
         return ax
     columns = columns or math.ceil(math.sqrt(len(rows)))
     margins = [(0, -len(rows) % columns), (1, 0), (1, 0)]

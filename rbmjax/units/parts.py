@@ -58,7 +58,8 @@ def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Arr
         return jax.vmap(of_site, (0, -2, -2, -2))(sites, *by_site).sum(axis=0)
 
     arrays = jnp.broadcast_arrays(x, field, is_counted)
-    return jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
+    total = jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
+    return total + (units._log_jacobian(*arrays[::2]) if hasattr(units, "_log_jacobian") else 0)
 
 
 def site_cgfs(units: Units, field: Array) -> Array:

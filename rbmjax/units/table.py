@@ -2,107 +2,85 @@
 
 import dataclasses
 import itertools
-import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._core.checks import check_table
+from rbmjax._core.checks import check_width
 from rbmjax._core.frames import as_pandas
 from rbmjax._core.registry import register_units
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
+from rbmjax.units.column import Column
 from rbmjax.units.concat import Concat
 from rbmjax.units.gaussian import Gaussian
+from rbmjax.units.kinds import summary_of, survey_column
+from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.piecewise import EMPTY, Piecewise
 from rbmjax.units.protocol import Units
-
-_MOST_LABELS = 100
-
-
-@register_units
-@dataclasses.dataclass(frozen=True)
-class Column:
-    """A DataFrame's column. It is real if it has no labels, and yes/no if it has two."""
-
-    name: str | int
-    dtype: str
-    labels: tuple[Any, ...] = ()
-    ordered: bool = False
-
-    @property
-    def width(self) -> int:
-        return 1 if len(self.labels) in (0, 2) else len(self.labels)
-
-    def encode(self, series: Any) -> np.ndarray:
-        if not self.labels:
-            try:
-                if series.dtype.kind in "mM":  # pandas would give ticks, in a unit of its choice
-                    raise TypeError(f"it holds {series.dtype}")
-                return series.to_numpy(np.float64, na_value=np.nan)[:, None]
-            except (TypeError, ValueError) as error:
-                raise ValueError(
-                    f"Column {self.name!r} must hold numbers ({error}). Mend that cell, or make it "
-                    "missing with pd.to_numeric(..., errors='coerce')."
-                ) from error
-        codes, found = series.factorize()  # a missing cell has the code -1
-        places = {label: place for place, label in enumerate(self.labels)}
-        cells = np.full((len(found) + 1, len(self.labels)), np.nan)
-        for code, label in enumerate(found.tolist()):
-            if label not in places:
-                raise ValueError(
-                    f"Column {self.name!r} has the unseen category {label!r}, first at row "
-                    f"{np.argmax(codes == code)}; it knows {list(self.labels)}. Make those cells "
-                    "missing, or declare it in the column's pd.Categorical before rj.Table.init."
-                )
-            cells[code] = np.arange(len(self.labels)) == places[label]
-        return cells[codes, -self.width :]
-
-    def decode(self, cells: np.ndarray) -> Any:
-        import pandas as pd
-
-        if not self.labels:
-            return cells[:, 0]
-        codes = cells[:, 0] > 0.5 if len(self.labels) == 2 else cells.argmax(axis=1)
-        codes = np.where(np.isnan(cells).any(axis=1), -1, codes)
-        if self.dtype == "category":
-            return pd.Categorical.from_codes(codes, list(self.labels), self.ordered)
-        return pd.Series(self.labels).reindex(codes).array
 
 
 @register_units
 class Table(Concat):
-    """A `Concat` that knows a DataFrame's column names and labels, and is saved with them.
+    """A `Concat` that knows a DataFrame's columns: their names, labels, types and ranges.
 
-    A model with it as visible layer takes DataFrames as they are, and matches columns by name.
+    A model with it as visible layer takes DataFrames as they are, and matches columns by name. Its
+    likelihoods are of the frame's own values.
     """
 
     columns: tuple[Column, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def init(cls, frame: Any, *, dtype: DTypeLike = jnp.float32) -> Self:
-        """Neutral units for each column of `frame`, in its order.
+    def init(
+        cls,
+        frame: Any,
+        *,
+        kinds: Mapping[Any, Any] | None = None,
+        quiet: bool = False,
+        dtype: DTypeLike = jnp.float32,
+    ) -> Self:
+        """Units that suit each column of `frame`. It prints the kinds that it chose.
 
-        Numbers are `Gaussian`. Bools, numbers that are all 0 or 1, and two labels are `Bernoulli`.
-        Text and pandas's category type are `Categorical`.
+        Args:
+            frame: The training rows, from pandas, polars or Arrow.
+            kinds: Your own choices, by column name: `"category"`, `"ordinal"`, `"count"`,
+                `"amount"`, `"continuous"`, `"gaussian"`, a tuple `(low, high)` for a bounded
+                number, or a list of labels in their order.
+            quiet: Whether to print nothing.
+            dtype: That of the parameters.
         """
-        frame = _checked_frame(frame)
+        frame, kinds = _checked_frame(frame), kinds or {}
         if frame.empty:
             raise ValueError(f"frame has shape {frame.shape}. Pass at least a row and a column.")
-        columns = tuple(_survey(name, frame[name]) for name in frame.columns.tolist())
-        return cls(tuple(_units(columns, dtype)), columns)
+        names = frame.columns.tolist()
+        if unknown := [name for name in kinds if name not in names]:
+            raise ValueError(f"kinds names {unknown}, but the columns are {names}.")
+        columns = _laid_out([survey_column(name, frame[name], kinds.get(name)) for name in names])
+        table = cls(tuple(_units(columns, dtype)), columns)
+        if not quiet:
+            print(table.describe(frame))
+        return table
 
     @property
     def names(self) -> list[str | int]:
         """For each column of a state, the name of the DataFrame's column that it is part of."""
         return [column.name for column in self.columns for _ in range(column.width)]
 
-    def _summary(self) -> str:
-        return textwrap.shorten(", ".join(str(column.name) for column in self.columns), 200)
+    def describe(self, frame: Any) -> str:
+        """A line for each column: its kind, its holes in `frame`, and what it may hold."""
+        holes, lines = _checked_frame(frame).isna().sum(), [("column", "kind", "holes", "values")]
+        for column in _in_frame_order(self.columns):
+            values = textwrap.shorten(summary_of(column), 60, placeholder=" ...")
+            kind = column.kind or ("category" if column.labels else "gaussian")
+            lines.append((str(column.name), kind, str(holes[column.name]), values))
+        width = max(len(line[0]) for line in lines)
+        return "\n".join(f"{a:{width}}  {b:10}{c:>7}  {d}".rstrip() for a, b, c, d in lines)
 
     def encode(self, frame: Any) -> np.ndarray:
         """The `(rows, size)` float64 states, NaN where missing. Other columns are left out."""
@@ -115,24 +93,105 @@ class Table(Concat):
         return np.hstack([column.encode(frame[column.name]) for column in self.columns])
 
     def decode(self, v: Any, *, index: Any = None) -> Any:
-        """The pandas frame for `(rows, size)` states. Means give each column's likeliest label."""
+        """The pandas frame for `(rows, size)` states, with each column in its type and range.
+
+        Means give each column's likeliest label, or a central value. Draws of shape
+        `(draws, rows, size)` give one frame, whose index has the draw as its first level.
+        """
         import pandas as pd
 
-        v = np.asarray(v, np.float64)
-        check_table("v", v.shape, self.size)
+        v = np.atleast_2d(np.asarray(v, np.float64))
+        check_width("v", v, self.size)
+        if v.ndim > 3:
+            raise ValueError(f"v has shape {v.shape}, but expected (rows, {self.size}).")
+        if v.ndim == 3:
+            rows = range(v.shape[1]) if index is None else index
+            levels = dict.fromkeys(range(len(v)), pd.Series(index=rows))
+            index = pd.concat(levels, names=["draw"]).index
         ends = np.cumsum([column.width for column in self.columns])
-        pieces = zip(self.columns, np.split(v, ends[:-1], axis=1), strict=True)
-        return pd.DataFrame({column.name: column.decode(own) for column, own in pieces}, index)
+        pieces = zip(self.columns, np.split(v.reshape(-1, self.size), ends[:-1], 1), strict=True)
+        frame = pd.DataFrame({column.name: column.decode(own) for column, own in pieces}, index)
+        return frame[[column.name for column in _in_frame_order(self.columns)]]
+
+    def fill(self, frame: Any, v: Any) -> Any:
+        """A pandas copy of `frame`, with its holes filled from `v`, such as `rj.impute` gives."""
+        frame = _checked_frame(frame).copy()
+        if np.shape(v) != (len(frame), self.size):
+            raise ValueError(
+                f"v has shape {np.shape(v)}, but must have a state for each row of frame: "
+                f"{(len(frame), self.size)}. Of several draws, pass one."
+            )
+        for name, values in self.decode(v, index=frame.index).items():
+            is_known = frame[name].notna()
+            if not is_known.all():
+                own = frame[name] if is_known.any() else values
+                if own.dtype == "category":
+                    own = own.cat.add_categories(values[~values.isin(own.cat.categories)].unique())
+                frame[name] = own.where(is_known, values.to_numpy())
+        return frame
+
+    def energy(self, x: Array) -> Array:
+        return super().energy(x) - self._log_jacobian(x, True)
+
+    def _log_jacobian(self, x: Array, is_counted: Any) -> Any:
+        """Of the map from the frame's values to places, summed over the columns that count."""
+        binned = [column.bins for column in self.columns if column.bins is not None]
+        if not any(bins.log_slopes.any() for bins in binned):
+            return 0
+        part, count = self.parts[-1], max(len(bins.places) for bins in binned)
+        assert isinstance(part, Piecewise)
+        # The slope is a step function of the place, and 0 on a knot.
+        starts, changes = np.zeros((2, len(binned), count), part.bias.dtype)
+        for i, bins in enumerate(binned):
+            starts[i, : len(bins.places) - 1] = bins.places[:-1]
+            changes[i, : len(bins.places) - 1] = np.diff(bins.log_slopes, prepend=0)
+        code = part._by_site(jnp.asarray(x)[..., -part.size :])
+        slopes = jnp.where(code.sum(axis=-1, keepdims=True) >= starts, changes, 0).sum(axis=-1)
+        is_counted = part._by_site(jnp.broadcast_to(is_counted, x.shape)[..., -part.size :])
+        return jnp.where((is_counted & (code > 0) & (code < 1)).any(-1), slopes, 0).sum(axis=-1)
+
+    def _untrained(self) -> Self:
+        return self.replace(parts=tuple(_units(self.columns, parameter_dtype(self))))
+
+    def _summary(self) -> str:
+        names = (str(column.name) for column in _in_frame_order(self.columns))
+        return textwrap.shorten(", ".join(names), 200)
+
+
+def _laid_out(columns: list[Column]) -> tuple[Column, ...]:
+    """Like columns side by side, if any has bins: each part adds to the time to compile."""
+    most = max(column.bins.num_bins if column.bins else 0 for column in columns)
+    if not most:
+        return tuple(columns)
+    columns = [
+        dataclasses.replace(column, num_bins=most if column.bins else 0, position=position)
+        for position, column in enumerate(columns)
+    ]
+    return tuple(sorted(columns, key=_unit_type))
+
+
+def _in_frame_order(columns: tuple[Column, ...]) -> list[Column]:
+    return sorted(columns, key=lambda column: column.position)
+
+
+def _unit_type(column: Column) -> tuple[int, int]:
+    return column.num_bins, 0 if column.num_bins else len(column.labels)
 
 
 def _units(columns: tuple[Column, ...], dtype: DTypeLike) -> Iterator[Units]:
-    """One part for each run of like columns, since each part adds to the time to compile."""
-    for num_labels, run in itertools.groupby(columns, lambda column: len(column.labels)):
-        count = len(list(run))
-        if num_labels in (0, 2):
-            yield (Bernoulli if num_labels else Gaussian).init(count, dtype=dtype)
+    """One part for each run of like columns."""
+    for (num_bins, num_labels), group in itertools.groupby(columns, _unit_type):
+        run = list(group)
+        if num_bins:
+            masses = np.full((len(run), 2 * num_bins + 1), EMPTY)
+            for own, column in zip(masses, run, strict=True):
+                counts = np.array(column.bins.counts)  # type: ignore[union-attr]
+                np.log(counts / counts.sum(), out=own[: len(counts)], where=counts > 0)
+            yield Piecewise(jnp.zeros((len(run), num_bins), dtype), jnp.asarray(masses, dtype))
+        elif num_labels in (0, 2):
+            yield (Bernoulli if num_labels else Gaussian).init(len(run), dtype=dtype)
         else:
-            yield Categorical.init(count, num_labels, dtype=dtype)
+            yield Categorical.init(len(run), num_labels, dtype=dtype)
 
 
 def _checked_frame(frame: Any) -> Any:
@@ -140,51 +199,3 @@ def _checked_frame(frame: Any) -> Any:
     if twice := frame.columns[frame.columns.duplicated()].tolist():
         raise ValueError(f"The DataFrame has several columns named {twice[0]!r}. Rename them.")
     return frame
-
-
-def _survey(name: Any, series: Any) -> Column:
-    if not isinstance(name, str | int):
-        raise TypeError(f"The column name {name!r} is neither text nor an int. Rename it.")
-    values = series.dropna().infer_objects()
-    if values.empty:
-        raise ValueError(f"Column {name!r} is missing in every row. Drop it.")
-    if values.dtype == "category":
-        labels = _plain(name, values.cat.categories.tolist())
-        return Column(name, "category", labels, bool(values.cat.ordered))
-    if values.dtype.kind in "biuf":
-        is_yes_no = values.astype(float).isin([0, 1]).all()
-        kind = bool if values.dtype.kind == "b" else int
-        return Column(name, str(values.dtype), (kind(0), kind(1)) if is_yes_no else ())
-    labels = _plain(name, values.unique().tolist())
-    _check_text(name, labels)
-    return Column(name, str(values.dtype), tuple(sorted(labels, key=str)))
-
-
-def _plain(name: Any, labels: list[Any]) -> tuple[Any, ...]:
-    """Labels that a model file can hold."""
-    labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
-    for label in labels:
-        if not isinstance(label, str | int | float):
-            raise TypeError(
-                f"Column {name!r} holds values of type {type(label).__name__}. Convert them to "
-                "numbers, such as days since a start, or to text with .astype(str)."
-            )
-    return tuple(labels)
-
-
-def _check_text(name: Any, labels: tuple[Any, ...]) -> None:
-    import pandas as pd
-
-    advice = "If they are categories, say so with .astype('category')."
-    numbers = pd.to_numeric([re.sub(r"[,\s]", "", str(label)) for label in labels], errors="coerce")
-    if np.isfinite(numbers).mean() > 0.5:
-        odd = labels[np.argmax(np.isnan(numbers))]
-        raise ValueError(
-            f"Column {name!r} is text, such as {odd!r}, but most of its values look like numbers. "
-            f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {advice}"
-        )
-    if len(labels) > _MOST_LABELS:
-        raise ValueError(
-            f"Column {name!r} has {len(labels)} different texts, more than {_MOST_LABELS}. Drop it "
-            f"if they are identifiers or prose. {advice}"
-        )

@@ -1,0 +1,23 @@
+"""Writing a file so that a crash or a full disk leaves the old one whole."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path = path.resolve()  # write through a link, not over it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(path, partial)  # first, so that a private model is never open
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

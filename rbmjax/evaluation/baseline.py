@@ -1,0 +1,40 @@
+"""The likelihood of independent columns, which is what a model has to beat."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbmjax._core.compiling import light_jit
+from rbmjax._core.hosts import to_host
+from rbmjax.data.batch import Batch
+from rbmjax.data.moments import match_table
+from rbmjax.data.source import has_missing
+from rbmjax.evaluation.scores import mean_over_rows
+from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.parts import log_conditional, log_marginal
+from rbmjax.units.protocol import Units
+from rbmjax.units.table import Table
+
+
+def independent_mean(visible: Units, fitted_to: Batch, scored: Batch) -> float:
+    """The mean log-likelihood of units of this kind with no hidden layer."""
+    visible = visible._untrained() if isinstance(visible, Table) else visible
+    units = jax.tree.map(to_host, match_table(visible, fitted_to))
+
+    def of_chunk(chunk: slice) -> list[Any]:
+        rows = scored.values[chunk]
+        return [_log_prob(units, rows, has_holes=bool(has_missing(rows)))]
+
+    return mean_over_rows(of_chunk, scored).value
+
+
+def _independent_log_prob(units: Units, rows: Array, has_holes: bool) -> Array:
+    field = jnp.zeros(units.size, parameter_dtype(units))
+    if has_holes:
+        return log_marginal(units, rows, field, ~jnp.isnan(rows))
+    return log_conditional(units, rows, field)
+
+
+_log_prob = light_jit(_independent_log_prob, static_argnames=("has_holes",))

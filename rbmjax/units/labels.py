@@ -1,0 +1,83 @@
+"""Noticing columns whose values are not what a model should learn as they stand."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rbmjax._core.printing import warn, warn_all
+
+_MOST_LABELS = 100
+_FEWEST_IDENTIFIERS, _MOSTLY = 20, 0.9
+_DATE = re.compile(
+    r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([ T].*)?|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{2,4}.*"
+)
+_SPELT_HOLES = "nan", "<NA>", "NaT"
+
+
+def plain_labels(name: Any, labels: list[Any]) -> tuple[Any, ...]:
+    """Labels that a model file can hold."""
+    labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    for label in labels:
+        if not isinstance(label, str | int | float):
+            raise TypeError(
+                f"Column {name!r} holds values of type {type(label).__name__}. Convert them to "
+                "numbers, such as days since a start, or to text with .astype('string')."
+            )
+    return tuple(labels)
+
+
+def check_text(name: Any, labels: tuple[Any, ...], num_rows: int, *, is_declared: bool) -> None:
+    """Refuse text that cannot be meant as categories, and warn of any that may not be."""
+    import pandas as pd
+
+    texts = [label for label in labels if isinstance(label, str)]
+    warn_all(f"Column {name!r} {problem}" for problem in _misspellings(texts))
+    if is_declared or not texts:
+        return
+    advice = "If they are categories, give the column the kind 'category'."
+    numbers = pd.to_numeric([re.sub(r"[,\s]", "", str(label)) for label in labels], errors="coerce")
+    if np.isfinite(numbers).mean() > 0.5:
+        odd = labels[np.argmax(np.isnan(numbers))]
+        raise ValueError(
+            f"Column {name!r} is text, such as {odd!r}, but most of its values look like numbers. "
+            f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {advice}"
+        )
+    problem = None
+    if np.mean([bool(_DATE.fullmatch(text)) for text in texts]) > _MOSTLY:
+        problem = f"seem to be dates, such as {texts[0]!r}. Drop it, or make them numbers of days."
+    elif len(labels) > _MOST_LABELS or len(labels) >= max(_MOSTLY * num_rows, _FEWEST_IDENTIFIERS):
+        problem = "seem to be identifiers or prose. Drop it."
+    message = f"Column {name!r} has {len(labels)} different texts, which {problem} {advice}"
+    if len(labels) > _MOST_LABELS:
+        raise ValueError(message)
+    if problem:
+        warn(message)
+
+
+def warn_of_identifiers(name: Any, levels: np.ndarray, counts: np.ndarray) -> None:
+    """Whole numbers that never repeat, though they lie close enough that a measurement's would."""
+    is_dense = len(levels) >= _FEWEST_IDENTIFIERS and np.ptp(levels) < len(levels) ** 2 / 20
+    if is_dense and counts.max() == 1 and not (levels % 1).any():
+        warn(
+            f"Column {name!r} has a different whole number in each row, as identifiers have. "
+            "Drop it or, if it is a measurement, give it the kind 'count'."
+        )
+
+
+def _misspellings(texts: list[str]) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for text in texts:
+        first = seen.setdefault(
+            "".join(unicodedata.normalize("NFKC", text).casefold().split()), text
+        )
+        if first != text:
+            yield (
+                f"has the labels {first!a} and {text!a}, which differ only in case, spaces or "
+                "Unicode form, and count as two. If they are one, spell them alike."
+            )
+            break
+    for text in set(texts).intersection(_SPELT_HOLES):
+        yield f"has the label {text!r}, which .astype(str) makes of a hole. Use .astype('string')."
