@@ -1,0 +1,1 @@
+"""The command `rbmjax`. Its flags are public, and these modules are not."""

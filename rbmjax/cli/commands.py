@@ -1,0 +1,122 @@
+"""What each command does."""
+
+import argparse
+import re
+from typing import Any
+
+import jax
+import numpy as np
+
+import rbmjax as rj
+from rbmjax._core.checks import check_count
+from rbmjax._core.random import split_keys
+from rbmjax.cli import reading, writing
+from rbmjax.data.batch import Batch
+from rbmjax.evaluation.baseline import independent_mean
+from rbmjax.rbm.family import as_model, visible_of
+
+_INITS: dict[str, Any] = {"dbn": rj.init_dbn, "dbm": rj.init_dbm}
+_IMPUTERS: dict[type, Any] = {rj.RBM: rj.impute, rj.DBN: rj.dbn.impute, rj.DBM: rj.dbm.impute}
+
+
+def fit(options: argparse.Namespace) -> None:
+    """Train a model. A tenth of the rows are held out, to choose when to stop."""
+    out, widths = writing.checked_path(options.out, options.data), _widths(options.hidden)
+    family = options.model or ("rbm" if len(widths) == 1 else "dbn")
+    if (family == "rbm") != (len(widths) == 1):
+        raise ValueError("--hidden takes one width for an rbm, and two or more for a dbn or a dbm.")
+    data = reading.read_to_fit(options, dict(map(_kind, options.kind)))
+    train, valid, weight = data.split(options.seed)
+    init_key, fit_key = split_keys(jax.random.key(options.seed))
+    if family == "rbm":
+        start = rj.init_rbm(init_key, data.units, widths[0], data=train, sample_weight=weight)
+    else:
+        start = _INITS[family](init_key, (data.units, *widths), data=train)
+    model, history = rj.fit(
+        fit_key,
+        start,
+        train,
+        valid=valid,
+        sample_weight=weight,
+        fine_tune=options.fine_tune,
+        num_steps=options.steps,
+        batch_size=options.batch_size,
+        learning_rate=options.learning_rate,
+        checkpoint=options.checkpoint,
+    )
+    rj.save(out, model)
+    records, settings = (
+        x[-1] if type(x) is tuple else x for x in (history.metrics, history.settings)
+    )
+    for score in records["valid_log_likelihood"][records["step"] == settings["best_step"]]:
+        baseline = independent_mean(data.units, Batch(train), Batch(valid))
+        print(
+            f"The {len(valid):,} held-out rows score about {score:.2f} nats each, against "
+            f"{baseline:.2f} for independent columns."
+        )
+    print(f"Wrote {out}")
+
+
+def evaluate(options: argparse.Namespace) -> None:
+    """Print the likelihood of a file's rows, beside that of independent columns."""
+    model, units = _load(options.model)
+    rows = reading.read_for(units, options).rows
+    effort = {"num_steps": options.steps, "two_sided": options.two_sided}
+    print(rj.evaluate(jax.random.key(options.seed), model, rows, **effort))
+
+
+def sample(options: argparse.Namespace) -> None:
+    """Write new rows."""
+    model, units = _load(options.model)
+    out, key = writing.checked_path(options.out, options.model), jax.random.key(options.seed)
+    check_count("--rows", options.rows)
+    write = writing.writer(out, units)
+    write(rj.generate(key, model, num_samples=options.rows, max_steps=options.steps))
+
+
+def impute(options: argparse.Namespace) -> None:
+    """Write a file's rows with their holes filled."""
+    model, units = _load(options.model)
+    out = writing.checked_path(options.out, options.model, options.data)
+    data = reading.read_for(units, options)
+    write = writing.writer(out, units, data)
+    write(_filled(jax.random.key(options.seed), model, data.rows, options.draw))
+
+
+def transform(options: argparse.Namespace) -> None:
+    """Write each row's features: the means of the top hidden layer."""
+    model, units = _load(options.model)
+    out, view = writing.checked_path(options.out, options.model, options.data), as_model(model)
+    write = writing.writer(out, view.rbms[-1].hidden, stem="hidden")
+    rows = _filled(jax.random.key(options.seed), model, reading.read_for(units, options).rows)
+    write(view.hidden_means(rows, len(view.rbms)))
+
+
+def _load(path: str) -> tuple[Any, rj.Units]:
+    model = rj.load(path)
+    return model, visible_of(as_model(model))
+
+
+def _filled(key: jax.Array, model: Any, rows: np.ndarray, draws: bool = False) -> np.ndarray:
+    rows = rows.astype(np.result_type(rows, np.float32))
+    if (is_holed := np.isnan(rows).any(axis=1)).any():
+        one_draw = {"draws": True, "num_samples": 1} if draws else {}
+        found = _IMPUTERS[type(model)](key, model, rows[is_holed], **one_draw)
+        rows[np.isnan(rows)] = np.reshape(found, -1)[np.isnan(rows[is_holed]).ravel()]
+    return rows
+
+
+def _widths(words: list[str]) -> list[int]:
+    widths = ",".join(words).split(",")
+    if not all(width.isdecimal() and int(width) for width in widths):
+        raise ValueError(f"--hidden is {' '.join(words)}, but takes widths such as 64 or 500,200.")
+    return [*map(int, widths)]
+
+
+def _kind(word: str) -> tuple[str, Any]:
+    name, _, kind = word.rpartition("=")
+    if not name:
+        raise ValueError(f"--kind is {word}, but takes a column and its kind, as in age=count.")
+    if bounds := re.fullmatch(r"(-?[\d.]*\d)\.\.(-?[\d.]*\d)", kind):
+        return name, tuple(map(float, bounds.groups()))
+    return name, [label.strip() for label in kind.split("<")] if "<" in kind else kind

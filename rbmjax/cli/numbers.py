@@ -1,0 +1,52 @@
+"""Numbers as people write them: with either decimal mark, groups of digits, and a unit."""
+
+import re
+from typing import Any, NamedTuple
+
+# What programs write for a missing value. In a column of text, some may be labels.
+HOLES = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None")
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|(?:USD|EUR|GBP|CHF)\s)"
+_NUMBER = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+\u2212]?)(?P<before>{_CURRENCY}?)\s*(?P<late_sign>-?)"
+    r"(?P<digits>(?:\d+(?:[.,]\d+|[\s'\u2019]\d{3})*[.,]?|[.,]\d+)(?:[eE][-+]?\d+)?)"
+    rf"\s*(?P<after>%|{_CURRENCY}|(?:[^\W\d_]|[°/²³]){{0,8}})(?(open)\))",
+    re.UNICODE,
+)
+_MOST_LABELS_WITH_A_UNIT = 16  # such as 1st, 3 stars or 5G
+
+
+class Number(NamedTuple):
+    digits: str  # with a sign, and with any points and commas
+    unit: str
+
+    def value(self, mark: str) -> float | None:
+        """With this decimal mark, and the other between thousands. None if that cannot be."""
+        other = re.escape("," if mark == "." else ".")
+        whole = rf"\d*|[1-9]\d{{0,2}}(?:{other}\d\d)*(?:{other}\d{{3}})+"
+        if not re.fullmatch(rf"-?(?:{whole})(?:{re.escape(mark)}\d*)?(?:[eE].*)?", self.digits):
+            return None
+        return float(re.sub(other, "", self.digits).replace(mark, "."))
+
+
+def as_number(cell: str) -> Number | None:
+    if not (found := _NUMBER.fullmatch(cell)):
+        return None
+    is_negative = found["open"] or found["late_sign"] or found["sign"] not in "+"
+    digits = "-" * bool(is_negative) + re.sub(r"[\s'\u2019]", "", found["digits"])
+    number = Number(digits, found["before"].strip() + found["after"])
+    return None if number.value(".") is None and number.value(",") is None else number
+
+
+def is_number(cell: str) -> bool:
+    return as_number(cell) is not None
+
+
+def holds_numbers(cells: Any) -> bool:
+    """Whether most of a column's cells are numbers, which are not codes such as 007 or 3rd."""
+    counts = cells[~cells.isin(HOLES)].value_counts()
+    numbers = {cell: number for cell in counts.index if (number := as_number(cell))}
+    if len(numbers) <= _MOST_LABELS_WITH_A_UNIT:
+        numbers = {cell: number for cell, number in numbers.items() if not number.unit.isalpha()}
+    has_codes = any(re.fullmatch(r"0\d+", cell) for cell in numbers)
+    return 2 * counts[[*numbers]].sum() > counts.sum() and not has_codes

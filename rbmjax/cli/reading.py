@@ -1,0 +1,164 @@
+"""A user's file, or a built-in data set, as rows and the units that suit them."""
+
+import argparse
+import itertools
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import rbmjax as rj
+from rbmjax._core.checks import local_path
+from rbmjax.cli.cells import typed_frame
+from rbmjax.cli.lines import read_cells
+from rbmjax.data.arrays import as_array
+from rbmjax.units.naming import names_of, with_names
+from rbmjax.units.parts import describe
+
+BUILT_IN = ("digits", "binarized_mnist", "mnist")
+ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", ".sto", ".stk")
+_SPLITS = ("train", "valid", "test")
+_HELD_OUT_SHARE, _FEWEST_ROWS = 0.1, 10
+
+
+class Data(NamedTuple):
+    units: rj.Units
+    rows: np.ndarray
+    source: Any  # the frame, the alignment, or the array in its own shape and scale
+    splits: tuple[np.ndarray, ...] = ()  # any that came with it: train, valid and test
+
+    def order(self, seed: int) -> tuple[np.ndarray, int]:
+        """The rows' places, shuffled, and how many of them make a tenth."""
+        if (count := len(self.rows)) < _FEWEST_ROWS:
+            raise ValueError(f"There are {count} rows, but a fit needs at least {_FEWEST_ROWS}.")
+        return np.random.default_rng(seed).permutation(count), int(_HELD_OUT_SHARE * count)
+
+    def split(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Rows to train on, rows to validate on, and any weights for the first."""
+        if self.splits:
+            return self.splits[0], self.splits[1], None
+        order, tenth = self.order(seed)
+        train, weight = self.rows[order[tenth:]], None
+        if isinstance(self.source, rj.alignments.Alignment):
+            weight = self.source.with_rows(train).sequence_weights()
+        return train, self.rows[order[:tenth]], weight
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", help=f"a CSV, NumPy or alignment file, or {', '.join(BUILT_IN)}")
+    text = parser.add_argument_group("CSV files")
+    text.add_argument("--separator", help="by default a comma, semicolon, tab or bar")
+    text.add_argument("--decimal", help="the decimal mark, if the numbers leave it in doubt")
+    text.add_argument("--encoding", default="utf-8-sig")
+    text.add_argument("--skip-rows", type=int, default=0, metavar="N", help="above the header")
+    lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    text.add_argument("--skip-lines", type=int, default=[], metavar="LINE", help="from 1", **lists)
+    text.add_argument("--no-header", action="store_true", help="the first line is data")
+    text.add_argument("--header", action="store_true", help="it is names, however it looks")
+    text.add_argument("--missing", metavar="WORD", help="what stands for a hole", **lists)
+    text.add_argument("--drop", default=[], metavar="COLUMN", help="to leave out", **lists)
+    others = parser.add_argument_group("other files")
+    others.add_argument("--divide-by", type=float, default=1, help="255, for 8-bit grey levels")
+    others.add_argument("--alphabet", choices=["protein", "dna", "rna"], help="of an alignment")
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_to_fit(options: argparse.Namespace, kinds: dict[str, Any]) -> Data:
+    """With new units. It prints what it read."""
+    return _read(options, None, kinds)
+
+
+def read_for(units: rj.Units, options: argparse.Namespace) -> Data:
+    """For a model with these visible units. Of a set with splits, the rows are the test ones."""
+    data = _read(options, units, {})
+    if data.rows.shape[1] != units.size:
+        raise ValueError(
+            f"{options.data} makes {data.rows.shape[1]} columns, but the model takes {units.size}. "
+            "Give it the same kind of file that it was fitted on."
+        )
+    return data
+
+
+def _read(options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Data:
+    path = local_path("DATA", options.data)
+    is_array, is_alignment = suffix_of(path) in (".npy", ".npz"), suffix_of(path) in ALIGNMENTS
+    is_csv = not (is_array or is_alignment or options.data in BUILT_IN)
+    if (options.divide_by != 1 and not is_array) or ((options.drop or kinds) and not is_csv):
+        raise ValueError("--divide-by is for .npy and .npz files; --drop and --kind are for CSV.")
+    if not options.divide_by > 0:
+        raise ValueError(f"--divide-by is {options.divide_by:g}, but must be above 0.")
+    if not (path.is_file() or options.data in BUILT_IN):
+        raise ValueError(f"{path} is no file, and not one of {', '.join(BUILT_IN)}.")
+    if is_csv:
+        return _read_table(path, options, units, kinds)
+    if isinstance(units, rj.Table):
+        raise ValueError("The model was fitted on a table, so give it a CSV file.")
+    if is_alignment:
+        data = _read_alignment(path, options.alphabet)
+    else:
+        arrays = _load_arrays(path) if is_array else getattr(rj.datasets, options.data)()
+        arrays = arrays if is_array else [getattr(arrays, split) for split in _SPLITS]
+        data = _from_arrays(arrays, options.divide_by)
+    rows = data.splits[0] if data.splits and units is None else data.rows
+    holes = f"{np.isnan(rows).mean():.1%} missing"
+    print(f"Read {len(rows):,} rows of {describe(units or data.units)} units, {holes}", flush=True)
+    return data
+
+
+def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Data:
+    frame, notes = typed_frame(read_cells(path, options), options, units, kinds)
+    print(f"Read {len(frame):,} rows of {frame.shape[1]} columns", *notes, sep="\n")
+    if units is None:
+        units = rj.Table.init(frame, kinds=kinds, quiet=True)
+    elif names := names_of(units):
+        frame = frame.rename(columns={str(name): name for name in names})
+    rows = as_array("The file", frame, units)
+    if isinstance(units, rj.Table):
+        print(units.describe(frame), flush=True)
+    return Data(units, rows, frame)
+
+
+def _read_alignment(path: Path, alphabet: str | None) -> Data:
+    """Its columns get names such as 12:A, from which a model file tells its alphabet."""
+    family = rj.alignments.read(path, alphabet=alphabet)
+    units, sites = family.units, range(1, len(family.units.bias) + 1)
+    names = tuple(f"{site}:{letter}" for site, letter in itertools.product(sites, family.letters))
+    return Data(with_names(units, units, names), family.rows, family)
+
+
+def _from_arrays(arrays: list[np.ndarray], divisor: float) -> Data:
+    rows = [x.reshape(len(x), -1) / np.float32(divisor) for x in arrays]
+    if all(np.nanmin(x) >= 0 and np.nanmax(x) <= 1 for x in rows):
+        kind: Any = rj.Bernoulli
+    else:
+        kind = rj.Spin if all((np.isnan(x) | (abs(x) == 1)).all() for x in rows) else rj.Gaussian
+    splits = tuple(rows) if len(rows) > 1 else ()
+    return Data(kind.init(rows[0].shape[1]), rows[-1], (arrays[-1], divisor), splits)
+
+
+def _load_arrays(path: Path) -> list[np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            found = np.load(file, allow_pickle=False)
+            named = {"rows": found} if isinstance(found, np.ndarray) else dict(found)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(
+            f"{path} is cut off, or holds more than numbers. Save it anew with np.save."
+        ) from error
+    if len(named) != 1 and not set(_SPLITS) <= set(named):
+        raise ValueError(
+            f"{path} holds {list(named)}, but must hold one array, or all of {_SPLITS}."
+        )
+    arrays = [*named.values()] if len(named) == 1 else [named[split] for split in _SPLITS]
+    for x in arrays:
+        is_table = x.ndim >= 2 and x.size and x.shape[1:] == arrays[0].shape[1:]
+        if not is_table or x.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{path} holds {x.dtype} of shape {x.shape}, but must hold numbers of shape "
+                "(rows, ...), with rows that are alike in all splits."
+            )
+    return arrays

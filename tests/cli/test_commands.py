@@ -1,0 +1,115 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import rbmjax as rj
+from rbmjax.cli.main import main
+from tests.helpers import KEY, assert_close, clustered_rows
+
+RNG = np.random.default_rng(0)
+GROUP = RNG.random(200) < 0.5
+FRAME = pd.DataFrame(
+    {
+        "id": [f"p{i}" for i in range(200)],
+        "=port": np.where(GROUP, "=1+1", RNG.choice(["Köln", "None"], 200)),
+        "fare": RNG.lognormal(1 + 2 * GROUP, 0.3).round(2),
+        "siblings": pd.array(RNG.poisson(0.7, 200), "Int64"),
+    }
+)
+HOLED = FRAME.mask((RNG.random(FRAME.shape) < 0.1) & [False, True, True, True])
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(command):
+    main(command.split())
+
+
+def read_csv(path):
+    return pd.read_csv(path, keep_default_na=False, na_values=[""])
+
+
+@pytest.mark.slow
+def test_a_table_goes_through_every_command(capsys):
+    HOLED.to_csv("a.csv", index=False)
+    run("fit a.csv --out model --hidden 6 --steps 400 --drop id --kind fare=0..100")
+    assert "fare      bounded" in capsys.readouterr().out
+    run("evaluate model a.csv")
+    assert "for independent columns, so the model gains 0." in capsys.readouterr().out
+
+    run("sample model --rows 300 --out new.csv")
+    new = read_csv("new.csv")
+    assert [*new] == ["'=port", "fare", "siblings"] and len(new) == 300
+    assert set(new["'=port"]) == {"'=1+1", "Köln", "None"}
+    assert new.siblings.dtype == int and new.siblings.min() == 0 and new.fare.min() >= 0
+    run("evaluate model new.csv")
+
+    run("impute model a.csv --out whole.csv")
+    whole = read_csv("whole.csv")
+    assert whole.notna().all(axis=None) and whole.id.tolist() == FRAME.id.tolist()
+    assert whole.fare[HOLED.fare.notna()].tolist() == HOLED.fare.dropna().tolist()
+    is_told = HOLED.fare.isna() & HOLED["=port"].notna()
+    assert ((whole.fare > 7) == GROUP)[is_told].all()
+
+    run("transform model whole.csv --out features.npy")
+    expected = rj.hidden_mean(rj.load("model"), whole.assign(**{"=port": unquoted(whole)}))
+    assert_close(np.load("features.npy"), expected)
+
+
+def unquoted(frame):
+    return frame["'=port"].str.lstrip("'")
+
+
+@pytest.mark.slow
+def test_arrays_come_back_in_their_shape_and_scale():
+    images = 255 * np.float32(clustered_rows(50)).reshape(50, 2, 3)
+    images[0, 0, 0] = np.nan
+    np.save("a.npy", images)
+    run("fit a.npy --divide-by 255 --hidden 3,2 --steps 5 --out model")
+    assert [rbm.hidden.size for rbm in rj.load("model").layers] == [3, 2]
+    run("impute model a.npy --divide-by 255 --draw --out whole.npy")
+    whole = np.load("whole.npy")
+    assert whole[0, 0, 0] in (0, 255) and np.array_equal(whole[1:], images[1:])
+    run("transform model whole.npy --divide-by 255 --out features.csv")
+    assert [*read_csv("features.csv")] == ["hidden_1", "hidden_2"]
+
+
+@pytest.mark.slow
+def test_an_alignment_keeps_its_alphabet_and_names(tmp_path):
+    texts = ["".join(RNG.choice([*"ACGU"], 6)) for _ in range(20)] + ["ANGUUA"]
+    (tmp_path / "a.fa").write_text("".join(f">s{i}\n{x}\n" for i, x in enumerate(texts)))
+    run("fit a.fa --hidden 2 --steps 5 --out model")
+    run("sample model --rows 30 --out new.fasta")
+    assert rj.alignments.read("new.fasta").alphabet == "rna"
+    run("impute model a.fa --out whole.sto")
+    whole = rj.alignments.read("whole.sto")
+    assert whole.names[-1] == "s20" and not np.isnan(whole.rows).any()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("impute model a.csv --out a.csv", "would overwrite"),
+        ("sample model --out new.xlsx", "must end in one of .csv, .tsv."),
+        ("sample model --rows 0 --out new.csv", "--rows"),
+        ("evaluate model other.csv", "unseen category 'Bonn'"),
+        ("evaluate a.csv a.csv", "a.csv"),
+        ("evaluate model digits", "give it a CSV file"),
+        ("fit absent.csv --out x", "is no file"),
+        ("fit a.csv --out .", "folder"),
+        ("fit a.csv --out x --hidden 4x4", "--hidden"),
+        ("fit a.csv --out x --hidden 4 --model dbm", "two or more"),
+        ("fit a.csv --out x --drop id --kind fare=count", "another --kind"),
+    ],
+)
+def test_an_error_is_one_line(command, message, capsys):
+    FRAME.to_csv("a.csv", index=False)
+    FRAME.replace("Köln", "Bonn").to_csv("other.csv", index=False)
+    rj.save("model", rj.init_rbm(KEY, rj.Table.init(FRAME.drop(columns="id")), 2))
+    with pytest.raises(SystemExit, match="1"):
+        run(command)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and "pd." not in line

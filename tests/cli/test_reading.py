@@ -1,0 +1,157 @@
+"""Files as people save them give the clean file's rows, or one line with the flag that cures it."""
+
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rbmjax.cli import main, reading
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "species": RNG.choice(["Adelie", "None", "Gentoo"], 60),
+        "bill": RNG.normal(44, 5, 60).round(1),
+        "mass": RNG.integers(800, 6000, 60),
+        "sex": RNG.choice(["female", "male"], 60),
+    }
+)
+CLEAN = FRAME.to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def written(separator=",", **formats):
+    return FRAME.assign(**{x: FRAME[x].map(f) for x, f in formats.items()}).to_csv(
+        index=False, sep=separator
+    )
+
+
+def grouped(mark):
+    return lambda x: f"{x:,}".replace(",", mark)
+
+
+def with_commas(x):
+    return str(x).replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, *flags):
+        (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        options = main._parser().parse_args(["fit", str(tmp_path / "a.csv"), "--out=x", *flags])
+        return reading.read_to_fit(options, {}).source
+
+    return read
+
+
+@pytest.fixture
+def refusal(tmp_path, capsys):
+    def refusal(text, *flags):
+        (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+        with pytest.raises(SystemExit, match="1"):
+            main.main(["fit", str(tmp_path / "a.csv"), "--out", str(tmp_path / "model"), *flags])
+        (line,) = capsys.readouterr().err.splitlines()
+        assert line.startswith("error: ") and not re.search(r"pd\.|astype|\w_\w+=", line)
+        return line
+
+    return refusal
+
+
+def assert_clean(frame):
+    assert frame.to_numpy().tolist() == FRAME.to_numpy().tolist()
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": written("\t"),
+    "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "no last line end": CLEAN.rstrip(),
+    "empty rows": f"\n{HEADER}\n\n,,,\n{BODY},,,\n",
+    "empty column": CLEAN.replace("\n", ",\n"),
+    "separators after rows alone": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "decimal commas": written(";", bill=with_commas),
+    "and points between thousands": written(";", bill=with_commas, mass=grouped(".")),
+    "commas between thousands": written(mass=grouped(",")),
+    "spaces between thousands": written(mass=grouped("\u202f")),
+    "dollars": written(bill="${}".format),
+    "percent": written(bill="{}%".format),
+    "grams": written(mass="{} g".format),
+}
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_these_read_as_the_clean_file(read, text):
+    assert_clean(read(text))
+
+
+CURABLE = {
+    "title": ("Penguins, 2009\n\n" + CLEAN, "--skip-rows 2"),
+    "padded title": ("Penguins,,,\n" + CLEAN, "--skip-rows 1"),
+    "total": (CLEAN + "Grand Total,2640.1,204000,\n", "--skip-lines 62"),
+    "average": (CLEAN + "Average,44.0,3400,\nTotal,1,2,\n", "--skip-lines 62 63"),
+    "footnote": (CLEAN + "\nSource: Palmer Station\n", "--skip-lines 63"),
+    "padded footnote": (CLEAN + "Source: Palmer Station,,,\n", "--skip-lines 62"),
+    "units": (f"{HEADER}\n,mm,g,\n{BODY}", "--skip-lines 2"),
+    "header twice": (CLEAN + HEADER + "\n", "--skip-lines 62"),
+    "cut between cells": (CLEAN + "Adelie,40.1", "--skip-lines 62"),
+    "cut in a cell": (CLEAN + "Adelie,40.1,3000,fem", "--skip-lines 62"),
+    "no header": (BODY, "--no-header"),
+    "row numbers": (FRAME.to_csv(), "--drop 'Unnamed: 0'"),
+}
+
+
+@pytest.mark.parametrize(("text", "cure"), CURABLE.values(), ids=CURABLE)
+def test_these_are_refused_with_the_flag_that_gives_the_clean_file(read, refusal, text, cure):
+    assert cure in refusal(text)
+    assert_clean(read(text, *shlex.split(cure)))
+
+
+def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
+    for separator, between, decimal in (";.,", ",,."):
+        text = FRAME[["sex"]].assign(mass=FRAME.mass.map(grouped(between)))
+        text = text.to_csv(index=False, sep=separator)
+        assert "--decimal" in refusal(text)
+        assert read(text, "--decimal", decimal).mass.tolist() == FRAME.mass.tolist()
+    assert "--decimal" in refusal(written(";", mass=grouped(".")))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "only a header"),
+        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN + "Adelie,#DIV/0!,3000,male\n", "Line 62 has '#DIV/0!' .* --missing='#DIV/0!'"),
+        (written(mass=lambda x: f"{x} {'g' if x % 2 else 'kg'}"), "mixes units"),
+        (CLEAN.replace("bill", "mass"), "'mass' twice"),
+        ("id,x\n" + "".join(f"p-{i},{i % 7}\n" for i in range(200)), "--drop id.* id=category"),
+        ("\n".join(CLEAN.split("\n")[:5]), "at least 10"),
+    ],
+    ids=range(8),
+)
+def test_other_refusals_name_their_cause(refusal, text, message):
+    assert re.search(message, refusal(text))
+
+
+def test_one_column_is_a_table(read):
+    assert read(FRAME[["bill"]].to_csv(index=False)).bill.tolist() == FRAME.bill.tolist()
+    text = "bill\n" + "\n".join(FRAME.bill.map(with_commas)) + "\n"
+    assert read(text).bill.tolist() == FRAME.bill.tolist()
+
+
+def test_a_word_is_a_hole_or_a_label_as_the_numbers_show(read, capsys):
+    assert read(CLEAN + "NA,NA,3000,male\n").iloc[-1].isna().tolist() == [True, True, False, False]
+    assert read(CLEAN + "NA,,3000,male\n").species.iloc[-1] == "NA"
+    assert read(CLEAN + "NA,1,3000,male\n", "--missing", "").species.iloc[-1] == "NA"
+    assert read(CLEAN + "?,?,3000,male\n", "--missing", "?").iloc[-1].isna().sum() == 2
+    capsys.readouterr()
+    assert read(CLEAN + "NA,1,3000,male\n").species.isna().sum() == 1
+    assert "species has NA for a hole" in capsys.readouterr().out
+
+
+def test_codes_are_not_taken_for_numbers(read, refusal):
+    assert read("class\n" + "1st\n3rd\n" * 10)["class"][0] == "1st"
+    assert "--kind zip=category" in refusal("zip\n" + "01234\n20500\n" * 10)
