@@ -65,11 +65,11 @@ def count_impossible(rows: pd.DataFrame, whole: pd.DataFrame) -> int:
     return int(unseen + np.sum(~(as_numbers(rows) >= 0)))
 
 
-def filled_by(imputer: Any, train: pd.DataFrame, holed: pd.DataFrame) -> np.ndarray:
-    """From standardized numbers and one-hot labels."""
+def filled_by(imputer: Any, train: pd.DataFrame, holed: pd.DataFrame, one_hot: bool) -> np.ndarray:
+    """From standardized numbers, with labels as one-hots or as codes."""
     whole, blocks = pd.concat([train, holed]), []
     for name, x in zip(whole, as_numbers(whole).T, strict=True):
-        if whole[name].dtype == "category":
+        if one_hot and whole[name].dtype == "category":
             x = np.where(np.isnan(x[:, None]), np.nan, x[:, None] == np.arange(np.nanmax(x) + 1))
         blocks.append(x.reshape(len(x), -1))
     spreads = [np.nanstd(x[: len(train)]) if x.shape[1] == 1 else 1 for x in blocks]
@@ -85,7 +85,11 @@ def errors(filled: np.ndarray, truth: pd.DataFrame, is_hidden: np.ndarray) -> st
     """The root mean square in standard deviations for numbers, and the share wrong for labels."""
     true, is_label = as_numbers(truth), (truth.dtypes == "category").to_numpy()
     misses = (filled - true) / np.nanstd(true, axis=0)
-    wrong = f", labels {np.mean(misses[is_hidden & is_label] != 0):.1%}" if is_label.any() else ""
+    wrong = (
+        f", labels {np.mean((filled.round() != true)[is_hidden & is_label]):.1%}"
+        if is_label.any()
+        else ""
+    )
     return f"{np.sqrt(np.mean(misses[is_hidden & ~is_label] ** 2)):.3f}{wrong}"
 
 
@@ -103,9 +107,9 @@ def trial(name: str, seed: int, picture: str | None) -> dict[str, Any]:
     rng, keys = np.random.default_rng(seed), iter(jax.random.split(jax.random.key(seed), 5))
     whole = load(name).sample(frac=1, random_state=seed, ignore_index=True)
     train, test = whole[: len(whole) * 3 // 4], whole[len(whole) * 3 // 4 :]
-    table, tenth = rj.Table.init(train, quiet=True), len(train) // 10
-    rbm = rj.init_rbm(next(keys), table, HIDDEN, data=train[tenth:])
-    rbm, _ = rj.fit(next(keys), rbm, train[tenth:], valid=train[:tenth])
+    table, count = rj.Table.init(train, quiet=True), len(train) // 10 * (len(train) >= 2000)
+    rbm = rj.init_rbm(next(keys), table, HIDDEN, data=train[count:])
+    rbm, _ = rj.fit(next(keys), rbm, train[count:], valid=train[:count] if count else None)
     samples = table.decode(rj.generate(next(keys), rbm, num_samples=SAMPLES))
     if picture:
         rj.plot.marginals(test, samples)
@@ -123,8 +127,13 @@ def trial(name: str, seed: int, picture: str | None) -> dict[str, Any]:
         "AUC": f"{detection(ours, unseen):.3f}",
         "AUC of a copula": f"{detection(gaussian_copula(seen, rng), unseen):.3f}",
         "error": errors(as_numbers(filled), truth, is_hidden),
-        "IterativeImputer": errors(filled_by(IterativeImputer(), train, holed), truth, is_hidden),
-        "KNNImputer": errors(filled_by(KNNImputer(), train, holed), truth, is_hidden),
+        **{
+            f"{kind.__name__}, {coding}": errors(
+                filled_by(kind(), train, holed, coding == "one-hots"), truth, is_hidden
+            )
+            for kind in (IterativeImputer, KNNImputer)
+            for coding in ("one-hots", "codes")
+        },
         "coverage": coverage(draws.reshape(-1, *truth.shape), truth, is_hidden),
     }
 
@@ -138,7 +147,7 @@ def main() -> None:
     for name in options.tables:
         for seed in options.seeds:
             figures = trial(name, seed, options.pictures)
-            lines = (f"  {what:20}{figure}" for what, figure in figures.items())
+            lines = (f"  {what:28}{figure}" for what, figure in figures.items())
             print(f"{name}, seed {seed}", *lines, sep="\n", flush=True)
 
 

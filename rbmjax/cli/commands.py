@@ -20,7 +20,7 @@ _IMPUTERS: dict[type, Any] = {rj.RBM: rj.impute, rj.DBN: rj.dbn.impute, rj.DBM: 
 
 
 def fit(options: argparse.Namespace) -> None:
-    """Train a model. A tenth of the rows are held out, to choose when to stop."""
+    """Train a model. Of 2,000 rows or more, a tenth are held out to tune it."""
     out, widths = writing.checked_path(options.out, options.data), _widths(options.hidden)
     family = options.model or ("rbm" if len(widths) == 1 else "dbn")
     if (family == "rbm") != (len(widths) == 1):
@@ -45,15 +45,8 @@ def fit(options: argparse.Namespace) -> None:
         checkpoint=options.checkpoint,
     )
     rj.save(out, model)
-    records, settings = (
-        x[-1] if type(x) is tuple else x for x in (history.metrics, history.settings)
-    )
-    for score in records["valid_log_likelihood"][records["step"] == settings["best_step"]]:
-        baseline = independent_mean(data.units, Batch(train), Batch(valid))
-        print(
-            f"The {len(valid):,} held-out rows score about {score:.2f} nats each, against "
-            f"{baseline:.2f} for independent columns."
-        )
+    if valid is not None:
+        _print_score(history, independent_mean(data.units, Batch(train), Batch(valid)))
     print(f"Wrote {out}")
 
 
@@ -90,6 +83,14 @@ def transform(options: argparse.Namespace) -> None:
     write = writing.writer(out, view.rbms[-1].hidden, stem="hidden")
     rows = _filled(jax.random.key(options.seed), model, reading.read_for(units, options).rows)
     write(view.hidden_means(rows, len(view.rbms)))
+
+
+def _print_score(history: rj.History, baseline: float) -> None:
+    records, settings = history.metrics, history.settings
+    if type(records) is tuple:
+        records, settings = records[-1], settings[-1]
+    for score in records["valid_log_likelihood"][records["step"] == settings["best_step"]]:
+        print(f"A held-out row scores about {score:.2f} nats; independent columns, {baseline:.2f}")
 
 
 def _load(path: str) -> tuple[Any, rj.Units]:

@@ -20,6 +20,7 @@ BUILT_IN = ("digits", "binarized_mnist", "mnist")
 ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", ".sto", ".stk")
 _SPLITS = ("train", "valid", "test")
 _HELD_OUT_SHARE, _FEWEST_ROWS = 0.1, 10
+_FEWEST_TO_VALIDATE = 200  # fewer would choose among models by chance, and their loss would show
 
 
 class Data(NamedTuple):
@@ -34,15 +35,16 @@ class Data(NamedTuple):
             raise ValueError(f"There are {count} rows, but a fit needs at least {_FEWEST_ROWS}.")
         return np.random.default_rng(seed).permutation(count), int(_HELD_OUT_SHARE * count)
 
-    def split(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Rows to train on, rows to validate on, and any weights for the first."""
+    def split(self, seed: int) -> tuple[np.ndarray, Any, Any]:
+        """Rows to train on, any to validate on, and any weights for the first."""
         if self.splits:
             return self.splits[0], self.splits[1], None
         order, tenth = self.order(seed)
-        train, weight = self.rows[order[tenth:]], None
+        count = tenth if tenth >= _FEWEST_TO_VALIDATE else 0
+        train, weight = self.rows[order[count:]], None
         if isinstance(self.source, rj.alignments.Alignment):
             weight = self.source.with_rows(train).sequence_weights()
-        return train, self.rows[order[:tenth]], weight
+        return train, self.rows[order[:count]] if count else None, weight
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
