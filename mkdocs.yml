@@ -26,7 +26,7 @@ plugins:
             filters: public
 nav:
   - index.md
-  - Models: [mathematics.md, models.md, units.md, deep.md]
+  - Models: [mathematics.md, models.md, units.md, tables.md, deep.md]
   - Use:
       - training.md
       - checkpoints.md
@@ -37,6 +37,7 @@ nav:
       - likelihood.md
       - reading.md
       - pictures.md
+      - command.md
       - sklearn.md
       - extending.md
   - Look up: [defaults.md, files.md, results.md, figures.md, speed.md, depth.md]

@@ -20,7 +20,7 @@ def main() -> None:
             rj.pcd, steps, rate=rate, decay=decay, num_sweeps=10, momentum=0, num_chains=64
         )
         rbm = run.fit(name, start, train, trainer=trainer, num_steps=steps, batch_size=BATCH_SIZE)
-        run.score(name, rbm, rows, train, steps=40_000)
+        run.score(name, rbm, rows, train, steps=10_000)
 
 
 if __name__ == "__main__":

@@ -233,3 +233,10 @@ def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
 def test_the_published_model_with_500_hidden_units():
     report = published("mnist_cd25_500_hidden")
     assert report.log_likelihood == pytest.approx(-86.34, abs=0.4)
+
+
+def test_the_baseline_is_of_independent_columns_fitted_to_train():
+    train, rows = np.repeat([[1, 0], [1, 1], [0, 0]], 3000, axis=0), [[1, 1], [0, np.nan]]
+    report = rj.evaluate(KEY, random_rbm(2, 2), rows, train=train, sample_weight=[3, 1])
+    assert report.independent == pytest.approx((3 * np.log(2 / 9) + np.log(1 / 3)) / 4, abs=1e-3)
+    assert f"{report.independent:.3f} for independent columns" in repr(report)

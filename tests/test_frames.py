@@ -167,3 +167,42 @@ def test_a_users_jit_gives_no_model_the_names_of_another():
 def test_a_trainer_takes_the_names_at_its_start():
     rbm = SHORT["trainer"].init(KEY, uneven(rj.init_rbm(KEY, 6, 6)), HOLED).rbm
     assert_close(rj.free_energy(rbm, TURNED), rj.free_energy(rbm, ROWS))
+
+
+def mixed(seed, shift=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "port": rng.choice(["a", "$b^$"], 400),
+            "fare $": 1000 * rng.normal(size=400),
+            "age": pd.array(rng.poisson(3 + shift, 400), "Int64"),
+        }
+    )
+    return frame.mask(rng.random(frame.shape) < 0.1)
+
+
+def test_samples_are_checked_in_frames_with_labels_and_holes():
+    report = rj.diagnostics.check_samples(mixed(0), mixed(1).iloc[:, ::-1], train=mixed(2))
+    shares = [(mixed(seed).port.dropna() == "a").mean() for seed in (0, 1)]
+    assert report.column_distances["port"] == pytest.approx(abs(np.diff(shares)[0]))
+    with pytest.warns(UserWarning) as raised:
+        rj.diagnostics.check_samples(mixed(0, shift=2), mixed(1))
+    assert "means" in str(raised[0].message) and "['age']" in str(raised[-1].message)
+    with pytest.raises(ValueError, match=r"table\.decode"):
+        rj.diagnostics.check_samples(np.zeros((9, 7)), mixed(1))
+
+
+@pytest.mark.slow
+def test_pictures_take_such_frames_and_show_their_names():
+    data, samples = mixed(0), mixed(1)
+    panels = rj.plot.marginals(data, samples).child_axes
+    names = ["port", r"fare \$", "age"]
+    assert [panel.get_title() for panel in panels] == names
+    heights = sorted(bar.get_height() for bar in panels[0].containers[1])
+    assert heights == pytest.approx(sorted(samples.port.value_counts(normalize=True)))
+    assert len(rj.plot.projection(data, samples).collections) == 2
+    rbm = rj.init_rbm(KEY, rj.Table.init(data), 2)
+    for ax in rj.plot.samples(data), rj.plot.filters(rbm), panels[0]:
+        ax.figure.canvas.draw()
+        assert ax is panels[0] or {x.get_text() for x in ax.get_xticklabels()} == {*names}
+    rj.plot.axes.pyplot.close("all")

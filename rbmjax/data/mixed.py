@@ -21,7 +21,7 @@ def aligned_frames(**tables: Any) -> list[Any]:
     names, frames = next(filter(None, map(column_names, tables.values())), None), []
     for name, x in tables.items():
         frame = as_pandas(name, x) if is_frame(x) else pd.DataFrame(as_array(name, x))
-        frame = frame if names is None else in_order(name, frame, names)
+        frame = in_order(name, frame, names) if names and is_frame(x) else frame
         names = names or tuple(frame.columns)
         if frame.shape[1] != len(names):
             raise ValueError(
