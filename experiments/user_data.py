@@ -19,7 +19,7 @@ class Data(NamedTuple):
 
 
 def read(options: argparse.Namespace) -> Data:
-    data, shape = read_to_fit(options, {}), None
+    data, shape = read_to_fit(options), None
     if type(data.source) is not tuple:
         shape = (data.units.size,)
     elif data.source[0].ndim == 3:

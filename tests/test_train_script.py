@@ -50,7 +50,7 @@ def test_a_csv_as_people_save_it_reads_as_a_clean_one(tmp_path, lines, arguments
         (LINES, "utf-16", "--encoding"),
         (LINES[:5], "utf-8", "at least 10"),
         ([*LINES, "Total,450,15"], "utf-8", "is a total"),
-        ([], "utf-8", "does not split"),
+        ([], "utf-8", "is empty"),
     ],
 )
 def test_an_ambiguous_csv_is_refused_with_its_cure(tmp_path, lines, encoding, message):

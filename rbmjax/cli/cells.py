@@ -11,6 +11,7 @@ from rbmjax.units.column import Column
 from rbmjax.units.naming import names_of
 
 _MARKS = ".", ","
+_MOST_CODES = 100  # such as the months 01 to 12
 
 
 def typed_frame(
@@ -24,7 +25,6 @@ def typed_frame(
         cells = cells.set_axis(sorted(known, key=lambda name: known[name].position), axis=1)
     if units is None:
         _check_names(cells)
-    cells = cells.mask(cells.isin(options.missing or ()), "")
     wanted = {*known, *map(str, names_of(units) or ())} or set(cells)
     numeric = [
         x for x in cells if x in wanted and _is_numeric(cells[x], known.get(x), kinds.get(x))
@@ -33,20 +33,22 @@ def typed_frame(
     mark = options.decimal or _decimal_mark(numbers, cells.attrs["separator"])
     if mark not in _MARKS:
         raise ValueError(f"--decimal is {mark!r}, but must be a point or a comma.")
-    holes = {""} if options.missing else _words_for_holes(cells, numeric)
+    holes = {""} if "" in (options.missing or ()) else _words_for_holes(cells, numeric)
     columns, notes = {}, []
     for name, own in cells.items():
         if name in numbers:
             column = _values(name, own, numbers[name], mark)
+            if np.all(column.dropna() % 1 == 0) and column.abs().max() < 2**53:
+                column = column.astype("Int64")
             notes += [f"{name} is in {x}" for x in {x.unit for x in numbers[name].values()} - {""}]
         else:
-            labels = _labels(known.get(name))
-            words = (holes if name in wanted else {""}) - {*labels}
-            column = own.map(lambda cell, labels=labels: labels.get(cell, cell)).astype(object)
-            column = column.mask(own.isin(words))
+            column = _text(own, known.get(name), holes if name in wanted else {""})
             notes += [
-                f"{name} has {word} for a hole; if that is a label, pass --missing ''"
-                for word in sorted(words.intersection(own) - {""})
+                f"{name} has {word} for a hole; if it is a label, pass --missing ''"
+                if column[own == word].isna().all()
+                else f"{name} has {word} for a label; if it is a hole, pass --missing {word}"
+                for word in HOLES[1:]
+                if name in wanted and name not in known and own.eq(word).any()
             ]
         columns[known[name].name if name in known else name] = column
     return pd.DataFrame(columns).reset_index(drop=True), notes
@@ -65,7 +67,9 @@ def _check_names(cells: Any) -> None:
 def _is_numeric(cells: Any, column: Column | None, kind: Any) -> bool:
     if column is not None:
         return not any(isinstance(label, str | bool) for label in column.labels)
-    return holds_numbers(cells) if kind is None else not (kind == "category" or type(kind) is list)
+    if kind in (None, "ordinal"):
+        return holds_numbers(cells)
+    return kind not in ("binary", "category") and type(kind) is not list
 
 
 def _numbers(name: str, cells: Any) -> dict[int, Number]:
@@ -79,7 +83,9 @@ def _numbers(name: str, cells: Any) -> dict[int, Number]:
                 f"{shlex.quote(name)}=category."
             )
         found[line], units[number.unit] = number, cell
-    if len(units.keys() - {""}) > 1 or ("%" in units and "" in units and units[""] != "0"):
+    if len(units.keys() - {""}) > 1 or (
+        units.get("", "0") != "0" and any(x == "%" or x.isalpha() for x in units)
+    ):
         raise ValueError(
             f"Column {name!r} mixes units, as in {' and '.join(map(repr, [*units.values()][:2]))}. "
             f"Convert them to one or, if they are labels, pass --kind {shlex.quote(name)}=category."
@@ -94,7 +100,7 @@ def _decimal_mark(numbers: dict[str, dict[int, Number]], separator: str) -> str:
         for column in numbers.values()
         for number in column.values()
         for mark, other in (_MARKS, _MARKS[::-1])
-        if number.value(other) is None
+        if mark in number.digits and number.value(other) is None
     }
     mark = "," if needed == {","} else "."
     for name, column in numbers.items():
@@ -117,15 +123,13 @@ def _decimal_mark(numbers: dict[str, dict[int, Number]], separator: str) -> str:
 
 
 def _values(name: str, cells: Any, numbers: dict[int, Number], mark: str) -> Any:
-    values = {cells[line]: number.value(mark) for line, number in numbers.items()}
-    for line in (line for line in numbers if values[cells[line]] is None):
+    found = {line: number.value(mark) for line, number in numbers.items()}
+    for line in (line for line, value in found.items() if value is None):
         raise ValueError(
             f"Line {line} has {cells[line]} in {name!r}, but the decimal mark is {mark!r}. Write "
             "all numbers with one mark, and name it with --decimal."
         )
-    column = cells.map(values).astype(float)
-    is_whole = np.all(column.dropna() % 1 == 0) and not column.abs().max() > 2**53
-    return column.astype("Int64") if is_whole else column
+    return cells.map(dict(zip(cells.loc[[*found]], found.values(), strict=True))).astype(float)
 
 
 def _words_for_holes(cells: Any, numeric: list[str]) -> set[str]:
@@ -134,7 +138,11 @@ def _words_for_holes(cells: Any, numeric: list[str]) -> set[str]:
     return seen | {""} if seen or cells.eq("").any(axis=None) else {*HOLES} - {"None"}
 
 
-def _labels(column: Column | None) -> dict[str, Any]:
-    """A model's labels, by how a file may spell them."""
+def _text(cells: Any, column: Column | None, holes: set[str]) -> Any:
+    """With a model's own labels for their spellings. It tells which words are holes, too."""
     labels = {str(label): label for label in column.labels} if column else {}
-    return labels | {x.upper(): label for x, label in labels.items() if isinstance(label, bool)}
+    labels |= {x.upper(): label for x, label in labels.items() if isinstance(label, bool)}
+    is_hole = cells.isin({*(HOLES if column else holes)} - {*labels})
+    text = cells.map(lambda cell: labels.get(cell, cell)).astype(object).mask(is_hole)
+    has_codes = cells[~is_hole].str.isdecimal().all() and text.nunique() <= _MOST_CODES
+    return text.astype("category") if has_codes and column is None else text

@@ -1,7 +1,6 @@
 """What each command does."""
 
 import argparse
-import re
 from typing import Any
 
 import jax
@@ -25,7 +24,7 @@ def fit(options: argparse.Namespace) -> None:
     family = options.model or ("rbm" if len(widths) == 1 else "dbn")
     if (family == "rbm") != (len(widths) == 1):
         raise ValueError("--hidden takes one width for an rbm, and two or more for a dbn or a dbm.")
-    data = reading.read_to_fit(options, dict(map(_kind, options.kind)))
+    data = reading.read_to_fit(options)
     train, valid, weight = data.split(options.seed)
     init_key, fit_key = split_keys(jax.random.key(options.seed))
     if family == "rbm":
@@ -112,12 +111,3 @@ def _widths(words: list[str]) -> list[int]:
     if not all(width.isdecimal() and int(width) for width in widths):
         raise ValueError(f"--hidden is {' '.join(words)}, but takes widths such as 64 or 500,200.")
     return [*map(int, widths)]
-
-
-def _kind(word: str) -> tuple[str, Any]:
-    name, _, kind = word.rpartition("=")
-    if not name:
-        raise ValueError(f"--kind is {word}, but takes a column and its kind, as in age=count.")
-    if bounds := re.fullmatch(r"(-?[\d.]*\d)\.\.(-?[\d.]*\d)", kind):
-        return name, tuple(map(float, bounds.groups()))
-    return name, [label.strip() for label in kind.split("<")] if "<" in kind else kind

@@ -26,6 +26,7 @@ _IN_FLAGS = {
     r"Lower the learning rate of the trainer's optimiser": "Lower --learning-rate",
     r"\b(?:num|max)_steps\b": "--steps",
     r"\b(batch|learning)_(size|rate)\b": r"--\1-\2",
+    r"kinds='gaussian'": "--kind gaussian",
     r"^kinds names": "--kind names",
     r"pass another alphabet": "pass another --alphabet",
     r"so divide grey levels by their maximum": "so pass --divide-by with the grey levels' maximum",
@@ -76,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         if run is not commands.fit:
             own.add_argument("model", help="a file that fit or rj.save wrote")
         if run is not commands.sample:
-            reading.add_options(own)
+            reading.add_options(own, to_fit=run is commands.fit)
         if out:
             own.add_argument("--out", required=True, metavar="FILE", help=out)
         own.add_argument("--seed", type=int, default=0)
@@ -92,14 +93,6 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--batch-size", type=int)
     fit.add_argument("--learning-rate", type=float)
     fit.add_argument("--checkpoint", metavar="FOLDER", help="so that the same command resumes")
-    fit.add_argument(
-        "--kind",
-        action="append",
-        default=[],
-        metavar="COLUMN=KIND",
-        help="category, ordinal, count, amount, continuous, gaussian, a range such as 0..10, or "
-        "labels in order such as 'S<M<L'",
-    )
     evaluate = command(commands.evaluate, out=None)
     evaluate.add_argument("--steps", type=int, default=10_000, help="of AIS")
     evaluate.add_argument("--two-sided", action="store_true", help="check AIS by its reverse")

@@ -13,6 +13,14 @@ _NUMBER = re.compile(
     rf"\s*(?P<after>%|{_CURRENCY}|(?:[^\W\d_]|[°/²³]){{0,8}})(?(open)\))",
     re.UNICODE,
 )
+_PLAIN = re.compile(r"-?\d+(\.\d+)?")
+_WITH_MARK = {
+    mark: re.compile(
+        rf"-?(\d*|[1-9]\d?\d?([{other}]\d\d)*([{other}]\d{{3}})+)([{mark}]\d*)?([eE].*)?"
+    )
+    for mark, other in ((".", ","), (",", "."))
+}
+_CELLS_TO_JUDGE = 2000
 _MOST_LABELS_WITH_A_UNIT = 16  # such as 1st, 3 stars or 5G
 
 
@@ -22,14 +30,14 @@ class Number(NamedTuple):
 
     def value(self, mark: str) -> float | None:
         """With this decimal mark, and the other between thousands. None if that cannot be."""
-        other = re.escape("," if mark == "." else ".")
-        whole = rf"\d*|[1-9]\d{{0,2}}(?:{other}\d\d)*(?:{other}\d{{3}})+"
-        if not re.fullmatch(rf"-?(?:{whole})(?:{re.escape(mark)}\d*)?(?:[eE].*)?", self.digits):
+        if not _WITH_MARK[mark].fullmatch(self.digits):
             return None
-        return float(re.sub(other, "", self.digits).replace(mark, "."))
+        return float(self.digits.replace("," if mark == "." else ".", "").replace(mark, "."))
 
 
 def as_number(cell: str) -> Number | None:
+    if _PLAIN.fullmatch(cell):
+        return Number(cell, "")
     if not (found := _NUMBER.fullmatch(cell)):
         return None
     is_negative = found["open"] or found["late_sign"] or found["sign"] not in "+"
@@ -44,7 +52,8 @@ def is_number(cell: str) -> bool:
 
 def holds_numbers(cells: Any) -> bool:
     """Whether most of a column's cells are numbers, which are not codes such as 007 or 3rd."""
-    counts = cells[~cells.isin(HOLES)].value_counts()
+    cells = cells[~cells.isin(HOLES)]
+    counts = cells.iloc[:: len(cells) // _CELLS_TO_JUDGE + 1].value_counts()
     numbers = {cell: number for cell in counts.index if (number := as_number(cell))}
     if len(numbers) <= _MOST_LABELS_WITH_A_UNIT:
         numbers = {cell: number for cell, number in numbers.items() if not number.unit.isalpha()}

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import re
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,8 @@ from rbmjax._core.checks import local_path
 from rbmjax.cli.cells import typed_frame
 from rbmjax.cli.lines import read_cells
 from rbmjax.data.arrays import as_array
+from rbmjax.data.support import check_values
+from rbmjax.units.kinds import plain_kinds
 from rbmjax.units.naming import names_of, with_names
 from rbmjax.units.parts import describe
 
@@ -47,7 +50,7 @@ class Data(NamedTuple):
         return train, self.rows[order[:count]] if count else None, weight
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
     parser.add_argument("data", help=f"a CSV, NumPy or alignment file, or {', '.join(BUILT_IN)}")
     text = parser.add_argument_group("CSV files")
     text.add_argument("--separator", help="by default a comma, semicolon, tab or bar")
@@ -56,10 +59,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     text.add_argument("--skip-rows", type=int, default=0, metavar="N", help="above the header")
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
     text.add_argument("--skip-lines", type=int, default=[], metavar="LINE", help="from 1", **lists)
+    text.add_argument("--keep-lines", action="store_true", help="none is a total or a note")
     text.add_argument("--no-header", action="store_true", help="the first line is data")
     text.add_argument("--header", action="store_true", help="it is names, however it looks")
     text.add_argument("--missing", metavar="WORD", help="what stands for a hole", **lists)
     text.add_argument("--drop", default=[], metavar="COLUMN", help="to leave out", **lists)
+    if to_fit:
+        text.add_argument(
+            "--kind",
+            action="append",
+            default=[],
+            metavar="COLUMN=KIND",
+            help="category, ordinal, count, amount, continuous, gaussian, a range such as 0..10, "
+            "or labels in order such as 'S<M<L'; gaussian alone is for all numbers",
+        )
     others = parser.add_argument_group("other files")
     others.add_argument("--divide-by", type=float, default=1, help="255, for 8-bit grey levels")
     others.add_argument("--alphabet", choices=["protein", "dna", "rna"], help="of an alignment")
@@ -69,9 +82,9 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_to_fit(options: argparse.Namespace, kinds: dict[str, Any]) -> Data:
+def read_to_fit(options: argparse.Namespace) -> Data:
     """With new units. It prints what it read."""
-    return _read(options, None, kinds)
+    return _read(options, None, dict(_kind(x) for x in options.kind if x != "gaussian"))
 
 
 def read_for(units: rj.Units, options: argparse.Namespace) -> Data:
@@ -82,6 +95,7 @@ def read_for(units: rj.Units, options: argparse.Namespace) -> Data:
             f"{options.data} makes {data.rows.shape[1]} columns, but the model takes {units.size}. "
             "Give it the same kind of file that it was fitted on."
         )
+    check_values(options.data, data.rows, units, means=True, missing=True)
     return data
 
 
@@ -115,7 +129,8 @@ def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict
     frame, notes = typed_frame(read_cells(path, options), options, units, kinds)
     print(f"Read {len(frame):,} rows of {frame.shape[1]} columns", *notes, sep="\n")
     if units is None:
-        units = rj.Table.init(frame, kinds=kinds, quiet=True)
+        plain = plain_kinds(frame) if "gaussian" in options.kind else {}
+        units = rj.Table.init(frame, kinds=plain | kinds, quiet=True)
     elif names := names_of(units):
         frame = frame.rename(columns={str(name): name for name in names})
     rows = as_array("The file", frame, units)
@@ -164,3 +179,12 @@ def _load_arrays(path: Path) -> list[np.ndarray]:
                 "(rows, ...), with rows that are alike in all splits."
             )
     return arrays
+
+
+def _kind(word: str) -> tuple[str, Any]:
+    name, _, kind = word.rpartition("=")
+    if not name:
+        raise ValueError(f"--kind is {word}, but takes a column and its kind, as in age=count.")
+    if bounds := re.fullmatch(r"(-?[\d.]*\d)\.\.(-?[\d.]*\d)", kind):
+        return name, tuple(map(float, bounds.groups()))
+    return name, [label.strip() for label in kind.split("<")] if "<" in kind else kind

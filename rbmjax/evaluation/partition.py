@@ -11,7 +11,7 @@ from jax import Array
 
 from rbmjax._core.compiling import light_jit
 from rbmjax._core.hosts import to_host
-from rbmjax._core.random import fold_in, split_keys
+from rbmjax._core.random import fold_in, split_keys, systematic_draws
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.reach import far_from_chains
 from rbmjax.evaluation.scores import Budget
@@ -116,7 +116,7 @@ def two_sided_log_partition(
         if found.ess is None:
             return found
         rows = data.sample(row_key, max(budget.num_chains // _CHAINS_PER_ROW, 2)).values
-        reverse = _from_reverse_ais(reverse_key, model, train, rows, budget, found.by_mode)
+        reverse = _from_reverse_ais(reverse_key, model, train, rows, budget, found)
         found = found._replace(reverse=reverse)
         # No length of anneal makes up for too few chains.
         is_short_of_chains = budget.num_chains < 2 * _FEWEST_EFFECTIVE_CHAINS
@@ -156,7 +156,7 @@ def problems(log_z: LogPartition, tolerance: float) -> Iterator[str]:
 
 
 def _from_reverse_ais(
-    key: Array, model: Model, train: Any, rows: Any, budget: Budget, by_mode: Annealed | None
+    key: Array, model: Model, train: Any, rows: Any, budget: Budget, forward: LogPartition
 ) -> LogPartition:
     """The mean of -F(v) - log p(v), in which the rows' own spread cancels: a control variate."""
     train_key, row_key, ais_key = jax.random.split(key, 3)
@@ -165,11 +165,12 @@ def _from_reverse_ais(
     count = max(len(rows), budget.num_chains // _CHAINS_PER_ROW)
     rows = model.to_undirected(row_key, rows[np.arange(count) % len(rows)])
     implied = _implied_log_z(ais_key, top, rows, train, budget.num_steps)
-    if by_mode is not None:  # each path gives a lower bound on the likelihood, so take the tighter
-        other = -reverse_log_prob(
-            fold_in(key, 3), top, by_mode, to_host(rows), _steps_in_modes(budget)
-        )
-        implied = min(implied, other, key=np.mean)
+    if forward.by_mode is not None:
+        steps, other_key = _steps_in_modes(budget), fold_in(key, 3)
+        other = -reverse_log_prob(other_key, top, forward.by_mode, to_host(rows), steps)
+        # The tighter of two bounds, unless plain AIS's misses a mode that the others found.
+        is_blind = implied.mean() < forward.value - _UNREACHED_NATS
+        implied = other if is_blind else min(implied, other, key=np.mean)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
 
 
@@ -179,7 +180,8 @@ def _missed_centres(key: Array, rbm: RBM, plain: LogPartition, budget: Budget) -
     if found.log_z - plain.value < _MISSED_NATS + 2 * math.hypot(found.stderr, plain.stderr):
         return None
     masses = np.logaddexp.reduce(found.log_weights, axis=1)
-    return found.regions.centres[np.argsort(-masses)[: len(masses) // 2]]
+    by_mass = systematic_draws(np.exp(masses - found.log_z), len(masses) // 4, 0.5)
+    return found.regions.centres[[*by_mass, *np.argsort(-masses)[: len(masses) // 4]]]
 
 
 def _steps_in_modes(budget: Budget) -> int:

@@ -13,6 +13,8 @@ from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays, Store
 
+_FOR_TABLES = " If its Table had only Gaussian numbers, make this one with kinds='gaussian'."
+
 
 class Checkpointer:
     """Puts `run` where the store's newest checkpoint left it, and saves it when asked."""
@@ -133,6 +135,8 @@ class Checkpointer:
                 f"The checkpoint in {self._store.folder} is from another run. It differs in "
                 f"{'; '.join(differences)}. Repeat that run's call, in which only the num_steps of "
                 "the last layer begun may grow, or pass another folder."
+                + _FOR_TABLES
+                * any("Piecewise" in x for x in differences)
             )
 
 

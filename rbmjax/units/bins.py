@@ -1,5 +1,6 @@
 """The map between a column's values and their places among the knots of `Piecewise` units."""
 
+import bisect
 import dataclasses
 import math
 from typing import Any, Self
@@ -12,9 +13,10 @@ from rbmjax.units.piecewise import MARGIN
 _SEGMENTS_PER_BIN, _FEWEST_ROWS_PER_SEGMENT = 4, 25
 _UNSEEN = 0.1  # rows, in a stretch of possible values that has none
 _MOST_GAPS, _FEWEST_BINS = 4, 3
-# Past the last value: how far a tail reaches, in units of `reach`, and the share that lies beyond.
-_TAIL = np.array([0, 1, 4, 16, 64, 256, 4096]), np.array([1, 0.3, 0.03, 3e-3, 5e-4, 2e-4, 0])
-_LEAST_TAIL = 0.02  # of its bin, or float32 could not resolve it
+# A bin past each end of the data lets new rows be scored, but is too light ever to be drawn. These
+# are its share of the rows, how far its segments reach, and the part of it that lies beyond each.
+_TAIL_SHARE = 1e-8
+_TAIL_EDGES, _TAIL_BEYOND = np.r_[0, 4.0 ** np.arange(8)], np.r_[0.5 ** np.arange(8), 0]
 
 
 @register_type
@@ -50,7 +52,6 @@ class Bins:
     ) -> Self:
         """For distinct `values` in order, which are multiples of `step` unless that is 0."""
         cells, reach = _cells(values, counts, is_atom, step, num_bins)
-        cells = np.r_[max(cells[0], bounds[0]), cells[1:-1], min(cells[-1], bounds[1])]
         rows_below = np.repeat(np.r_[0, counts.cumsum()], 2)[1:-1]
         is_knot = _knots(counts, is_atom, num_bins)
         is_kept = is_knot | _corners(cells, counts, reach, num_bins)
@@ -58,17 +59,37 @@ class Bins:
         rows = np.where(np.diff(edges) > 0, np.maximum(np.diff(rows_below[is_kept]), _UNSEEN), 0)
         # One segment a row: where it ends, its rows, whether it is an atom, whether a bin ends.
         segments = np.c_[edges[1:], rows, starts_atom[is_kept][:-1], is_knot[1:]]
-        low, low_rows = _tail(edges[0], -reach, bounds[0], _rows_in_first_bin(segments))
-        high, high_rows = _tail(edges[-1], reach, bounds[1], _rows_in_first_bin(segments, -1))
-        below = np.c_[low[-2::-1], low_rows[::-1], np.zeros((len(low_rows), 2))]
-        above = np.c_[high[1:], high_rows, np.zeros((len(high_rows), 2))]
-        segments = np.vstack([below, segments, above])
+        segments[-1, 3] = True
+        (low, low_rows), (high, high_rows) = (
+            _tail(edge, side * reach, bound, _TAIL_SHARE * counts.sum())
+            for edge, side, bound in zip(edges[[0, -1]], (-1, 1), bounds, strict=True)
+        )
+        below = np.c_[low[-2::-1], low_rows[::-1], 0 * low_rows, low[-2::-1] == low[0]]
+        segments = np.vstack(
+            [below, segments, np.c_[high[1:], high_rows, np.zeros((len(high_rows), 2))]]
+        )
         places, pieces = _places(*segments[:, 1:].T)
-        return cls(*_tuples(np.r_[low[-1], segments[:, 0]], places, values[is_atom], pieces))
+        return cls(
+            *_tuples(
+                np.r_[low[-1] if len(below) else edges[0], segments[:, 0]],
+                places,
+                values[is_atom],
+                pieces,
+            )
+        )
 
     @property
     def num_bins(self) -> int:
         return len(self.counts) // 2
+
+    @property
+    def range(self) -> np.ndarray:
+        """The ends of the data's own stretch, without the tails."""
+        rows = np.array(self.counts)
+        is_light = (rows[[1, -2]] > 0) & (rows[[1, -2]] < _UNSEEN / 2) if self.num_bins else (0, 0)
+        first, last = int(is_light[0]), self.num_bins - int(is_light[1])
+        ends = bisect.bisect_left(self.places, first), bisect.bisect_right(self.places, last) - 1
+        return np.array([self.edges[end] for end in ends])
 
     @property
     def log_slopes(self) -> np.ndarray:
@@ -108,9 +129,9 @@ def _cells(
     """The two ends of the stretch that each value stands for, and the most that one reaches."""
     low, high = np.quantile(values, [0.1, 0.9])
     reach = max((high - low) / 10, step) or abs(values[0]) / 10 or 1.0
-    halves = np.minimum(np.diff(values, prepend=-np.inf, append=np.inf) / 2, reach)
+    halves = np.minimum(np.diff(values, prepend=values[0], append=values[-1]) / 2, reach)
     sides = np.c_[halves[:-1], halves[1:]]
-    sides[is_atom | _is_frequent(counts, num_bins) & (step > 0)] = 0
+    sides[is_atom | is_frequent(counts, num_bins) & (step > 0)] = 0
     if step:  # so that no possible value lies on an edge
         sides = (np.maximum(np.floor(sides / step - 0.5), 0) + 0.5) * step
     ends = values[:, None] + sides * [-1, 1]
@@ -120,7 +141,8 @@ def _cells(
     return ends.ravel(), reach
 
 
-def _is_frequent(counts: np.ndarray, num_bins: int) -> np.ndarray:
+def is_frequent(counts: np.ndarray, num_bins: int) -> np.ndarray:
+    """Whether each value has enough rows for a segment of its own."""
     return counts >= _rows_per_segment(counts, num_bins)
 
 
@@ -145,7 +167,7 @@ def _knots(counts: np.ndarray, is_atom: np.ndarray, num_bins: int) -> np.ndarray
 
 def _corners(cells: np.ndarray, counts: np.ndarray, reach: float, num_bins: int) -> np.ndarray:
     """At even quantiles, around frequent values and the widest gaps, and at the two ends."""
-    is_corner = _is_frequent(counts, num_bins).repeat(2)
+    is_corner = is_frequent(counts, num_bins).repeat(2)
     share = _rows_per_segment(counts, num_bins) / counts.sum()
     is_corner |= _ends_near(counts, np.arange(share, 1 - share / 2, share))
     gaps = np.diff(cells)[1::2]
@@ -155,20 +177,12 @@ def _corners(cells: np.ndarray, counts: np.ndarray, reach: float, num_bins: int)
     return is_corner
 
 
-def _rows_in_first_bin(segments: np.ndarray, direction: int = 1) -> float:
-    """From the lower end or the upper one; 0 if that is an atom."""
-    bins = np.r_[0, segments[:-1, 3].cumsum()]
-    outer = segments[bins == bins[::direction][0]]
-    return outer[outer[:, 2] == 0, 1].sum()
-
-
 def _tail(edge: float, reach: float, bound: float, rows: float) -> tuple[np.ndarray, np.ndarray]:
-    """Edges from the data's last outwards, and the rows between them, to join a bin of `rows`."""
-    edges = edge + reach * _TAIL[0]
+    """Edges from the data's last outwards, as far as any bound, and the rows between them."""
+    edges = edge + reach * _TAIL_EDGES
     if math.isfinite(bound):
-        edges = np.append(edges[(bound - edges) * reach > 0], bound)[: len(edges)]
-    beyond = np.append(_TAIL[1][: len(edges) - 1], 0)
-    return edges, -np.diff(beyond) * (max(_LEAST_TAIL * rows, 1) if rows else _UNSEEN)
+        edges = np.append(edges[(bound - edges) / reach > 1e-9], bound)[: len(edges)]
+    return edges, -np.diff(np.append(_TAIL_BEYOND[: len(edges) - 1], 0)) * rows
 
 
 def _places(

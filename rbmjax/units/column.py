@@ -104,7 +104,11 @@ class Column:
     def _in_own_type(self, series: Any) -> Any:
         """Unless that type has no way to mark the holes."""
         is_plain = self.dtype == "bool" or self.dtype.startswith(("int", "uint"))
-        if self.kind is not None and not (is_plain and series.isna().any()):
-            with contextlib.suppress(TypeError):  # a type that only another pandas knows
+        is_text = self.dtype in ("str", "object")  # pandas 2 would spell a hole as a label
+        if self.kind is not None and not is_text and not (is_plain and series.isna().any()):
+            if "int" in self.dtype.lower() and not self.labels:
+                limits = np.iinfo(self.dtype.lower().removesuffix("[pyarrow]"))
+                series = series.clip(limits.min, limits.max)
+            with contextlib.suppress(ImportError):  # a type of Arrow's, where that is absent
                 series = series.astype(self.dtype)
         return series.array

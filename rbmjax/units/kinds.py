@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rbmjax.units.bins import Bins
+from rbmjax.units.bins import Bins, is_frequent
 from rbmjax.units.column import Column
 from rbmjax.units.labels import check_text, plain_labels, warn_of_identifiers
 
-KINDS = ("category", "ordinal", "count", "amount", "continuous", "gaussian")
+KINDS = "binary", "category", "ordinal", "count", "amount", "bounded", "continuous", "gaussian"
 
 _FEWEST_ROWS = 30  # that show a column's shape
 _MOST_LEVELS, _MOST_DECLARED_LEVELS = 16, 100
@@ -35,6 +35,7 @@ def survey_column(name: Any, series: Any, kind: Any) -> Column:
             "tuple (low, high), or a list of labels in order."
         )
     column = Column(name, str(values.dtype))
+    kind = "category" if kind == "binary" else kind
     if isinstance(kind, list) or kind == "category" or values.dtype.kind not in "iuf":
         return _of_labels(column, values, kind)
     if kind is None and values.isin([0, 1]).all():
@@ -42,15 +43,24 @@ def survey_column(name: Any, series: Any, kind: Any) -> Column:
     return _of_numbers(column, values, kind)
 
 
+def plain_kinds(frame: Any) -> dict[Any, str]:
+    """Those that give the units of format version 1: Gaussians and one-hots, with no bins."""
+    numbers = frame.infer_objects().select_dtypes("number")
+    kinds = {name: "gaussian" for name, x in numbers.items() if not x.dropna().isin([0, 1]).all()}
+    return kinds | dict.fromkeys(frame.select_dtypes("category"), "category")
+
+
 def summary_of(column: Column) -> str:
     """What a column may hold, in a few words."""
     if column.labels or (column.kind == "ordinal" and column.bins):
         levels = column.labels or [f"{x:g}" for x in column.bins.atoms]  # type: ignore[union-attr]
         return (" < " if column.kind == "ordinal" else ", ").join(map(str, levels))
-    words = [f"{x} {y:g}" for x, y in (("from", column.low), ("to", column.high)) if y is not None]
-    return " ".join(
-        words + [f"in steps of {10.0**-x:g}" for x in [column.decimals] if x is not None]
-    )
+    step = 0 if column.decimals is None else 10.0**-column.decimals
+    low, high = column.bounds
+    if column.bins is not None:
+        low, high = np.round(column.bins.range + np.array([step, -step]) / 2, 12)
+    words = [f"{word} {x + 0:g}" for word, x in (("from", low), ("to", high)) if math.isfinite(x)]
+    return " ".join(words + [f"in steps of {step:g}"] * bool(step))
 
 
 def _is_a_pair(kind: Any) -> bool:
@@ -91,11 +101,14 @@ def _of_numbers(column: Column, values: Any, kind: Any) -> Column:
     if not len(levels):
         raise ValueError(f"Column {column.name!r} has no finite value. Drop it.")
     is_integer, is_short = values.dtype.kind in "iu", counts.sum() < _FEWEST_ROWS
-    decimals = 0 if is_integer else None if is_short else _decimals(levels, values.dtype.itemsize)
+    decimals = 0 if is_integer else _decimals(levels, values.dtype.itemsize)
+    decimals = None if is_short and decimals else decimals
     if kind is None:
         warn_of_identifiers(column.name, levels, counts)
         low, high = _likely_bounds(levels, decimals)
-        kind = "gaussian" if is_short else _likely_kind(levels, counts, decimals, low, high)
+        kind = _likely_kind(levels, counts, decimals, low, high)
+        if kind in ("count", "amount", "bounded"):
+            low = 0
     else:
         low, high = _declared_bounds(column.name, levels, kind)
         kind, decimals = "bounded" if _is_a_pair(kind) else kind, 0 if kind == "count" else decimals
@@ -104,7 +117,9 @@ def _of_numbers(column: Column, values: Any, kind: Any) -> Column:
         bins, low, high = Bins.of_levels(levels, counts), -math.inf, math.inf
     elif kind != "gaussian":
         num_bins = int(np.clip(1.25 * counts.sum() ** (1 / 3), _FEWEST_BINS, _MOST_BINS))
-        is_atom = np.isin(levels, (low, high)) & (counts > 1)
+        is_atom = np.isin(levels, (low, 0, high)) & (counts > 1)
+        if not step:  # or else a frequent value has a step's width to itself
+            is_atom |= is_frequent(counts, num_bins) & (counts * num_bins > counts.sum())
         if kind == "count":
             is_atom = _has_few_levels(counts) | (counts * num_bins > counts.sum())
         ends = low - step / 2, np.nextafter(high + step / 2, math.inf)
@@ -127,12 +142,11 @@ def _has_few_levels(counts: np.ndarray) -> bool:
 
 
 def _likely_bounds(levels: np.ndarray, decimals: int | None) -> tuple[Any, Any]:
-    """A column keeps its sign, and a share or a percentage that comes near its top keeps under."""
+    """A column keeps its sign, and a share stays one."""
     step = 0 if decimals is None else 10.0**-decimals
     if levels[0] < 0:
         return -math.inf, math.inf if levels[-1] > 0 else -step * bool(levels[-1])
-    tops = (top for top in (1, 100) if 0.8 * top < levels[-1] <= top)
-    return step * bool(levels[0]), next(tops, math.inf)
+    return step * bool(levels[0]), 1 if 0.8 < levels[-1] <= 1 else math.inf
 
 
 def _likely_kind(
@@ -144,9 +158,11 @@ def _likely_kind(
             _RARE_LEVEL * counts.sum() if levels[0] == 0 else _FEWEST_ROWS_A_LEVEL
         )
         return "count" if is_whole and fades else "ordinal"
-    if len(levels) == 1 or (decimals != 0 and _is_normal(levels.repeat(counts), low, high)):
+    if len(levels) == 1 or counts.sum() < _FEWEST_ROWS:
         return "gaussian"
-    if math.isfinite(low) and math.isfinite(high):
+    if decimals != 0 and _is_normal(levels.repeat(counts), low, high):
+        return "gaussian"
+    if high == 1:
         return "bounded"
     return "count" if is_whole else "amount" if levels[0] >= 0 else "continuous"
 
@@ -162,6 +178,8 @@ def _is_normal(x: np.ndarray, low: float, high: float) -> bool:
 
 def _declared_bounds(name: Any, levels: np.ndarray, kind: Any) -> tuple[Any, Any]:
     low, high = kind if _is_a_pair(kind) else (-math.inf, math.inf)
+    if kind == "bounded":
+        low, high = levels[[0, -1]]
     low = 0 if kind in ("count", "amount") else low
     is_odd = (levels < low) | (levels > high) | (kind == "count") & (levels % 1 != 0)
     if is_odd.any():

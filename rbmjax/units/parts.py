@@ -59,7 +59,15 @@ def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Arr
 
     arrays = jnp.broadcast_arrays(x, field, is_counted)
     total = jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
-    return total + (units._log_jacobian(*arrays[::2]) if hasattr(units, "_log_jacobian") else 0)
+    return total + _log_jacobian(units, *arrays[::2])
+
+
+def _log_jacobian(units: Units, x: Array, is_counted: Array) -> Any:
+    """What any `Table` in the layer adds to the log-probabilities of its parts."""
+    if hasattr(units, "_log_jacobian"):
+        return units._log_jacobian(x, is_counted)
+    pieces = units.split(x, is_counted) if isinstance(units, Concat) else ()
+    return sum(_log_jacobian(*piece) for piece in pieces)
 
 
 def site_cgfs(units: Units, field: Array) -> Array:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import textwrap
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +20,7 @@ from rbmjax.units.categorical import Categorical
 from rbmjax.units.column import Column
 from rbmjax.units.concat import Concat
 from rbmjax.units.gaussian import Gaussian
-from rbmjax.units.kinds import summary_of, survey_column
+from rbmjax.units.kinds import plain_kinds, summary_of, survey_column
 from rbmjax.units.matching import parameter_dtype
 from rbmjax.units.piecewise import EMPTY, Piecewise
 from rbmjax.units.protocol import Units
@@ -41,7 +41,7 @@ class Table(Concat):
         cls,
         frame: Any,
         *,
-        kinds: Mapping[Any, Any] | None = None,
+        kinds: Mapping[Any, Any] | Literal["gaussian"] | None = None,
         quiet: bool = False,
         dtype: DTypeLike = jnp.float32,
     ) -> Self:
@@ -51,11 +51,14 @@ class Table(Concat):
             frame: The training rows, from pandas, polars or Arrow.
             kinds: Your own choices, by column name: `"category"`, `"ordinal"`, `"count"`,
                 `"amount"`, `"continuous"`, `"gaussian"`, a tuple `(low, high)` for a bounded
-                number, or a list of labels in their order.
+                number, or a list of labels in their order. `"gaussian"` alone is for all numbers.
             quiet: Whether to print nothing.
             dtype: That of the parameters.
         """
-        frame, kinds = _checked_frame(frame), kinds or {}
+        frame = _checked_frame(frame)
+        kinds = plain_kinds(frame) if kinds == "gaussian" else kinds or {}
+        if isinstance(kinds, str):
+            raise TypeError(f"kinds is {kinds!r}, but must be a dict by column, or 'gaussian'.")
         if frame.empty:
             raise ValueError(f"frame has shape {frame.shape}. Pass at least a row and a column.")
         names = frame.columns.tolist()
@@ -127,6 +130,8 @@ class Table(Concat):
                 own = frame[name] if is_known.any() else values
                 if own.dtype == "category":
                     own = own.cat.add_categories(values[~values.isin(own.cat.categories)].unique())
+                elif own.dtype.kind in "iu" and values.dtype.kind == "f" and (values % 1).any():
+                    own = own.astype("Float64")
                 frame[name] = own.where(is_known, values.to_numpy())
         return frame
 

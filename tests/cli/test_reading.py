@@ -41,7 +41,7 @@ def read(tmp_path):
     def read(text, *flags):
         (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         options = main._parser().parse_args(["fit", str(tmp_path / "a.csv"), "--out=x", *flags])
-        return reading.read_to_fit(options, {}).source
+        return reading.read_to_fit(options).source
 
     return read
 
@@ -94,6 +94,13 @@ CURABLE = {
     "average": (CLEAN + "Average,44.0,3400,\nTotal,1,2,\n", "--skip-lines 62 63"),
     "footnote": (CLEAN + "\nSource: Palmer Station\n", "--skip-lines 63"),
     "padded footnote": (CLEAN + "Source: Palmer Station,,,\n", "--skip-lines 62"),
+    "sums": (f"{CLEAN},{FRAME.bill.sum():.1f},{FRAME.mass.sum()},\n", "--skip-lines 62"),
+    "total first": (f"{HEADER}\nTotal (all species),1,2,\n{BODY}", "--skip-lines 2"),
+    "note with a comma": (CLEAN + "Source: Gorman, 2014,,\n", "--skip-lines 62"),
+    "spaces between cells": (
+        FRAME.iloc[:, [0, 1, 3, 2]].to_csv(index=False, sep=" "),
+        "--separator ' '",
+    ),
     "units": (f"{HEADER}\n,mm,g,\n{BODY}", "--skip-lines 2"),
     "header twice": (CLEAN + HEADER + "\n", "--skip-lines 62"),
     "cut between cells": (CLEAN + "Adelie,40.1", "--skip-lines 62"),
@@ -106,7 +113,8 @@ CURABLE = {
 @pytest.mark.parametrize(("text", "cure"), CURABLE.values(), ids=CURABLE)
 def test_these_are_refused_with_the_flag_that_gives_the_clean_file(read, refusal, text, cure):
     assert cure in refusal(text)
-    assert_clean(read(text, *shlex.split(cure)))
+    frame = read(text, *shlex.split(cure))
+    assert_clean(frame[[*FRAME]] if "sex" in frame else frame)
 
 
 def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
@@ -126,11 +134,14 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
         (CLEAN.encode("utf-16"), "--encoding"),
         (CLEAN + "Adelie,#DIV/0!,3000,male\n", "Line 62 has '#DIV/0!' .* --missing='#DIV/0!'"),
         (written(mass=lambda x: f"{x} {'g' if x % 2 else 'kg'}"), "mixes units"),
+        (CLEAN + "Adelie,40.1,4.8 kg,male\n", "mixes units"),
+        (f'{HEADER}\nAdelie,40.1,3000,"big\n{BODY}', "Line 2 opens a quotation mark"),
+        ("".join(f"p{i}x,{i % 9},t-{i}\n" for i in range(30)), "--no-header"),
         (CLEAN.replace("bill", "mass"), "'mass' twice"),
         ("id,x\n" + "".join(f"p-{i},{i % 7}\n" for i in range(200)), "--drop id.* id=category"),
         ("\n".join(CLEAN.split("\n")[:5]), "at least 10"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_other_refusals_name_their_cause(refusal, text, message):
     assert re.search(message, refusal(text))
@@ -147,11 +158,18 @@ def test_a_word_is_a_hole_or_a_label_as_the_numbers_show(read, capsys):
     assert read(CLEAN + "NA,,3000,male\n").species.iloc[-1] == "NA"
     assert read(CLEAN + "NA,1,3000,male\n", "--missing", "").species.iloc[-1] == "NA"
     assert read(CLEAN + "?,?,3000,male\n", "--missing", "?").iloc[-1].isna().sum() == 2
-    capsys.readouterr()
+    assert read(CLEAN + "Adelie,-9.0,-9,male\n", "--missing=-9").iloc[-1].isna().sum() == 2
+    assert "species has NA for a label" in capsys.readouterr().out
     assert read(CLEAN + "NA,1,3000,male\n").species.isna().sum() == 1
     assert "species has NA for a hole" in capsys.readouterr().out
 
 
-def test_codes_are_not_taken_for_numbers(read, refusal):
+def test_codes_are_not_taken_for_numbers(read):
     assert read("class\n" + "1st\n3rd\n" * 10)["class"][0] == "1st"
-    assert "--kind zip=category" in refusal("zip\n" + "01234\n20500\n" * 10)
+    assert read("zip\n" + "01234\n20500\n" * 10).zip[0] == "01234"
+
+
+def test_rows_that_only_look_odd_can_be_kept(read, refusal):
+    assert len(read(CLEAN + "Adelie,,,\nGentoo,40.1,3000,")) == 62
+    assert "--keep-lines" in refusal(CLEAN + "Average,44.0,3400,male\n")
+    assert len(read(CLEAN + "Average,44.0,3400,male\n", "--keep-lines")) == 61

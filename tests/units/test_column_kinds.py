@@ -55,6 +55,7 @@ def test_it_prints_what_it_chose_and_takes_the_users_word(capsys):
     kinds = {"visits": "gaussian", "stars": "category", "port": [*"cab"], "income": (0, 1e7)}
     assert printed(kinds=kinds)[:4] == ["gaussian", "category", "ordinal", "bounded"]
     assert printed(quiet=True) == []
+    assert set(printed(kinds="gaussian")) == {"gaussian", "category"}
 
 
 def test_new_rows_come_back_as_they_were_from_a_saved_table(tmp_path):
@@ -71,6 +72,7 @@ def test_the_untrained_units_draw_each_column_as_the_data_have_it():
     assert new.dtypes.equals(FRAME.dtypes)
     assert set(new.stars) == {1, 2, 3, 4, 5} and new.share.between(0, 1).all()
     assert new.visits.min() == new.words.min() == new.claim.min() == 0 < new.income.min()
+    assert all(new[x].between(FRAME[x].min(), FRAME[x].max()).all() for x in ("balance", "words"))
     assert new.balance.equals(new.balance.round(2))
     for name in set(FRAME) - {"port", "height", "grade"}:  # a segment holds 25 rows in 600
         assert stats.ks_2samp(*(np.float64(x[name]) for x in (new, FRAME))).statistic < 25 / 600
@@ -105,8 +107,9 @@ def test_a_hole_is_summed_out_and_the_baseline_is_in_the_same_units():
     assert report.log_likelihood == pytest.approx(summed.mean(), abs=1e-3)
     truth = stats.lognorm(np.sqrt(1.25), scale=np.exp(10)).logpdf(rows.income).mean()
     assert report.independent == pytest.approx(truth, abs=0.1)
-    without = log_p(uneven(table), rows) - summed  # log p(stars | income) needs no Jacobian
-    assert (without < 0).all()
+    for init in (rj.init_dbn, rj.init_dbm):  # whose first weights are too small to matter
+        deep = rj.evaluate(KEY, init(KEY, (table, 2, 2), data=frame), rows.assign(stars=np.nan))
+        assert deep.log_likelihood == pytest.approx(report.independent, abs=0.02)
 
 
 def test_piecewise_means_are_the_gradient_and_can_be_matched():
@@ -146,6 +149,19 @@ def test_holes_are_filled_in_the_columns_own_types():
         .loc[2]
         .equals(TABLE.decode(draws[2], index=holed.index))
     )
+
+
+def test_piles_and_narrow_types_survive_a_draw_and_a_fill():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"gain": rng.normal(30, 40, 500) * (rng.random(500) < 0.2)})
+    frame["byte"] = rng.integers(256, size=500, dtype=np.uint8)
+    table = rj.Table.init(frame, kinds={"byte": "gaussian"})
+    assert table.decode(table.encode(frame) + 1000 * np.eye(table.size)[0]).byte.eq(255).all()
+    new = table.decode(table.sample(KEY, np.zeros((4000, table.size), np.float32)))
+    assert new.gain.eq(0).mean() == pytest.approx(frame.gain.eq(0).mean(), abs=4 * 0.4 / 63)
+    holed = pd.DataFrame({"gain": pd.array([20, None], "Int64"), "byte": 1})
+    states = table.encode(holed.astype(float).fillna(20.5))
+    assert_close(np.float64(table.fill(holed, states).gain), np.array([20, 20.5]))
 
 
 @pytest.mark.parametrize(
