@@ -1,6 +1,7 @@
 """The command's arguments, and its errors and warnings as single lines."""
 
 import argparse
+import io
 import re
 import shlex
 import sys
@@ -35,6 +36,8 @@ _IN_FLAGS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of a label's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.filterwarnings("error", "fit was interrupted")

@@ -50,6 +50,7 @@ class LogPartition(NamedTuple):
     reverse: "LogPartition | None" = None  # what reverse AIS implies
     unreached: float = 0.0  # the fraction of the scored rows that lie in modes that AIS missed
     by_mode: Annealed | None = None  # the chains that started inside the modes
+    missed: float = 0.0  # nats by which those found more than plain AIS
 
 
 def mode_centres(key: Array, model: Model) -> np.ndarray | None:
@@ -82,7 +83,7 @@ def log_partition(
         rounds = min(-(-budget.num_chains // _CHAINS_FOR_A_ROUND), most_rounds(top))
         by_mode = anneal_in_modes(mode_key, top, centres, _steps_in_modes(budget), rounds)
         higher = max((value, stderr, ess), (by_mode.log_z, by_mode.stderr, by_mode.ess))
-        found = LogPartition(*higher, budget.num_steps, by_mode=by_mode)
+        found = LogPartition(*higher, budget.num_steps, by_mode=by_mode, missed=higher[0] - value)
         ends = jnp.vstack([to_host(ends), by_mode.ends[:, 0]])
     if scored is None:
         return found
@@ -168,9 +169,8 @@ def _from_reverse_ais(
     if forward.by_mode is not None:
         steps, other_key = _steps_in_modes(budget), fold_in(key, 3)
         other = -reverse_log_prob(other_key, top, forward.by_mode, to_host(rows), steps)
-        # The tighter of two bounds, unless plain AIS's misses a mode that the others found.
-        is_blind = implied.mean() < forward.value - _UNREACHED_NATS
-        implied = other if is_blind else min(implied, other, key=np.mean)
+        # The tighter of two bounds. Plain AIS's path answers only for the mass that it found.
+        implied = min(implied + forward.missed, other, key=np.mean)
     return LogPartition(float(implied.mean()), float(implied.std(ddof=1)) / math.sqrt(count))
 
 

@@ -70,13 +70,12 @@ def warn_of_identifiers(name: Any, levels: np.ndarray, counts: np.ndarray) -> No
 def _misspellings(texts: list[str]) -> Iterator[str]:
     seen: dict[str, str] = {}
     for text in texts:
-        first = seen.setdefault(
-            "".join(unicodedata.normalize("NFKC", text).casefold().split()), text
-        )
+        plain = "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+        first = seen.setdefault(plain, text)
         if first != text:
             yield (
-                f"has the labels {first!a} and {text!a}, which differ only in case, spaces or "
-                "Unicode form, and count as two. If they are one, spell them alike."
+                f"has the labels {first!a} and {text!a}, which differ only in case, spaces, "
+                "a full stop or Unicode form, and count as two. If they are one, spell them alike."
             )
             break
     for text in set(texts).intersection(_SPELT_HOLES):

@@ -14,8 +14,9 @@ import safetensors.numpy
 import rbmjax as rj
 from rbmjax.fitting import defaults
 from rbmjax.io import checksum
+from rbmjax.units.centres import centres_of
 from tests.helpers import KEY, assert_close, assert_identical
-from tests.promises.write_files import COUNTS, own_trainer, spin_start
+from tests.promises.write_files import COUNTS, amounts, own_trainer, spin_start
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 MODELS = ["rbm", "mixed", "table", "dbn", "dbm"]
@@ -49,6 +50,9 @@ def test_what_no_likelihood_shows_is_there_too(folder):
         named, frame = rj.load(folder / "named.safetensors"), pd.DataFrame({7: [1], "größe": [0]})
         assert rj.free_energy(named, frame) == rj.free_energy(named, [[0, 1]])
         assert named.weights.mask.tolist() == [[True, False], [True, True]]
+        binned = rj.load(folder / "binned.safetensors")
+        assert_close(rj.free_energy(binned, amounts()), np.load(folder / "binned.npy"))
+        assert binned.visible.decode(centres_of(binned.visible)).equals(amounts()[:2])
 
 
 @pytest.mark.slow

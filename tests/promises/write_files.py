@@ -16,6 +16,7 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
 import rbmjax as rj
+from rbmjax.units.centres import with_centres
 from tests import helpers, oracle
 from tests.helpers import KEY
 
@@ -70,6 +71,20 @@ def spin_start():
     return rj.init_rbm(KEY, rj.Spin.init(6), 3)
 
 
+def amounts():
+    x = np.arange(60)
+    return pd.DataFrame({"fare": np.maximum(x - 20, 0) ** 2 / 4, "port": [*"abc"] * 20, "n": x % 4})
+
+
+def write_binned_table(folder):
+    """With the centres of modes, and binomial hidden units."""
+    rbm = rj.init_rbm(KEY, rj.Table.init(amounts(), quiet=True), rj.Binomial.init(1, 3))
+    rbm = rbm.replace(weights=100 * rbm.weights)
+    centres = np.float32(rbm.visible.encode(amounts()[:2]))
+    rj.save(folder / "binned.safetensors", with_centres(rbm, rbm.visible, centres))
+    np.save(folder / "binned.npy", rj.free_energy(rbm, amounts()))
+
+
 def main(folder):
     numbers = {}
     for name, model, rows, log_p in models():
@@ -85,6 +100,7 @@ def main(folder):
         folder / "tempered", helpers.clustered_rows(200), rj.init_rbm(KEY, 6, 3)
     ).ladder
     write_runs_with_other_states(folder)
+    write_binned_table(folder)
     frame = pd.DataFrame({"größe": [0, 1], 7: [1, 1]})
     named = rj.init_rbm(KEY, 2, 2, data=frame, mask=[[1, 0], [1, 1]])
     rj.save(folder / "named.safetensors", named)
