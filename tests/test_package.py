@@ -54,6 +54,8 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path):
     assert rj.backend() == "xla" or rj.backend() in output
     assert str(tmp_path / "site") in output
     assert -20 < float(re.search(r"log-likelihood +(\S+)", output)[1]) < -16
+    (scripts,) = tmp_path.glob("site/*.dist-info/entry_points.txt")
+    assert "rbmjax = rbmjax.cli.main:main" in scripts.read_text()
 
 
 @pytest.mark.slow

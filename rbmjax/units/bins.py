@@ -55,28 +55,20 @@ class Bins:
         rows_below = np.repeat(np.r_[0, counts.cumsum()], 2)[1:-1]
         is_knot = _knots(counts, is_atom, num_bins)
         is_kept = is_knot | _corners(cells, counts, reach, num_bins)
-        edges, is_knot, starts_atom = cells[is_kept], is_knot[is_kept], np.kron(is_atom, [1, 0])
-        rows = np.where(np.diff(edges) > 0, np.maximum(np.diff(rows_below[is_kept]), _UNSEEN), 0)
-        # One segment a row: where it ends, its rows, whether it is an atom, whether a bin ends.
-        segments = np.c_[edges[1:], rows, starts_atom[is_kept][:-1], is_knot[1:]]
-        segments[-1, 3] = True
-        (low, low_rows), (high, high_rows) = (
-            _tail(edge, side * reach, bound, _TAIL_SHARE * counts.sum())
-            for edge, side, bound in zip(edges[[0, -1]], (-1, 1), bounds, strict=True)
+        edges = cells[is_kept]
+        rows = np.maximum(np.diff(rows_below[is_kept]), _UNSEEN) * (np.diff(edges) > 0)
+        starts_atom = np.kron(is_atom, [1, 0])[is_kept][:-1]
+        starts_bin = np.r_[True, is_knot[is_kept][1:-1]]
+
+        low, low_rows = _tail(edges[0], -reach, bounds[0], _TAIL_SHARE * counts.sum())
+        high, high_rows = _tail(edges[-1], reach, bounds[1], _TAIL_SHARE * counts.sum())
+        tails = len(low_rows), len(high_rows)
+        places, pieces = _places(
+            np.r_[low_rows[::-1], rows, high_rows],
+            np.pad(starts_atom, tails),
+            np.r_[np.arange(tails[0]) == 0, starts_bin, np.arange(tails[1]) == 0],
         )
-        below = np.c_[low[-2::-1], low_rows[::-1], 0 * low_rows, low[-2::-1] == low[0]]
-        segments = np.vstack(
-            [below, segments, np.c_[high[1:], high_rows, np.zeros((len(high_rows), 2))]]
-        )
-        places, pieces = _places(*segments[:, 1:].T)
-        return cls(
-            *_tuples(
-                np.r_[low[-1] if len(below) else edges[0], segments[:, 0]],
-                places,
-                values[is_atom],
-                pieces,
-            )
-        )
+        return cls(*_tuples(np.r_[low[:0:-1], edges, high[1:]], places, values[is_atom], pieces))
 
     @property
     def num_bins(self) -> int:
@@ -186,19 +178,16 @@ def _tail(edge: float, reach: float, bound: float, rows: float) -> tuple[np.ndar
 
 
 def _places(
-    rows: np.ndarray, is_atom: np.ndarray, ends_bin: np.ndarray
+    rows: np.ndarray, is_atom: np.ndarray, starts_piece: np.ndarray
 ) -> tuple[list[float], list[float]]:
     """The place at each edge of these segments, and the rows in each piece."""
-    places, pieces, start = [0.0], [0.0], 0
-    is_last = np.r_[(ends_bin + is_atom)[:-1] + is_atom[1:] > 0, True]
-    for end in (np.flatnonzero(is_last) + 1).tolist():
-        own, total = rows[start:end], rows[start:end].sum()
+    places, pieces = [0.0], [0.0]
+    starts = np.flatnonzero(starts_piece)
+    for start, own in zip(starts, np.split(rows, starts[1:]), strict=True):
         if is_atom[start]:
             places.append(places[-1])
-            pieces[-1] = total
+            pieces[-1] = own.sum()
         else:
-            parts = own.cumsum()[:-1] / (total or 1)
-            places += [*(places[-1] + parts), places[-1] + 1]
-            pieces += [total, 0]
-        start = end
+            places += [*(places[-1] + own.cumsum()[:-1] / (own.sum() or 1)), places[-1] + 1]
+            pieces += [own.sum(), 0]
     return places, pieces
