@@ -22,10 +22,10 @@ Likelihoods are in nats a test row. Of AIS and reverse AIS, the lower is the cau
 is ahead or behind only if it is more than three standard errors from the published one: the
 estimator's for a likelihood, and the test rows' for an error. A star marks a run in which
 `evaluate` [had doubts](likelihood.md#from-both-sides); the files in `experiments/results/` have
-them in full.
+them in full. Only the RBMs on the UCI sets and the Silhouettes were scored with its search for far
+modes.
 """
 ZEN_4, ZEN_5 = "an AMD EPYC (Zen 4)", "an AMD EPYC (Zen 5)"
-EMERALD_RAPIDS = "an Intel Xeon (Emerald Rapids)"
 ICE_LAKE, SKYLAKE = "an Intel Xeon (Ice Lake)", "an Intel Xeon (Skylake)"
 
 
@@ -94,9 +94,7 @@ TABLES = [
         ZEN_5,
         "`fit` gets 200 hidden units and `valid`, and nothing else. The splits are those of "
         "Larochelle and Murray (2011). Melchior, Fischer and Wiskott (2016) report the best test "
-        "value seen in training. On connect4 the result is down to the seed, since Gibbs chains "
-        "can miss a mode that holds most of the model's mass: four other runs gave -12.5, -12.6, "
-        "-13.7 and -27.5 on the validation rows.",
+        "value seen in training. [Figures](figures.md#clusters) has more seeds for connect4.",
         {
             "adult": -14.90,
             "connect4": -13.13,
@@ -127,10 +125,12 @@ TABLES = [
     Table(
         "silhouettes",
         "Caltech-101 Silhouettes",
-        EMERALD_RAPIDS,
+        ZEN_5,
         "These train on the 4,100 training rows alone. The published figures are those of Cho et "
-        "al. (2013) as later papers quote them, the second for their best, wider RBM. Our wide one "
-        "anneals badly: it has 10 effective chains, and its two sides are 3 nats apart.",
+        "al. (2013) as later papers quote them, the second for their best, wider RBM. Both of "
+        "ours train by plain PCD. The wide one keeps nearly all its mass in a mode far from the "
+        "data, which its chains never visit. Plain AIS misses that mode too, and gives about "
+        "-104; `evaluate` finds it from scattered starts.",
         {"RBM 500": -114.75, "RBM 2000": -107.8},
     ),
     Table(

@@ -210,17 +210,28 @@ class Stage:
         plan, now = self.first_plan, self.progress.state
         if plan.is_stratified and not self._recorded_step:  # the cells have yet to be joined
             return
-        if plan.num_steps < _FEWEST_STEPS_TO_WATCH or not self._stay_stuck_for(_SHORT_LOOK):
+        if plan.num_steps < _FEWEST_STEPS_TO_WATCH:
             return
-        if not plan.is_stratified:
-            state = mixing.with_chains_of(now, self._fresh_state(now.model, plan.stratified()))
-            if mixing.can_weigh_strata(self._keys.fill, state):
-                self._stratify(state)
-                return
         # A ladder needs the snapshots from before the modes parted.
         may_temper = 2 * self.step <= plan.num_steps and not has_modes(plan.part.rbm)
-        if may_temper and self._stay_stuck_for(_LONG_LOOK):
+        if may_temper and not plan.is_stratified and self._has_lost_its_gain():
             self._begin(plan.tempered())
+        elif self._stay_stuck_for(_SHORT_LOOK):
+            if not plan.is_stratified:
+                state = mixing.with_chains_of(now, self._fresh_state(now.model, plan.stratified()))
+                if mixing.can_weigh_strata(self._keys.fill, state):
+                    self._stratify(state)
+                    return
+            if may_temper and self._stay_stuck_for(_LONG_LOOK):
+                self._begin(plan.tempered())
+
+    def _has_lost_its_gain(self) -> bool:
+        """Chains may mix well among the data while a mode that they never visit takes the mass."""
+        scores = self.progress.records.get("train_log_likelihood", np.zeros(1))
+        loss = scores.max() - scores[-1]
+        if not loss > _DIVERGED_NATS:
+            return False
+        return 2 * loss > scores.max() - self._score_of(self._start.model).train
 
     def _stay_stuck_for(self, length: int) -> bool:
         """Training itself keeps chains moving, so it goes on for these steps, which are dropped."""

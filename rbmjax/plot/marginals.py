@@ -74,3 +74,4 @@ def _draw(ax: Axes, columns: list[Any]) -> None:
     for series, (name, style) in zip(columns, _STYLES.items(), strict=True):
         shares = np.histogram(series.astype(float), edges)[0] / max(len(series), 1)
         ax.stairs(shares, edges, label=name, **style)
+    ax.locator_params("x", nbins=5)

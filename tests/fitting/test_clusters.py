@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 import rbmjax as rj
 from rbmjax.data.survey import Survey
 from rbmjax.fitting import mixing
+from rbmjax.fitting.validation import Score, Validator
 from tests.helpers import KEY, assert_identical, interrupted_after
 
 PATTERNS = np.random.default_rng(0).random((3, 60)) < 0.5
@@ -86,6 +88,15 @@ def test_modes_that_cannot_be_weighed_start_a_tempered_run(blind_survey, monkeyp
     assert history.settings["sampler"] == "trajectory_tempering"
     assert history.metrics["step"][0] == 6
     assert_identical(rj.fit(KEY, start(), ROWS, **call)[0], rbm)
+
+
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_so_does_a_score_that_loses_its_gain(blind_survey, monkeypatch):
+    monkeypatch.setattr(mixing, "have_stuck", lambda *_: False)
+    scores = itertools.chain([-40, -20, -35], itertools.repeat(-40))
+    monkeypatch.setattr(Validator, "score", lambda *_: Score(x := next(scores), x, 0))
+    _, history = rj.fit(KEY, start(), ROWS, valid=ROWS[::9], num_steps=600)
+    assert history.settings["sampler"] == "trajectory_tempering"
 
 
 @pytest.mark.exhaustive
