@@ -146,6 +146,7 @@ def test_a_step_follows_the_gradient(sweeps):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_fine_tuning_keeps_the_top_layer_at_work(tmp_path):
     digits = rj.datasets.digits()
     train, valid = digits.train, digits.valid

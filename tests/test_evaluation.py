@@ -223,6 +223,7 @@ def test_the_published_model_with_15_hidden_units():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
     with pytest.warns(UserWarning) as raised:
         published("mnist_15_hidden", two_sided=True, force_ais=True, num_steps=5000, max_steps=5000)

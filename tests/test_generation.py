@@ -113,7 +113,7 @@ def test_log_z_has_no_bias_and_a_true_error_where_all_groups_mix():
     runs = [anneal_in_modes(key, rbm, None, 20) for key in jax.random.split(KEY, 60)]
     errors = np.array([run.log_z for run in runs]) - float(rj.exact_log_partition(rbm))
     assert abs(errors.mean()) < 4 * errors.std() / np.sqrt(len(runs))
-    assert 0.5 < np.mean([run.stderr for run in runs]) / errors.std() < 3
+    assert 0.5 < np.mean([run.stderr**2 for run in runs]) ** 0.5 / errors.std() < 3
     rows = np.float32(oracle.states(6))
     back = reverse_log_prob(KEY, rbm, runs[0], rows, 20) - np.asarray(rj.free_energy(rbm, rows))
     assert np.exp(back).sum() == pytest.approx(1, abs=0.3)

@@ -33,7 +33,7 @@ from rbmjax.units.centres import centres_of
 _CHAINS_PER_ROW = 2
 _CHAINS_FOR_A_ROUND = 128  # of a budget
 _LENGTHENING, _SHORTENING = 3, 10
-_MISSED_NATS = 0.1
+_MISSED_NATS, _FEWEST_STEPS_TO_SEARCH = 0.1, 10
 _FEWEST_EFFECTIVE_CHAINS = 32
 _ROWS_TO_REACH, _ROWS_TO_REVERSE = 256, 16
 _TERMS_A_CELL = 4  # that take as long
@@ -176,7 +176,9 @@ def _from_reverse_ais(
 
 def _missed_centres(key: Array, rbm: RBM, plain: LogPartition, budget: Budget) -> np.ndarray | None:
     """Those of the heaviest modes, if a short anneal from scattered starts finds more mass."""
-    found = anneal_in_modes(key, rbm, None, _steps_in_modes(budget) // _SHORTENING)
+    if (steps := _steps_in_modes(budget) // _SHORTENING) < _FEWEST_STEPS_TO_SEARCH:
+        return None
+    found = anneal_in_modes(key, rbm, None, steps)
     if found.log_z - plain.value < _MISSED_NATS + 2 * math.hypot(found.stderr, plain.stderr):
         return None
     masses = np.logaddexp.reduce(found.log_weights, axis=1)

@@ -15,10 +15,11 @@ from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.strata import NUM_CELLS, Cells, Strata, Tally, cells_of
 from rbmjax.training.centering import with_fields
-from rbmjax.units.scaling import Scaling
+from rbmjax.units.scaling import unit_lengths
 
 _FEWEST_CHAINS = 2  # in a stratum
 _RIDGE, _MOST_ITERATIONS = 1e-4, 60
+_SMALL_ERROR = 0.01  # nats of log Z
 _NEVER = -1e9  # a log weight that keeps sums finite
 
 
@@ -31,7 +32,10 @@ def rebalance(
     """
     strata = jax.tree.map(to_host, strata)
     cells, tally = strata.cells, strata.tally
-    v, log_weights = annealed.v, np.maximum(annealed.truncated, _NEVER)
+    # Truncation tames a noisy anneal, but takes a little from the small modes of a good one.
+    whole = annealed.log_weights.ravel() - annealed.log_z
+    log_weights = whole if annealed.stderr < _SMALL_ERROR else annealed.truncated
+    v, log_weights = annealed.v, np.maximum(log_weights, _NEVER)
     cell = to_host(cells_of(cells, v))
     of_cell = _joined(annealed.regions.mode_of_group, cell.reshape(len(annealed.ends), -1))
     shares = np.bincount(of_cell, tally.weights, NUM_CELLS) / tally.weights.sum(dtype=np.float64)
@@ -96,7 +100,7 @@ def _directions(cells: Cells) -> tuple[Array, Array]:
 def _split(shifts: Array, rbm: RBM) -> tuple[Array, Array]:
     """Lengths along the directions, and a field for the hidden units."""
     lengths, hidden = jnp.split(shifts.astype(rbm.dtype), [NUM_CELLS])
-    return lengths, hidden / Scaling.of(rbm.hidden).spread
+    return lengths, hidden / unit_lengths(rbm.hidden)
 
 
 @hasty_jit

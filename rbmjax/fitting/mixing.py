@@ -21,6 +21,7 @@ _CHAINS_FOR_A_LADDER = 32
 _MOST_DEVIATION = 1.3  # nats, in the log weights of a cell's chains
 _SHARE_OF_SWEEPS = 1 / 6  # that the anneals along the way take, and the last one again
 _FEWEST_STEPS, _FEWEST_LAST_STEPS, _MOST_STEPS = 20, 100, 400  # of an anneal
+_CHEAP_WEIGHTS = 2**13  # times rounds; a small model's last anneal gets at least as many
 _MOST_LAST_ERROR, _LENGTHENING = 0.04, 3  # nats of log Z, which is about two points of a share
 
 
@@ -77,7 +78,8 @@ def rebalanced(
     steps = int(_SHARE_OF_SWEEPS * num_sweeps * len(part.chains.v) / CHAINS_PER_ROUND)
     if is_last:
         fewest = _FEWEST_LAST_STEPS
-        rounds = min(max(steps // fewest, 1), most_rounds(part.rbm))
+        cheap = _CHEAP_WEIGHTS // (part.rbm.visible.size * part.rbm.hidden.size)
+        rounds = min(max(steps // fewest, cheap, 1), most_rounds(part.rbm))
     steps = min(max(steps // rounds, fewest), _MOST_STEPS)
     (first_key, second_key, key), centres = split_keys(key, 3), to_host(part.chains.cells.centres)
     annealed = anneal_in_modes(first_key, part.rbm, centres, steps, rounds)

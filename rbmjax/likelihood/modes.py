@@ -26,7 +26,7 @@ from rbmjax.rbm.model import RBM, transpose
 from rbmjax.sampling.chains import mean_states
 from rbmjax.sampling.path import AnnealingPath, hot_end, overdispersed
 from rbmjax.units.protocol import Moments
-from rbmjax.units.scaling import Scaling, variance
+from rbmjax.units.scaling import unit_lengths, variance
 
 NUM_GROUPS, GROUP_SIZE = 40, 32
 CHAINS_PER_ROUND = NUM_GROUPS * GROUP_SIZE
@@ -208,10 +208,10 @@ def _scattered_chains(key: Array, rbm: RBM) -> tuple[Array, Array]:
     """The means of chains that start far out along random mixtures of the hidden units' weights."""
     mixture_key, start_key, step_key = split(key, 3)
     mixture = jax.random.normal(mixture_key, (_SCATTERED_CHAINS, rbm.hidden.size), rbm.dtype)
-    (hot, _), spread = hot_end(rbm), Scaling.of(rbm.visible).spread
-    field = couplings.down(rbm.weights, mixture * Scaling.of(rbm.hidden).spread) * spread
+    (hot, _), spread = hot_end(rbm), unit_lengths(rbm.visible)
+    field = couplings.down(rbm.weights, mixture * unit_lengths(rbm.hidden)) * spread
     size = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True)) + 1e-12
-    start = hot.sample(start_key, _SCATTERING_FIELD * field / size / Scaling.of(hot).spread)
+    start = hot.sample(start_key, _SCATTERING_FIELD * field / size / unit_lengths(hot))
     return shard((mean_states(step_key, rbm, start, _SETTLING_SWEEPS), spread))
 
 

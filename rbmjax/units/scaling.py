@@ -90,6 +90,11 @@ def binary_coding(units: Units) -> Scaling:
     return Scaling(low, high - low)
 
 
+def unit_lengths(units: Units) -> Array:
+    """A real unit's scale, or the gap between a unit's two states."""
+    return Scaling.of(units).spread * binary_coding(units).spread
+
+
 def is_recoded(units: Units) -> bool:
     """Whether any unit has two states that are not 0 and 1."""
     origin, gap = binary_coding(units)

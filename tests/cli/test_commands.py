@@ -64,6 +64,7 @@ def unquoted(frame):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_arrays_come_back_in_their_shape_and_scale():
     images = 255 * np.float32(clustered_rows(50)).reshape(50, 2, 3)
     images[0, 0, 0] = np.nan
@@ -78,6 +79,7 @@ def test_arrays_come_back_in_their_shape_and_scale():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_alignment_keeps_its_alphabet_and_names(tmp_path):
     texts = ["".join(RNG.choice([*"ACGU"], 6)) for _ in range(20)] + ["ANGUUA"]
     (tmp_path / "a.fa").write_text("".join(f">s{i}\n{x}\n" for i, x in enumerate(texts)))

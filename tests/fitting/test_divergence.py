@@ -7,6 +7,7 @@ import pytest
 from scipy.special import logsumexp
 
 import rbmjax as rj
+from rbmjax.data.survey import Survey
 from rbmjax.fitting import stage
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, interrupted_after
@@ -31,9 +32,8 @@ def magnet_log_likelihood(rbm):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(i, marks=pytest.mark.exhaustive) for i in range(1, 10))]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(10))
 def test_a_magnet_of_spins_is_learned_with_no_options(seed):
     key = jax.random.key(seed)
     rbm, _ = rj.fit(key, rj.init_rbm(key, rj.Spin.init(36), 36, data=MAGNET), MAGNET)
@@ -53,7 +53,8 @@ def test_a_magnet_of_spins_is_learned_with_no_options(seed):
     ids=["fit", "up-down", "SGD"],
 )
 @pytest.mark.filterwarnings("ignore:Training ended worse")
-def test_spins_train_to_the_model_that_bits_do(train):
+def test_spins_train_to_the_model_that_bits_do(train, monkeypatch):
+    monkeypatch.setattr(Survey, "is_clustered", False)  # rounding decides the ties in k-means
     bits = train(rj.init_dbn(KEY, (6, 4, 3), data=ROWS), ROWS)
     start = rj.init_dbn(KEY, [*map(rj.Spin.init, (6, 4, 3))], data=2.0 * ROWS - 1)
     found = rj.dbn.exact_log_prob(train(start, 2.0 * ROWS - 1), 2 * oracle.states(6) - 1)
@@ -102,6 +103,7 @@ def test_the_rate_and_the_decay_are_taken_for_each_layer():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tied_layer_that_is_tempered_draws_the_warning():
     trained, _ = rj.fit(KEY, rj.init_dbn(KEY, (36, 8), data=MAGNET > 0), MAGNET > 0, num_steps=1000)
     trainer = rj.pcd(optax.adam(1e-3), sampler=rj.trajectory_tempering(num_replicas=3))

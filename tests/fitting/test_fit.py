@@ -99,6 +99,7 @@ def test_grey_levels_train_and_validate():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]

@@ -1,5 +1,7 @@
 """Data that are streamed give what data in memory do, and what cannot fit is refused."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -38,7 +40,10 @@ def test_fit_and_evaluate_give_what_they_do_in_memory(stored):
     assert_identical(rj.fit(KEY, RBM, stored(DATA), valid=stored(DATA[:300]), **SHORT), expected)
     options = {"force_ais": True, "num_steps": 100, "max_steps": 100, "two_sided": True}
     report = rj.evaluate(KEY, RBM, stored(DATA), train=stored(DATA), **options)
-    assert report == rj.evaluate(KEY, RBM, DATA, train=DATA, **options)
+    in_memory = rj.evaluate(KEY, RBM, DATA, train=DATA, **options)
+    # The baseline rests on moments, which a stored table sums in another order.
+    baseline = pytest.approx(in_memory.independent)
+    assert report == dataclasses.replace(in_memory, independent=baseline)
 
 
 @pytest.mark.slow
