@@ -25,6 +25,7 @@ class Survey(NamedTuple):
     num_rows: int  # that the data stand for
     has_few_patterns: bool
     cluster_distance: float  # between the centres of clusters, or 0 if there are none
+    num_far_patterns: int = 0  # if the data are a few that are each a cluster
 
     @property
     def is_clustered(self) -> bool:
@@ -43,12 +44,12 @@ def survey_rows(key: Array, units: Units, data: Batch) -> Survey:
     has_repeats = 2 * len(patterns) <= len(rows)
     limit = _MOST_PATTERNS if has_repeats else _MOST_PATTERNS_WITHOUT_REPEATS
     has_few_patterns = len(patterns) <= limit and not is_real(units)
-    if has_few_patterns:
-        distance = max(distance, _distance_between_neighbours(patterns))
+    gap = _distance_between_neighbours(patterns) if has_few_patterns else 0
     return Survey(
         num_rows=data.num_rows,
         has_few_patterns=has_few_patterns,
-        cluster_distance=round(float(distance), 1),
+        cluster_distance=round(float(max(distance, gap)), 1),
+        num_far_patterns=len(patterns) if gap > _LEAST_DISTANCE else 0,
     )
 
 

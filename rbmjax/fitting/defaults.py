@@ -176,7 +176,9 @@ def make_plan(
     if options.trainer is None:
         survey = take_survey()
         has_labels = part.to_model(part.start).num_labels > 0
-        for_clusters = "trajectory_tempering" if has_labels else "stratified"
+        # The biases can set the odds of only about as many clusters as there are hidden units.
+        can_rebalance = not has_labels and survey.num_far_patterns <= rbm.hidden.size
+        for_clusters = "stratified" if can_rebalance else "trajectory_tempering"
         sampler = known.get("sampler", for_clusters if survey.is_clustered else "gibbs")
         is_persistent = sampler != "gibbs" or departures.has_persistent_chains
         slowing = max(num_steps / _SHORT_RUN, 1) ** 0.3
@@ -190,6 +192,8 @@ def make_plan(
         }
         if sampler == "trajectory_tempering":
             settings |= _tempered_settings(rbm, num_steps)
+            # Far clusters change their odds faster than chains can follow.
+            settings["learning_rate"] *= departures.rate_factor / max(survey.cluster_distance, 1)
         # A checkpoint without this setting is of a run on log p(x, y) alone.
         if has_labels and (saved is None or "generative_weight" in saved):
             settings["generative_weight"] = _GENERATIVE_WEIGHT

@@ -75,7 +75,7 @@ def test_a_cluster_with_no_weight_is_not_seen():
 @pytest.mark.slow
 def test_bars_and_stripes_are_all_learned_with_no_options():
     rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES), BARS_AND_STRIPES)
-    assert history.settings["sampler"] != "gibbs"
+    assert history.settings["sampler"] == "trajectory_tempering"
     p = np.exp(rj.log_prob(rbm, BARS_AND_STRIPES, log_z=rj.exact_log_partition(rbm)))
     assert p.sum() > 0.9
     assert p.min() > 0.25 / 30
