@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbmjax._core.checks import check_table, local_path
+from rbmjax._core.files import suffix_of
 from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.support import check_values
 from rbmjax.units.categorical import Categorical
@@ -104,11 +105,11 @@ class Alignment:
         from Bio import Seq, SeqIO, SeqRecord
 
         path, text = local_path("path", path), io.StringIO()
-        if _suffix(path) in _STOCKHOLM and len(set(self.names)) < len(self.names):
+        if suffix_of(path) in _STOCKHOLM and len(set(self.names)) < len(self.names):
             raise ValueError("Some names repeat, which Stockholm forbids. Write FASTA instead.")
         pairs = zip(self.decode(self.rows), self.names, strict=True)
         records = (SeqRecord.SeqRecord(Seq.Seq(x), name, description="") for x, name in pairs)
-        SeqIO.write(records, text, "stockholm" if _suffix(path) in _STOCKHOLM else "fasta-2line")
+        SeqIO.write(records, text, "stockholm" if suffix_of(path) in _STOCKHOLM else "fasta-2line")
         with _open(path, "wt", "utf-8") as file:
             file.write(text.getvalue())
 
@@ -140,7 +141,7 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignm
         raise ValueError(f"alphabet is {alphabet!r}, but must be one of {list(_ALPHABETS)}.")
     path = local_path("path", path)
     names, texts = _read_records(path)
-    if _suffix(path) in (".a2m", ".a3m"):
+    if suffix_of(path) in (".a2m", ".a3m"):
         texts = [re.sub("[a-z.]", "", text) for text in texts]
     if len(set(map(len, texts))) > 1:
         texts = [text.rstrip("*") for text in texts]  # a stop after only some sequences
@@ -164,7 +165,7 @@ def _read_records(path: Path) -> tuple[tuple[str, ...], list[str]]:
     advice = "Save it as plain or gzipped UTF-8 text: FASTA, or Stockholm with the suffix .sto."
     with _open(path, "rt", "utf-8-sig") as file:
         try:
-            is_stockholm = _suffix(path) in _STOCKHOLM
+            is_stockholm = suffix_of(path) in _STOCKHOLM
             found = _stockholm_records(file) if is_stockholm else SeqIO.parse(file, "fasta-pearson")
             records = [x for x in found if x.id not in _NO_SEQUENCES]
             texts = [str(record.seq).rstrip("\0") for record in records]  # MMseqs2 ends in one
@@ -184,10 +185,6 @@ def _stockholm_records(file: Any) -> Iterator[Any]:
         for record in alignment:
             sites = (x for x, mark in zip(record.seq, marks, strict=False) if mark not in ".-~")
             yield SeqRecord.SeqRecord(Seq.Seq("".join(sites)), record.id)
-
-
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _open(path: Path, mode: str, encoding: str) -> Any:

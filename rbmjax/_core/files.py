@@ -1,10 +1,14 @@
-"""Writing a file so that a crash or a full disk leaves the old one whole."""
+"""A file's kind by its name, and writing one so that a crash leaves the old one whole."""
 
 import contextlib
 import os
 import shutil
 import uuid
 from pathlib import Path
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 import rbmjax as rj
 from rbmjax._core.checks import local_path
+from rbmjax._core.files import suffix_of
 from rbmjax.cli.cells import typed_frame
 from rbmjax.cli.lines import read_cells
 from rbmjax.data.arrays import as_array
@@ -76,10 +77,6 @@ def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
     others = parser.add_argument_group("other files")
     others.add_argument("--divide-by", type=float, default=1, help="255, for 8-bit grey levels")
     others.add_argument("--alphabet", choices=["protein", "dna", "rna"], help="of an alignment")
-
-
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_to_fit(options: argparse.Namespace) -> Data:

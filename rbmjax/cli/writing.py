@@ -9,13 +9,13 @@ import numpy as np
 
 import rbmjax as rj
 from rbmjax._core.checks import local_path
-from rbmjax._core.files import write_atomically
+from rbmjax._core.files import suffix_of, write_atomically
+from rbmjax.alignments import _ALPHABETS
 from rbmjax.cli.lines import FORMULA
-from rbmjax.cli.reading import ALIGNMENTS, Data, suffix_of
+from rbmjax.cli.reading import ALIGNMENTS, Data
 from rbmjax.units.naming import names_of
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_ALPHABETS = {"ACDEFGHIKLMNPQRSTVWY-": "protein", "ACGT-": "dna", "ACGU-": "rna"}
 
 
 def checked_path(out: str, *inputs: str) -> Path:
@@ -64,9 +64,11 @@ def _family_of(units: Any, data: Data | None) -> rj.alignments.Alignment | None:
         return None
     count = units.bias.shape[1]
     letters = "".join(str(name)[-1] for name in (names_of(units) or ())[:count])
-    fitting = [x for x in _ALPHABETS if x == letters or (not letters and len(x) == count)]
+    fitting = [
+        name for name, x in _ALPHABETS.items() if x == letters or (not letters and len(x) == count)
+    ]
     no_rows = np.zeros((0, units.size))
-    return rj.alignments.Alignment((), no_rows, _ALPHABETS[fitting[0]]) if fitting else None
+    return rj.alignments.Alignment((), no_rows, fitting[0]) if fitting else None
 
 
 def _write_numbers(path: Path, rows: np.ndarray, names: Any, stem: str) -> None:

@@ -13,6 +13,7 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.random import split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
+from rbmjax.data.mixed import without_holes
 from rbmjax.evaluation.partition import log_partition
 from rbmjax.evaluation.scores import Budget, mean_bound
 from rbmjax.fitting import divergence
@@ -102,7 +103,7 @@ class Validator:
     def _centres(self) -> np.ndarray | None:
         """Cells with few rows are left out, since files hold these means."""
         rows = np.ma.masked_invalid(self._splits[0].states)
-        filled = np.where(rows.mask, rows.mean(axis=0).filled(0), rows.data).astype(rows.dtype)
+        filled = without_holes(rows.data).astype(rows.dtype)
         cell = to_host(cells_of(find_cells(self._key, self._visible, filled), filled))
         large = np.flatnonzero(np.bincount(cell) >= _FEWEST_ROWS_IN_A_CELL)
         means = [rows[cell == i].mean(axis=0).filled(filled.mean(axis=0)) for i in large]

@@ -55,7 +55,7 @@ def summary_of(column: Column) -> str:
     if column.labels or (column.kind == "ordinal" and column.bins):
         levels = column.labels or [f"{x:g}" for x in column.bins.atoms]  # type: ignore[union-attr]
         return (" < " if column.kind == "ordinal" else ", ").join(map(str, levels))
-    step = 0 if column.decimals is None else 10.0**-column.decimals
+    step = _step(column.decimals)
     low, high = column.bounds
     if column.bins is not None:
         low, high = np.round(column.bins.range + np.array([step, -step]) / 2, 12)
@@ -112,7 +112,7 @@ def _of_numbers(column: Column, values: Any, kind: Any) -> Column:
     else:
         low, high = _declared_bounds(column.name, levels, kind)
         kind, decimals = "bounded" if _is_a_pair(kind) else kind, 0 if kind == "count" else decimals
-    bins, step = None, 0 if decimals is None else 10.0**-decimals
+    bins, step = None, _step(decimals)
     if kind == "ordinal":
         bins, low, high = Bins.of_levels(levels, counts), -math.inf, math.inf
     elif kind != "gaussian":
@@ -137,13 +137,17 @@ def _decimals(levels: np.ndarray, num_bytes: int) -> int | None:
     return None
 
 
+def _step(decimals: int | None) -> float:
+    return 0 if decimals is None else 10.0**-decimals
+
+
 def _has_few_levels(counts: np.ndarray) -> bool:
     return len(counts) <= min(_MOST_LEVELS, counts.sum() / _FEWEST_ROWS_A_LEVEL)
 
 
 def _likely_bounds(levels: np.ndarray, decimals: int | None) -> tuple[Any, Any]:
     """A column keeps its sign, and a share stays one."""
-    step = 0 if decimals is None else 10.0**-decimals
+    step = _step(decimals)
     if levels[0] < 0:
         return -math.inf, math.inf if levels[-1] > 0 else -step * bool(levels[-1])
     return step * bool(levels[0]), 1 if 0.8 < levels[-1] <= 1 else math.inf
