@@ -28,7 +28,8 @@ add_library(processor MODULE ${source}/processor.cc)
 install(TARGETS processor DESTINATION rbmjax/kernels)
 
 function(add_instruction_set name)
-  add_library(${name} MODULE ${source}/chains.cc ${source}/product.cc ${source}/tiles.cc)
+  add_library(${name} MODULE ${source}/chains.cc ${source}/convolution.cc ${source}/product.cc
+                             ${source}/tiles.cc)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE handlers)

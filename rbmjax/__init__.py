@@ -11,7 +11,7 @@ from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.analysis.interactions import contact_scores, effective_couplings
 from rbmjax.analysis.mutations import mutation_effects
 from rbmjax.dbm.model import DBM, init_dbm
-from rbmjax.dbn.building import init_dbn
+from rbmjax.dbn.building import init_conv_dbn, init_dbn
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
@@ -26,6 +26,7 @@ from rbmjax.likelihood.exact import exact_log_partition, exact_sample
 from rbmjax.likelihood.ladder import ladder_log_partition
 from rbmjax.likelihood.probability import log_joint, log_prob
 from rbmjax.likelihood.pseudo import pseudo_log_likelihood
+from rbmjax.rbm.convolutional import init_conv_rbm, pooled_maps
 from rbmjax.rbm.energies import (
     energy,
     free_energy,
@@ -56,6 +57,7 @@ from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.drelu import DReLU
 from rbmjax.units.gaussian import Gaussian
+from rbmjax.units.pooling import MaxPooling
 from rbmjax.units.protocol import Moments, RealUnits, Sites, Units
 from rbmjax.units.spin import Spin
 from rbmjax.units.table import Table
@@ -79,6 +81,7 @@ __all__ = [
     "Gaussian",
     "History",
     "Ladder",
+    "MaxPooling",
     "Moments",
     "RealUnits",
     "Report",
@@ -113,6 +116,8 @@ __all__ = [
     "hidden_mean",
     "hybrid",
     "impute",
+    "init_conv_dbn",
+    "init_conv_rbm",
     "init_dbm",
     "init_dbn",
     "init_rbm",
@@ -124,6 +129,7 @@ __all__ = [
     "parallel_tempering",
     "pcd",
     "penalties",
+    "pooled_maps",
     "pseudo_log_likelihood",
     "register_units",
     "reverse_ais",

@@ -108,7 +108,7 @@ def _check_parts(model: Any) -> None:
         check_ladder(model)
         model = model.rung(0)
     for rbm in as_model(model).rbms:
-        jax.eval_shape(couplings.dense, rbm.weights)
+        jax.eval_shape(couplings.projected, rbm.weights)
 
 
 def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:

@@ -24,7 +24,7 @@ __all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
 
 
 class Layer(nnx.Module):
-    """An RBM's upward mean as a dense layer: sigmoid(bias + x @ kernel) for Bernoulli units.
+    """An RBM's upward mean as a layer: sigmoid(bias + x @ kernel) for Bernoulli units.
 
     `kernel` and the arrays of `units` are its parameters. For real-valued units they act on
     standardized values, so that one learning rate suits any scale of data. With `has_label`, the
@@ -86,18 +86,21 @@ class _Encoder(nnx.Module):
 
 
 class Classifier(_Encoder):
-    """A DBN's upward pass in `encoder`, then a linear `head`. A call gives the classes' logits."""
+    """A DBN's upward pass in `encoder`, then a linear `head`. A call gives the classes' logits.
+
+    If the top layer is pooled, the head reads its pooled units.
+    """
 
     def __init__(self, key: Array, dbn: DBN, num_classes: int) -> None:
         super().__init__(dbn)
         check_count("num_classes", num_classes)
         top = dbn.layers[-1]
-        self.head = nnx.Linear(
-            top.hidden.size, num_classes, param_dtype=top.dtype, rngs=nnx.Rngs(key)
-        )
+        width = top.hidden.size // getattr(top.hidden, "pool", 1) ** 2
+        self.head = nnx.Linear(width, num_classes, param_dtype=top.dtype, rngs=nnx.Rngs(key))
 
     def __call__(self, x: ArrayInput) -> Array:
-        return self.head(self.encode(x))
+        codes = self.encode(x)
+        return self.head(codes.reshape(*codes.shape[:-1], self.head.in_features, -1).sum(axis=-1))
 
 
 class Autoencoder(_Encoder):

@@ -10,12 +10,13 @@ from rbmjax import couplings
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.rbm.energies import hidden_mean
 from rbmjax.rbm.model import RBM
+from rbmjax.units.parts import shared_mean
 
 __all__ = ["activity", "l1", "l1_squared", "l2"]
 
 
 def l2(rbm: RBM) -> Array:
-    """Half the sum of the squared weights.
+    """Half the sum of the squared weights. One that a convolution shares counts once.
 
     Args:
         rbm: The model.
@@ -28,7 +29,7 @@ def l2(rbm: RBM) -> Array:
         >>> float(rj.penalties.l2(rbm))
         5.0
     """
-    return jnp.sum(couplings.dense(rbm.weights) ** 2) / 2
+    return jnp.sum(couplings.receptive_fields(rbm.weights) ** 2) / 2
 
 
 def l1(rbm: RBM) -> Array:
@@ -65,13 +66,15 @@ def l1_squared(rbm: RBM) -> Array:
         >>> float(rj.penalties.l1_squared(rbm))
         4.0
     """
-    return jnp.sum(_magnitudes(rbm).sum(axis=0) ** 2) / (2 * rbm.visible.size)
+    magnitudes = _magnitudes(rbm)
+    return jnp.sum(magnitudes.sum(axis=0) ** 2) / (2 * len(magnitudes))
 
 
 def activity(rbm: RBM, batch: ArrayInput, *, target: float) -> Array:
     """Half the sum over hidden units of (their mean over the rows of `batch` - target)^2.
 
-    A penalty that takes two arguments gets each batch as its second.
+    A penalty that takes two arguments gets each batch as its second. In a convolutional RBM the
+    mean is over a map's positions too.
 
     Args:
         rbm: The model.
@@ -86,9 +89,10 @@ def activity(rbm: RBM, batch: ArrayInput, *, target: float) -> Array:
         >>> round(float(rj.penalties.activity(rbm, np.eye(3), target=0.1)), 3)
         0.16
     """
-    return jnp.sum((hidden_mean(rbm, batch).mean(axis=0) - target) ** 2) / 2
+    means = shared_mean(rbm.hidden, hidden_mean(rbm, batch).mean(axis=0))
+    return jnp.sum((means - target) ** 2) / 2
 
 
 def _magnitudes(rbm: RBM) -> Array:
-    weights = couplings.dense(rbm.weights)
+    weights = couplings.receptive_fields(rbm.weights)
     return jnp.sign(weights) * weights  # abs has a slope of 1 at zero, and this has 0

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
@@ -52,8 +53,18 @@ class Dense(Brief):
     def transposed(self) -> Weights:
         return self.values.T
 
+    def scaled(self, visible: Any, hidden: Any) -> Weights:
+        return self.like(jnp.reshape(visible, (-1, 1)) * self.dense() * hidden)
+
+    def projected(self) -> Weights:
+        return self.like(self.values)
+
+    def receptive_fields(self) -> Array:
+        return self.dense()
+
     def dense(self) -> Array:
         return self.values
 
     def like(self, matrix: Array) -> Weights:
+        """Weights of this kind, from a plain matrix."""
         return matrix

@@ -47,13 +47,15 @@ def stored_matrix(weights: Weights) -> Array | None:
 
 
 def projected(weights: Weights) -> Weights:
-    """Without what an optimiser's noise or momentum has put between units that are not joined."""
-    return _of(weights).like(dense(weights))
+    return _of(weights).projected()
 
 
 def scaled(weights: Weights, visible: Any, hidden: Any) -> Weights:
-    """With each unit's weights times its factor. A number serves for a whole layer."""
-    return _of(weights).like(jnp.reshape(visible, (-1, 1)) * dense(weights) * hidden)
+    return _of(weights).scaled(visible, hidden)
+
+
+def receptive_fields(weights: Weights) -> Array:
+    return _of(weights).receptive_fields()
 
 
 def blend(first: Weights, second: Weights, t: Any) -> Weights:

@@ -46,8 +46,14 @@ class Couplings(Protocol):
     def transposed(self) -> Weights:
         """W', which joins the layers the other way round."""
 
+    def scaled(self, visible: Any, hidden: Any) -> Weights:
+        """With each unit's weights times its factor. A number serves for a whole layer."""
+
+    def projected(self) -> Weights:
+        """Without what an optimiser's noise has put between units that are not joined."""
+
+    def receptive_fields(self) -> Array:
+        """A column of weights for each hidden unit, or for each group that shares them."""
+
     def dense(self) -> Array:
         """W as a plain matrix."""
-
-    def like(self, matrix: Array) -> Weights:
-        """The weights of this kind that are nearest to a plain matrix."""

@@ -3,9 +3,11 @@
 import itertools
 from collections.abc import Sequence, Sized
 from numbers import Integral
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
@@ -16,11 +18,14 @@ from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
+from rbmjax.rbm.convolutional import conv_rbm_over, init_conv_rbm
+from rbmjax.rbm.family import per_layer
 from rbmjax.rbm.init import as_layers, check_weights_fit, init_rbm, size_of
 from rbmjax.rbm.labelled import Labelled
 from rbmjax.rbm.model import RBM, transpose
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
+from rbmjax.units.maps import Maps
 from rbmjax.units.matching import neutral
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
@@ -66,6 +71,50 @@ def init_dbn(
     return add_labels(dbn, num_labels) if num_labels else dbn
 
 
+def init_conv_dbn(
+    key: Array,
+    image_shape: Sequence[int],
+    *,
+    num_maps: Sequence[int],
+    filter_shape: Sequence[Sequence[int]],
+    pool: int | Sequence[int] = 1,
+    data: ArrayInput = None,
+    visible: Units | None = None,
+) -> DBN:
+    """A DBN of convolutional RBMs, each of whose filters read the pooled units of the one below.
+
+    A pooled unit is the sum of its block, so it is a DBN like any other, with the same bound. For a
+    dense layer on top, use `dbn.add_layer` with `tied=False`.
+
+    Args:
+        key: A random key.
+        image_shape: `(height, width, channels)`.
+        num_maps: The number of filters in each layer, from the image up.
+        filter_shape: A `(height, width)` for each layer.
+        pool: One for all layers, or one for each; see `init_conv_rbm`.
+        data: As in `init_conv_rbm`.
+        visible: The same.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> rj.init_conv_dbn(key, (8, 8, 1), num_maps=(4, 6), filter_shape=[(3, 3), (2, 2)], pool=2)
+        DBN(64 Bernoulli, 36 x 4 MaxPooling, 6 x 4 MaxPooling; 147 float32 parameters)
+    """
+    if np.ndim(num_maps) != 1 or np.shape(filter_shape) != (len(num_maps), 2):
+        raise ValueError(
+            f"num_maps is {num_maps!r} and filter_shape is {filter_shape!r}, but each must have an "
+            "entry for each layer, as in num_maps=(40, 40), filter_shape=[(9, 9), (5, 5)]."
+        )
+    first, *others = zip(num_maps, filter_shape, per_layer(len(num_maps), "pool", pool), strict=True)
+    options: dict[str, Any] = dict(zip(("num_maps", "filter_shape", "pool"), first, strict=True))
+    layers = [init_conv_rbm(fold_in(key, 0), image_shape, data=data, visible=visible, **options)]
+    for index, own in enumerate(others, 1):
+        layers.append(conv_rbm_over(fold_in(key, index), cast(Maps, layers[-1].hidden), *own))
+    return DBN(tuple(layers))
+
+
 def add_labels(dbn: DBN, num_labels: int) -> DBN:
     """The DBN with a label of this many classes beside the top RBM's visible layer.
 
@@ -87,6 +136,11 @@ def add_labels(dbn: DBN, num_labels: int) -> DBN:
     if dbn.num_labels:
         raise ValueError(f"dbn has {dbn.num_labels} labels already. Start from one without.")
     *lower, top = dbn.layers
+    if couplings.stored_matrix(top.weights) is None:
+        raise ValueError(
+            "A label cannot join a convolution. Put a dense layer on top first, with "
+            "rj.dbn.add_layer(key, dbn, size, tied=False)."
+        )
     check_fits(f"{num_labels:,} labels", int(num_labels) * top.hidden.size, top.dtype, "Use fewer.")
     weights = jnp.zeros((num_labels, top.hidden.size), top.dtype)
     top = Labelled(top, weights[:, 0], weights).joined()

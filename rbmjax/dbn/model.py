@@ -113,7 +113,7 @@ def check_dbn(dbn: DBN) -> None:
             raise ValueError(
                 f"layers[{index}] has {describe(lower.hidden)} hidden units, but "
                 f"layers[{index + 1}] has {describe(upper.visible)} visible units. "
-                "Make them equal."
+                "Make them equal or, to stack on pooled maps, use rj.init_conv_dbn."
             )
 
 

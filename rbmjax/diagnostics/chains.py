@@ -18,7 +18,7 @@ from rbmjax.data.support import checked_table
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
-from rbmjax.rbm.rescaling import unitless_weights
+from rbmjax.rbm.rescaling import leading_directions
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import sampler_or_gibbs
 from rbmjax.sampling.path import hot_end
@@ -114,7 +114,7 @@ def _trace(
     key: Array, rbm: RBM, data: Array | None, sampler: Sampler, num_chains: int, num_steps: int
 ) -> tuple[Array, dict[str, Array]]:
     start_key, init_key, step_key = jax.random.split(key, 3)
-    directions = jnp.linalg.svd(unitless_weights(rbm), full_matrices=False)[0][:, :_DIRECTIONS]
+    directions, strengths = leading_directions(rbm, _DIRECTIONS)
     standardize = Scaling.of(rbm.visible).standardize
 
     def step(state: Any, key: Array) -> tuple[Any, tuple[Array, dict[str, Array]]]:
@@ -122,7 +122,8 @@ def _trace(
         traced = free_energy(rbm, state.v), precise_matmul(standardize(state.v), directions)
         return state, (jnp.column_stack(traced), info)
 
-    state = sampler.init(init_key, rbm, _starts(start_key, rbm, data, directions, num_chains))
+    starts = _starts(start_key, rbm, data, directions * strengths**2, num_chains)
+    state = sampler.init(init_key, rbm, starts)
     _, records = lax.scan(step, state, jax.random.split(step_key, num_steps))
     return jax.tree.map(lambda record: record[num_steps // 2 :], records)
 
@@ -131,8 +132,7 @@ def _starts(key: Array, rbm: RBM, data: Array | None, directions: Array, count: 
     """Starts below random hidden states, far out along the directions, and at rows of data."""
     keys = jax.random.split(key, 4)
     mixture = jax.random.normal(keys[0], (count, directions.shape[1]), directions.dtype)
-    weights, (hot, _) = unitless_weights(rbm), hot_end(rbm)
-    field = precise_matmul(mixture, directions.T @ weights @ weights.T)
+    field, (hot, _) = precise_matmul(mixture, directions.T), hot_end(rbm)
     size = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True))
     field = _SCATTERING_FIELD * field / (size + 1e-12)
     far_out = hot.sample(keys[1], field / Scaling.of(hot).spread)

@@ -13,14 +13,14 @@ from rbmjax.data.moments import match_table
 from rbmjax.data.source import has_missing
 from rbmjax.evaluation.scores import mean_over_rows
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.parts import log_conditional, log_marginal
+from rbmjax.units.parts import log_conditional, log_marginal, unshared
 from rbmjax.units.protocol import Units
 from rbmjax.units.table import Table
 
 
 def independent_mean(visible: Units, fitted_to: Batch, scored: Batch) -> float:
     """The mean log-likelihood of units of this kind with no hidden layer."""
-    visible = visible._untrained() if isinstance(visible, Table) else visible
+    visible = visible._untrained() if isinstance(visible, Table) else unshared(visible)
     units = jax.tree.map(to_host, match_table(visible, fitted_to))
 
     def of_chunk(chunk: slice) -> list[Any]:

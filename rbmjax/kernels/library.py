@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon")  # the best first
-_HANDLERS = ("rbmjax_tile", "rbmjax_product", "rbmjax_chains", "rbmjax_fold_in")
+_HANDLERS = ("rbmjax_tile", "rbmjax_product", "rbmjax_chains", "rbmjax_convolve", "rbmjax_fold_in")
 
 
 class Library(NamedTuple):

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +24,13 @@ from rbmjax.rbm.model import RBM, check_rbm, has_real_units, in_one_dtype
 from rbmjax.rbm.rescaling import rescale, with_product_of
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import names_for, reader_for, with_names
+from rbmjax.units.naming import names_for, names_of, reader_for, with_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded
 
-_INITIAL_WEIGHT_SCALE = 0.01
+_Units = TypeVar("_Units", bound=Units)
+
+INITIAL_WEIGHT_SCALE = 0.01
 SMALLER_MODEL = "Use fewer units, or split the hidden ones along the second axis of a mesh."
 
 
@@ -68,37 +70,45 @@ def init_rbm(
         3
     """
     below, above = as_layers(key, {"visible": visible, "hidden": hidden})
-    names = names_for(below, data)
-    below = with_names(below, below, names)
-    if data is not None:
-        table = checked_training_table(data, below)
-        weight = (
-            sample_weight
-            if is_traced(sample_weight)
-            else checked_weights(sample_weight, len(table))
-        )
-        below = match_table(below, Batch(table, weight).check("data", below.size))
-    elif sample_weight is not None:
-        raise ValueError("sample_weight weighs the rows of data, so pass data too.")
+    below = matched_to_data(below, data, sample_weight)
     rbm = _with_small_weights(key, below, above)
     if mask is not None:
         rbm = shard(
             rbm.replace(weights=couplings.masked(rbm.weights, _checked_mask(mask, rbm, data)))
         )
-    if is_recoded(below) or is_recoded(above):  # the same model as on states of 0 and 1
+    return in_own_units(RBM(below, above, rbm.weights))
+
+
+def matched_to_data(units: _Units, data: ArrayInput, sample_weight: ArrayInput = None) -> _Units:
+    """The units with the moments of the user's rows, if there are any, and their columns' names."""
+    if data is None:
+        if sample_weight is not None:
+            raise ValueError("sample_weight weighs the rows of data, so pass data too.")
+        return units
+    names = names_for(units, data)
+    table = checked_training_table(data, units := with_names(units, units, names))
+    weight = sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(table))
+    matched: Any = match_table(units, Batch(table, weight).check("data", units.size))
+    return with_names(matched, matched, names)
+
+
+def in_own_units(rbm: RBM) -> RBM:
+    """An RBM whose weights were drawn for states of 0 and 1, or of spread 1, in its own states."""
+    below, above, rbm = rbm.visible, rbm.hidden, shard(rbm)
+    if is_recoded(below) or is_recoded(above):
         rbm = shard(with_product_of(rbm, binary_coding(below), binary_coding(above)))
     check_rbm(rbm)
     if has_real_units(rbm):
         ours, theirs = Scaling.of(below), Scaling.of(above)
         standard = RBM(ours.inverse.apply(below), theirs.inverse.apply(above), rbm.weights)
         rbm = shard(rescale(standard, ours, theirs))
-    return with_names(rbm, rbm.visible, names)
+    return with_names(rbm, rbm.visible, names_of(below))
 
 
 @functools.partial(hasty_jit, cells=lambda key, visible, hidden: visible.size * hidden.size)
 def _with_small_weights(key: Array, visible: Units, hidden: Units) -> RBM:
     noise = jax.random.normal(key, (visible.size, hidden.size), parameter_dtype(visible))
-    return shard(RBM(visible, hidden, _INITIAL_WEIGHT_SCALE * noise))
+    return shard(RBM(visible, hidden, INITIAL_WEIGHT_SCALE * noise))
 
 
 def _checked_mask(mask: ArrayInput, rbm: RBM, data: ArrayInput) -> np.ndarray:

@@ -10,7 +10,7 @@ from rbmjax._core.checks import check_shape
 from rbmjax._core.mesh import by_hidden_units, shard
 from rbmjax._core.printing import Brief, model_summary
 from rbmjax._core.registry import register_type
-from rbmjax.units.parts import describe
+from rbmjax.units.parts import describe, unshared
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real
 
@@ -58,7 +58,7 @@ def transpose(rbm: RBM) -> RBM:
 
 
 def to_dense(rbm: RBM) -> RBM:
-    """The same distribution, with a plain matrix for weights.
+    """The same distribution, with a plain matrix for weights, and no shared biases.
 
     Args:
         rbm: The model.
@@ -72,7 +72,7 @@ def to_dense(rbm: RBM) -> RBM:
         0.0
     """
     check_rbm(rbm)
-    return rbm.replace(weights=couplings.dense(rbm.weights))
+    return RBM(unshared(rbm.visible), unshared(rbm.hidden), couplings.dense(rbm.weights))
 
 
 def has_real_units(rbm: RBM) -> bool:

@@ -4,17 +4,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count
+from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.units.concat import join
 from rbmjax.units.parts import map_parts
 from rbmjax.units.protocol import Units
-from rbmjax.units.scaling import Scaling, binary_coding
+from rbmjax.units.scaling import Scaling, unit_lengths
+
+_SPARE_DIRECTIONS, _ITERATIONS = 7, 20
 
 
 @compiled("n")
@@ -75,14 +79,33 @@ def with_product_of(rbm: RBM, visible: Scaling, hidden: Scaling) -> RBM:
     )
 
 
-def unitless_weights(rbm: RBM) -> Array:
+def unitless_weights(rbm: RBM) -> couplings.Weights:
     """The weights between real units of scale 1, and two-valued units that are 0 or 1."""
-    below, above = (
-        Scaling.of(x).spread * binary_coding(x).spread for x in (rbm.visible, rbm.hidden)
-    )
-    return below[:, None] * couplings.dense(rbm.weights) * above
+    return couplings.scaled(rbm.weights, unit_lengths(rbm.visible), unit_lengths(rbm.hidden))
+
+
+def leading_directions(rbm: RBM, count: int) -> tuple[Array, Array]:
+    """The unitless weights' first left singular vectors, as columns, and their singular values.
+
+    They are found by subspace iteration, which needs only products with the weights.
+    """
+    products, count = couplings.products(unitless_weights(rbm)), min(count, *rbm.weights.shape)
+    shape = min(count + _SPARE_DIRECTIONS, *rbm.weights.shape), rbm.hidden.size
+
+    def orthonormal_rows(h: Array) -> Array:
+        return jnp.linalg.qr(products.down(h).T).Q.T
+
+    rows = orthonormal_rows(jax.random.normal(jax.random.key(0), shape, rbm.dtype))
+    rows = lax.fori_loop(0, _ITERATIONS, lambda _, x: orthonormal_rows(products.up(x)), rows)
+    turn, values, _ = jnp.linalg.svd(products.up(rows), full_matrices=False)
+    return precise_matmul(rows.T, turn[:, :count]), values[:count]
 
 
 def has_modes(rbm: RBM) -> bool:
     """Binary units have a variance of at most 1/4, so weights of a smaller norm cannot hold two."""
-    return bool(jnp.linalg.norm(unitless_weights(rbm), 2) > 4)
+    return bool(_norm(rbm) > 4)
+
+
+@hasty_jit
+def _norm(rbm: RBM) -> Array:
+    return leading_directions(rbm, 1)[1][0]

@@ -13,6 +13,8 @@ from rbmjax.units.parts import map_parts
 from rbmjax.units.protocol import Moments, Units
 from rbmjax.units.scaling import variance
 
+_DRAWS = 16
+
 
 class AnnealingPath(struct.PyTreeNode):
     """The RBMs with energy (1 - t) E_0 + t E, where E_0 is that of `visible` and `hidden` alone."""
@@ -47,13 +49,10 @@ def hot_end(rbm: RBM) -> tuple[Units, Units]:
 
 def overdispersed(rbm: RBM, other: Units) -> Units:
     """Uniform visible units or, if unbounded, those that free hidden units `other` would give."""
-    units, weights = rbm.visible, couplings.dense(rbm.weights)
+    units = rbm.visible
     if units.sites is not None:
         return neutral(units)
-    mean, times_covariance = jax.linearize(other.mean, jnp.zeros_like(weights[0]))
-    centre = precise_matmul(mean, weights.T)
-    reach = jnp.sqrt(jnp.maximum(jnp.sum(weights * jax.vmap(times_covariance)(weights), axis=1), 0))
-    fields = jnp.stack([centre - reach, centre + reach])  # two points are exact for a Gaussian
+    fields = _typical_fields(rbm, other)
     means = units.mean(fields)
     total_variance = variance(units, fields).mean(axis=0) + means.var(axis=0)
 
@@ -63,6 +62,18 @@ def overdispersed(rbm: RBM, other: Units) -> Units:
     return map_parts(
         cover, units, means.mean(axis=0), total_variance, jnp.full_like(total_variance, jnp.inf)
     )
+
+
+def _typical_fields(rbm: RBM, hidden: Units) -> Array:
+    """Rows with the mean and the variance of the field that these free hidden units send down."""
+    if couplings.stored_matrix(rbm.weights) is None:  # the matrix may be too large to form
+        no_field = jnp.zeros((_DRAWS, hidden.size), rbm.dtype)
+        return couplings.down(rbm.weights, hidden.sample(jax.random.key(0), no_field))
+    weights = couplings.dense(rbm.weights)
+    mean, times_covariance = jax.linearize(hidden.mean, jnp.zeros_like(weights[0]))
+    centre = precise_matmul(mean, weights.T)
+    reach = jnp.sqrt(jnp.maximum(jnp.sum(weights * jax.vmap(times_covariance)(weights), axis=1), 0))
+    return jnp.stack([centre - reach, centre + reach])  # two points are exact for a Gaussian
 
 
 def uncoupled_log_partition(rbm: RBM) -> Array:

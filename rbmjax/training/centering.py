@@ -1,7 +1,8 @@
 """Centering (Melchior, Fischer and Wiskott 2016).
 
 The optimiser works as if the energy's product were (v - m)'W(h - l), where the offsets m and l
-follow the mean activities. The model itself stays in the plain form.
+follow the mean activities, and are shared wherever the biases are. The model itself stays in the
+plain form.
 """
 
 from typing import Self
@@ -15,6 +16,7 @@ from jax import Array
 from rbmjax import couplings
 from rbmjax._core.linalg import precise_matmul
 from rbmjax.rbm.model import RBM
+from rbmjax.units.parts import shared_mean
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, map_real
 
@@ -31,13 +33,13 @@ class Offsets(struct.PyTreeNode):
     def zeros(cls, rbm: RBM) -> Self:
         return cls(*(jnp.zeros(x, rbm.dtype) for x in (rbm.visible.size, rbm.hidden.size, ())))
 
-    def after(self, v: Array, h: Array, weight: Array) -> Self:
+    def after(self, rbm: RBM, v: Array, h: Array, weight: Array) -> Self:
         """The offsets once they have seen a batch, whose rows' weights add up to 1 or 0."""
         num_batches = jnp.minimum(self.num_batches + weight.sum(), _MEMORY)
         rates = weight / jnp.maximum(num_batches, 1)
         return self.replace(
-            visible=self.visible + precise_matmul(rates, v - self.visible),
-            hidden=self.hidden + precise_matmul(rates, h - self.hidden),
+            visible=self.visible + shared_mean(rbm.visible, precise_matmul(rates, v - self.visible)),
+            hidden=self.hidden + shared_mean(rbm.hidden, precise_matmul(rates, h - self.hidden)),
             num_batches=num_batches,
         )
 

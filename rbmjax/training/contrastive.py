@@ -23,9 +23,10 @@ from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Strata, Stratified
-from rbmjax.training.centering import Offsets, centering_fields, with_fields
+from rbmjax.training.centering import Offsets, centering_fields, layers_of, with_fields
 from rbmjax.training.descent import Descent, DescentState, Penalty
 from rbmjax.training.protocol import Info, Trainer
+from rbmjax.units.parts import shared_mean, shares_parameters
 from rbmjax.units.protocol import Units
 
 _SWEEPS_IN_A_DEEP_MODEL = 5
@@ -201,7 +202,23 @@ def _free_energy_gradient(
 
     centered = with_fields(rbm, below, above)
     visible, hidden = jax.grad(free_energy, argnums=(0, 1))(centered.visible, centered.hidden)
-    return RBM(visible, hidden, _weights_gradient(rbm.weights, v, h, weight, offsets, dtype))
+    slope = _weights_gradient(rbm.weights, v, h, weight, offsets, dtype)
+    if offsets is not None and any(map(shares_parameters, layers_of(rbm))):
+        slope = optax.tree.add(slope, _left_uncentered(rbm, v, h, weight, offsets))
+    return RBM(visible, hidden, slope)
+
+
+def _left_uncentered(
+    rbm: RBM, v: Array, h: Array, weight: Array, offsets: Offsets
+) -> couplings.Weights:
+    """What centering takes from the weights' gradient, but shared biases cannot take over.
+
+    Such a bias absorbs only the mean over its positions. Without this, the optimum would move.
+    """
+    sums = (precise_matmul(weight, x) for x in (v, h))
+    below, above = (shared_mean(units, x) - x for units, x in zip(layers_of(rbm), sums, strict=True))
+    pairs = jnp.stack([below, offsets.visible]), jnp.stack([offsets.hidden, above])
+    return couplings.outer(rbm.weights, *pairs, rbm.dtype)
 
 
 def _weights_gradient(

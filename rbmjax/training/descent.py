@@ -77,7 +77,7 @@ class DescentState(struct.PyTreeNode):
     def centered_on(self, batch: Batch, h: Array) -> Self:
         """The state once its offsets have seen these standardized rows."""
         return self.replace(
-            offsets=self.offsets and self.offsets.after(batch.values, h, batch.weight)
+            offsets=self.offsets and self.offsets.after(self.rbm, batch.values, h, batch.weight)
         )
 
     def value_and_gradient(self, loss: Callable[[RBM], Array]) -> tuple[Array, RBM]:

@@ -11,7 +11,7 @@ from rbmjax import couplings
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import rescale
 from rbmjax.units.matching import moments
-from rbmjax.units.parts import map_parts
+from rbmjax.units.parts import map_parts, shared_mean
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded, map_real
 
 # Times a column's spread. The likelihood has no maximum where many rows share a value.
@@ -31,7 +31,7 @@ class Standard(struct.PyTreeNode):
         origin, seen = Scaling.of(rbm.visible.matched(found))
         # A sample of the rows can miss a column's rare values, to which the model was matched.
         spread = jnp.maximum(seen, Scaling.of(rbm.visible).spread)
-        floor = seen * jnp.where(found.variance > 0, _LEAST_SCALE, 1)
+        floor = seen * jnp.where(shared_mean(rbm.visible, found.variance) > 0, _LEAST_SCALE, 1)
         scalings = [Scaling(origin, spread), Scaling.of(rbm.hidden)]
         if not rescales:
             scalings = [Scaling(0 * x, jnp.ones_like(x)) for x, _ in scalings]

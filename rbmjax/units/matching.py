@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.compiling import hasty_jit
+from rbmjax.units.parts import unshared
 from rbmjax.units.protocol import Moments, Units
 
 _ROWS_PER_BLOCK = 1024
@@ -59,7 +60,7 @@ def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Mo
 @hasty_jit
 def draw_states(key: Array, units: Units, rows: Array) -> Array:
     """Turn means, such as grey levels, into states by drawing. States and NaNs stay."""
-    rows = rows.astype(parameter_dtype(units))
+    units, rows = unshared(units), rows.astype(parameter_dtype(units))
     zeros = jnp.zeros_like(rows[0])
 
     def draw(key: Array, mean: Array) -> Array:

@@ -10,23 +10,53 @@ from jax import Array
 
 from rbmjax._core.linalg import row_sum
 from rbmjax.units.concat import Concat
+from rbmjax.units.maps import Maps
 from rbmjax.units.protocol import Units
 
 
 def each_part(units: Units, *arrays: Any) -> Iterator[tuple[Any, ...]]:
-    """Each part that is no `Concat`, with its own columns of these `(..., size)` arrays."""
+    """Each part that is no `Concat`, with its own columns of these `(..., size)` arrays.
+
+    Its sites have parameters of their own, even if they share them in the layer.
+    """
     if isinstance(units, Concat):
         for piece in units.split(*arrays):
             yield from each_part(*piece)
     else:
-        yield units, *arrays
+        yield unshared(units), *arrays
 
 
 def map_parts(function: Callable[..., Units], units: Units, *arrays: Any) -> Units:
     """The layer with `function(part, *its columns)` in place of each such part."""
     if isinstance(units, Concat):
         return units.replace(parts=[map_parts(function, *piece) for piece in units.split(*arrays)])
+    if isinstance(units, Maps):  # whose parameters stay shared
+        means = map(units.layout.channel_means, arrays)
+        return units.replace(channels=function(units.channels, *means))
     return function(units, *arrays)
+
+
+def unshared(units: Units) -> Units:
+    """The same distribution, with no parameter that serves several sites."""
+    if isinstance(units, Concat):
+        return units.replace(parts=[*map(unshared, units.parts)])
+    return units.unshared() if isinstance(units, Maps) else units
+
+
+def shares_parameters(units: Units) -> bool:
+    if isinstance(units, Concat):
+        return any(map(shares_parameters, units.parts))
+    return isinstance(units, Maps)
+
+
+def shared_mean(units: Units, x: Array) -> Array:
+    """A `(size,)` array, with each entry the mean over the columns that share its parameters."""
+    if not shares_parameters(units):
+        return x
+    if isinstance(units, Concat):
+        return jnp.concatenate([shared_mean(*piece) for piece in units.split(x)])
+    assert isinstance(units, Maps)
+    return units.layout.from_channels(units.layout.channel_means(x))
 
 
 def count_sites(part: Units) -> int:

@@ -1,5 +1,6 @@
 // The kernels as XLA calls them: reading its buffers, and sharing the work among its threads.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <memory>
@@ -178,6 +179,35 @@ ffi::Future chains(ffi::ThreadPool pool, Buffer keys, Buffer visible_bias, Buffe
                     [all](int64_t i, Range rows) { run_chains(all[i], rows); });
 }
 
+// The arrays' order is that of kernels/convolutions.py. The operands are the two not wanted.
+ffi::Future convolve(ffi::ThreadPool pool, Buffer first, Buffer second, Result out,
+                     int64_t wanted) {
+  enum { kImages, kFilters, kMaps };
+  const Instances instances(*out, 4);
+  const Buffer images = wanted == kImages ? *out : first, maps = wanted == kMaps ? *out : second;
+  const int64_t height = size_of(images, -3), width = size_of(images, -2);
+  const Convolution shape{.height = height,
+                          .width = width,
+                          .channels = size_of(images, -1),
+                          .filter_height = height - size_of(maps, -3) + 1,
+                          .filter_width = width - size_of(maps, -2) + 1,
+                          .num_maps = size_of(maps, -1)};
+  auto all = instances.map([&](int64_t i) {
+    return std::array{instances.start(first, i), instances.start(second, i),
+                      instances.start(*out, i)};
+  });
+  const int64_t rows = size_of(images, -4), each = wanted == kFilters ? shape.filter_height : rows;
+  const double work = 1.0 * instances.count() * rows * shape.maps_size() * shape.channels *
+                      shape.filter_height * shape.filter_width;
+  return run_tasks(pool, count_threads(pool, work), instances.count() * each, [=](int64_t index) {
+    const auto& [a, b, to] = all[index / each];
+    const int64_t i = index % each, image = i * shape.image_size(), map = i * shape.maps_size();
+    if (wanted == kImages) find_image(shape, a, b + map, to + image);
+    if (wanted == kFilters) find_filter_row(shape, a, b, rows, i, to);
+    if (wanted == kMaps) find_maps(shape, a + image, b, to + map);
+  });
+}
+
 // Threefry-2x32 of each number, which is the key that `jax.random.fold_in` gives.
 ffi::Error fold_in(Buffer key, Buffer numbers, Result keys) {
   constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
@@ -233,6 +263,10 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_chains, chains,
                                   .Ret<Buffer>()  // log_weights
                                   .Attr<Numbers>("visible_parts")
                                   .Attr<Numbers>("hidden_parts"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    rbmjax_convolve, convolve,
+    bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("wanted"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_fold_in, fold_in,
                               ffi::Ffi::Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());

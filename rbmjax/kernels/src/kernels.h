@@ -51,11 +51,26 @@ struct Chains {
   float* log_weights;  // (chains,)
 };
 
+// An image is (height, width, channels), and its maps (height, width, maps). Filters are
+// (channels, height, width, maps), with their columns in reverse.
+struct Convolution {
+  int64_t height, width, channels, filter_height, filter_width, num_maps;
+  int64_t map_height() const { return height - filter_height + 1; }
+  int64_t map_width() const { return width - filter_width + 1; }
+  int64_t image_size() const { return height * width * channels; }
+  int64_t maps_size() const { return map_height() * map_width() * num_maps; }
+};
+
 int64_t count_tiles(int64_t columns);
 int64_t tiled_size(int64_t rows, int64_t columns);
 void write_tile(const Matrix& matrix, int64_t tile, float* tiles);
 
 void multiply(const Matrix& x, const Tiles& weights, Range rows, float* product);
 void run_chains(const Chains& chains, Range rows);
+
+void find_maps(const Convolution& shape, const float* image, const float* filters, float* maps);
+void find_image(const Convolution& shape, const float* filters, const float* maps, float* image);
+void find_filter_row(const Convolution& shape, const float* images, const float* maps,
+                     int64_t count, int64_t row, float* filters);
 
 }  // namespace rbmjax
