@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from rbmjax import couplings
 from rbmjax._core.checks import check_count, check_steps
 from rbmjax.data.survey import Survey
 from rbmjax.fitting.trainer import DefaultTrainer, default_rate
@@ -36,6 +37,15 @@ _TEMPERING = {
     "num_sweeps": 1,
 }
 _RANGE_OF_TEMPERED_STEPS = 6_000, 20_000
+# An image is an example at each of its positions, so few are enough for a step.
+_CONVOLUTION = {
+    "num_steps": 3000,
+    "batch_size": 16,
+    "sampler": "gibbs",
+    "num_chains": 16,
+    "num_sweeps": 1,
+    "sparsity": 10.0,
+}
 
 
 class _Departures(NamedTuple):
@@ -122,11 +132,12 @@ class Plan(NamedTuple):
     @property
     def adapts_decay(self) -> bool:
         can_adapt = _DEPARTURES[self.part.method].adapts_decay
-        return self.is_default and self.options.weight_decay is None and can_adapt
+        is_free = self.is_default and self.options.weight_decay is None
+        return is_free and can_adapt and not _is_convolutional(self.part.rbm)
 
     @property
     def has_vast_rate(self) -> bool:
-        return self.settings["learning_rate"] > _VAST_RATE * default_rate(self.part.rbm.hidden.size)
+        return self.settings["learning_rate"] > _VAST_RATE * _default_rate(self.part.rbm)
 
     @property
     def is_supervised(self) -> bool:
@@ -139,6 +150,7 @@ class Plan(NamedTuple):
         return (
             is_persistent
             and not self.is_tempered
+            and not _is_convolutional(self.part.rbm)  # shared biases cannot set clusters' odds
             and not self.part.to_model(self.part.start).num_labels
         )
 
@@ -168,8 +180,8 @@ def make_plan(
     options = _checked(options)
     if options.trainer is not None and part.joint_trainer is not None:
         part.joint_trainer(chosen_trainer(options.trainer))  # refused now, not stages later
-    known = (saved or {}) | options.given
     rbm, departures = part.rbm, _DEPARTURES[part.method]
+    known = (_CONVOLUTION if _is_convolutional(rbm) else {}) | (saved or {}) | options.given
     batch_size = known.get("batch_size", _BATCH_SIZE)
     num_steps = known.get("num_steps") or _length(rbm, take_survey().num_rows / batch_size)
     settings = {"num_steps": num_steps, "batch_size": batch_size}
@@ -186,10 +198,12 @@ def make_plan(
             "sampler": sampler,
             "num_chains": _NUM_CHAINS if is_persistent else None,
             "num_sweeps": _NUM_SWEEPS,
-            "learning_rate": default_rate(rbm.hidden.size) / slowing * departures.rate_factor,
+            "learning_rate": _default_rate(rbm) / slowing * departures.rate_factor,
             "weight_decay": _first_decay(survey) * departures.decay_factor,
             "precision": _fastest_precision(rbm),
         }
+        if "sparsity" in known:
+            settings["sparsity"] = known["sparsity"]
         if sampler == "trajectory_tempering":
             settings |= _tempered_settings(rbm, num_steps)
             # Far clusters change their odds faster than chains can follow.
@@ -231,6 +245,17 @@ def _as_float(x: Any) -> Any:
     return float(x) if isinstance(x, Real) or getattr(x, "shape", None) == () else x
 
 
+def _is_convolutional(rbm: RBM) -> bool:
+    return couplings.stored_matrix(rbm.weights) is None
+
+
+def _default_rate(rbm: RBM) -> float:
+    """That for as many hidden units as one visible unit is joined to."""
+    if not _is_convolutional(rbm):
+        return default_rate(rbm.hidden.size)
+    return default_rate(rbm.weights.filters[:, :, 0].size)
+
+
 def _length(rbm: RBM, steps_per_epoch: float) -> int:
     wanted = max(int(_EPOCHS * steps_per_epoch), _FEWEST_STEPS)
     low, high = _RANGE_OF_MOST_STEPS
@@ -242,7 +267,7 @@ def _tempered_settings(rbm: RBM, num_steps: int) -> dict[str, Any]:
     low, high = _RANGE_OF_TEMPERED_STEPS
     return _TEMPERING | {
         "num_steps": min(max(num_steps, low), high),
-        "learning_rate": default_rate(rbm.hidden.size),
+        "learning_rate": _default_rate(rbm),
         "precision": str(rbm.dtype),
     }
 

@@ -13,7 +13,7 @@ from flax import struct
 from jax import Array
 
 from rbmjax.fitting.decay import with_decay
-from rbmjax.penalties import l2
+from rbmjax.penalties import activity, l2
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.protocol import Sampler
@@ -26,6 +26,7 @@ from rbmjax.units.gaussian import Gaussian
 
 RATE_TIMES_ROOT_HIDDEN = 0.16
 _STEPS_AT_FULL_RATE = 200
+_ACTIVITY = 0.02
 
 
 def _static(default: Any = dataclasses.MISSING) -> Any:
@@ -47,6 +48,7 @@ class DefaultTrainer(struct.PyTreeNode):
     uses_sgd: bool = _static(False)  # at a constant rate, in place of Adam
     has_decay_in_state: bool = _static(False)  # where validation can change it
     least_scale: float | None = _static(None)  # of Gaussian units, times their column's spread
+    sparsity: float | None = _static(None)  # the factor of `penalties.activity`
     joint_trainer: Callable[[Any], Any] | None = _static(None)
 
     @classmethod
@@ -63,17 +65,20 @@ class DefaultTrainer(struct.PyTreeNode):
         return self._built().step(key, state, batch, **options)
 
     def _built(self) -> Any:
-        optimizer, penalty = self._optimizer(), None
+        optimizer = self._optimizer()
         if self.least_scale is not None:
             optimizer = optax.chain(optimizer, optax.stateless(self._keep_scales_wide))
         if self.has_decay_in_state:
             optimizer = with_decay(optimizer, self.weight_decay)
-        else:
-            penalty = lambda rbm: self.weight_decay * l2(in_binary_coding(rbm, 1))  # noqa: E731
+        penalty = self._penalty if self.sparsity or not self.has_decay_in_state else None
         parts = optimizer, True, penalty, self._sampler(), self.num_chains
         weight = self.generative_weight
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
+
+    def _penalty(self, rbm: RBM, batch: Array) -> Array:
+        decay = 0 if self.has_decay_in_state else self.weight_decay * l2(in_binary_coding(rbm, 1))
+        return decay + (self.sparsity * activity(rbm, batch, target=_ACTIVITY) if self.sparsity else 0)
 
     def _sampler(self) -> Sampler:
         if self.sampler == "trajectory_tempering":

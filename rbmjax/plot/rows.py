@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax import couplings
 from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.mixed import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
@@ -21,7 +22,8 @@ _MOST_ROWS, _MOST_NAMES = 2000, 40
 def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None = None) -> Axes:
     """The weights of the `count` strongest units of the first hidden layer, each on its own scale.
 
-    Red excites and blue inhibits.
+    Red excites and blue inhibits. A convolution has a picture for each filter, in which three
+    channels are drawn as colours around a grey of 0.
 
     Args:
         model: An RBM, a DBN or a DBM.
@@ -36,12 +38,15 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
         >>> ax = rj.plot.filters(rj.init_rbm(key, 16, 2))
     """
     rbm = as_model(model).rbms[0]
-    weights = np.asarray(unitless_weights(rbm)).T
+    weights = np.asarray(couplings.receptive_fields(unitless_weights(rbm))).T
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
     names = getattr(rbm.visible, "names", names_of(rbm.visible))
     if hasattr(rbm.visible, "columns"):
         shape = shape or (rbm.visible.size,)
+    if hasattr(rbm.weights, "filters"):
+        shape = shape or rbm.weights.filters.shape[:3]
+        weights = (weights + 1) / 2 if shape[2:] == (3,) else weights
     colours = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
     return _show_rows(axes_or_new(ax), weights, shape, None, "hidden unit", names, **colours)
 
@@ -52,9 +57,10 @@ def samples(
     """Rows as a grid of images, in which high values are dark.
 
     Args:
-        rows: `(rows, pixels)`, `(rows, height, width)` or a DataFrame.
-        shape: An image's `(height, width)`, by default a square. Rows that make no square, or whose
-            `shape` is `(pixels,)`, are drawn as a table.
+        rows: `(rows, pixels)`, `(rows, *shape)` or a DataFrame.
+        shape: An image's `(height, width)` or `(height, width, channels)`, by default a square.
+            Three channels are red, green and blue, from 0 to 1, and any other number stand side by
+            side. Rows that make no square, or whose `shape` is `(pixels,)`, are drawn as a table.
         columns: Images across the grid.
         ax: The axes to draw on; by default those of a new figure.
 
@@ -65,7 +71,7 @@ def samples(
         >>> ax = rj.plot.samples(rj.datasets.digits().test[:20], columns=10)
     """
     given, ((rows,), names) = rows, comparable(rows=rows)
-    if rows.ndim == 3:
+    if rows.ndim in (3, 4):
         rows, shape = rows.reshape(len(rows), -1), rows.shape[1:]
     elif names and len(names) != given.shape[1]:  # labels make no image
         shape = shape or (len(names),)
@@ -206,9 +212,9 @@ def _image_shape(size: int, shape: Shape) -> Shape:
     if shape is None:
         side = math.isqrt(size)
         return (side, side) if side**2 == size and side > 3 else None
-    if len(shape) > 2 or math.prod(shape) != size:
-        raise ValueError(f"shape is {shape}, but must be the height and width of {size} pixels.")
-    return shape if len(shape) == 2 else None
+    if len(shape) > 3 or math.prod(shape) != size:
+        raise ValueError(f"shape is {shape}, but must be the height and width, and any channels, of {size} pixels.")
+    return shape if len(shape) > 1 else None
 
 
 def _show_rows(
@@ -229,9 +235,15 @@ def _show_rows(
         _name_columns(ax.xaxis, names, rotation=90)
         return ax
     columns = columns or math.ceil(math.sqrt(len(rows)))
-    margins = [(0, -len(rows) % columns), (1, 0), (1, 0)]
-    cells = np.pad(rows.reshape(-1, *shape), margins, constant_values=np.nan)
-    grid = np.block([list(line) for line in cells.reshape(-1, columns, *cells.shape[1:])])
-    ax.imshow(np.pad(grid, (0, 1), constant_values=np.nan), interpolation="nearest", **colours)
+    images = rows.reshape(len(rows), *shape[:2], -1)
+    if images.shape[3] != 3:
+        images = images.swapaxes(2, 3).reshape(len(rows), shape[0], -1, 1)
+    gaps: dict[str, Any] = {"constant_values": np.nan}
+    cells = np.pad(images, [(0, -len(rows) % columns), (1, 0), (1, 0), (0, 0)], **gaps)
+    grid = np.vstack([np.hstack(line) for line in cells.reshape(-1, columns, *cells.shape[1:])])
+    grid = np.pad(grid, [(0, 1), (0, 1), (0, 0)], **gaps)
+    if grid.shape[2] == 3:
+        grid = np.where(np.isnan(grid), colours["cmap"].get_bad()[:3], grid.clip(0, 1))
+    ax.imshow(grid, interpolation="nearest", **colours)
     ax.set(xticks=[], yticks=[], frame_on=False)
     return ax
