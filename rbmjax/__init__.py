@@ -5,11 +5,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from rbmjax import _renamed as _renamed
-from rbmjax import alignments, datasets, dbm, dbn, diagnostics, penalties, testing
+from rbmjax import alignments, crbm, datasets, dbm, dbn, diagnostics, penalties, testing
 from rbmjax._core.registry import register_units
 from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.analysis.interactions import contact_scores, effective_couplings
 from rbmjax.analysis.mutations import mutation_effects
+from rbmjax.crbm.model import CRBM, init_crbm
 from rbmjax.dbm.model import DBM, init_dbm
 from rbmjax.dbn.building import init_conv_dbn, init_dbn
 from rbmjax.dbn.model import DBN
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from rbmjax import sklearn as sklearn
 
 __all__ = [
+    "CRBM",
     "DBM",
     "DBN",
     "RBM",
@@ -97,6 +99,7 @@ __all__ = [
     "backend",
     "cd",
     "contact_scores",
+    "crbm",
     "datasets",
     "dbm",
     "dbn",
@@ -118,6 +121,7 @@ __all__ = [
     "impute",
     "init_conv_dbn",
     "init_conv_rbm",
+    "init_crbm",
     "init_dbm",
     "init_dbn",
     "init_rbm",

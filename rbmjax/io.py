@@ -37,7 +37,8 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
 
     Args:
         path: A local file, whose folder is made if need be.
-        model: An RBM, a DBN, a DBM or a `Ladder`.
+        model: An RBM, a DBN, a DBM, a CRBM or a `Ladder`. Of a CRBM's encoder, only the
+            parameters are written: see `crbm.with_encoder`.
 
     Examples:
         >>> rj.save('model.safetensors', rj.init_rbm(key, 3, 2))
@@ -140,7 +141,9 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     if known is None or known.__module__ != kind.__module__:
         raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")
     fields = {
-        f.name: getattr(node, f.name) for f in dataclasses.fields(node) if f.name not in _OURS
+        f.name: getattr(node, f.name)
+        for f in dataclasses.fields(node)
+        if f.name not in _OURS and f.metadata.get("is_saved", True)
     }
     if names := names_of(node):
         fields["_names"] = names

@@ -51,7 +51,9 @@ def matrix(rbm):
     for y, x, (i, j, c, k) in itertools.product(
         range(above.height), range(above.width), np.ndindex(filters.shape)
     ):
-        first = place(below.pool * (y + i), below.pool * (x + j), c, below.width, channels, below.pool)
+        first = place(
+            below.pool * (y + i), below.pool * (x + j), c, below.width, channels, below.pool
+        )
         column = place(y, x, k, above.width, maps, above.pool)
         w[first : first + below.pool**2, column] = filters[i, j, c, k]
     return w
@@ -242,7 +244,9 @@ def test_training_on_large_images_forms_no_matrix():
         KEY, (128, 128, 3), num_maps=8, filter_shape=(5, 5), pool=2, visible=pixel, data=rows
     )
     options = {"trainer": rj.pcd(optax.adam(1e-3), num_chains=4), "num_steps": 2, "batch_size": 4}
-    program = jax.jit(lambda x, rows: rj.train(KEY, x, rows, **options)[0]).lower(rbm, rows).compile()
+    program = (
+        jax.jit(lambda x, rows: rj.train(KEY, x, rows, **options)[0]).lower(rbm, rows).compile()
+    )
     assert program.memory_analysis().temp_size_in_bytes < 4 * 200 * rbm.hidden.size
     assert np.isfinite(program(rbm, rows).weights.filters).all()
 

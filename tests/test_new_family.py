@@ -28,7 +28,7 @@ def flip(rbm):
 @dataclasses.dataclass
 class FlippedModel:
     parameters: Flipped
-    num_labels = 0
+    num_labels = context_size = 0
     unwrapped = property(lambda self: self.parameters)
     undirected = property(lambda self: flip(self.parameters.rbm))
     rbms = property(lambda self: [self.undirected])

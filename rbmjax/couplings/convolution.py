@@ -70,7 +70,9 @@ class Convolution(Brief):
 
     def outer(self, v: Array, h: Array, dtype: DTypeLike) -> Weights:
         (below, above), (v, h) = self.layouts, self._in_order(v, h)
-        return self.replace(filters=self._product(FILTERS, below.pooled(v), above.to_images(h), dtype))
+        return self.replace(
+            filters=self._product(FILTERS, below.pooled(v), above.to_images(h), dtype)
+        )
 
     def transposed(self) -> Weights:
         return self.replace(is_transposed=not self.is_transposed)

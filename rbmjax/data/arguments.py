@@ -18,6 +18,7 @@ from flax import struct
 from rbmjax._core.checks import check_count
 from rbmjax._core.frames import Names
 from rbmjax.data.arrays import as_array, as_mask, is_traced, refuse_missing, refuse_unmasked
+from rbmjax.data.context import refuse_holes
 from rbmjax.data.labels import checked_labels
 from rbmjax.data.support import check_clamped, check_whole_sites
 from rbmjax.units.naming import names_for, names_of, with_names
@@ -67,6 +68,11 @@ def _training_rows(name: str, x: Any, call: _Call) -> Any:
     return x
 
 
+def _context(name: str, x: Any, call: _Call) -> Any:
+    refuse_holes(name, x := as_array(name, x))
+    return x
+
+
 def _labels(name: str, x: Any, call: _Call) -> Any:
     is_sound = hasattr(call.model, "num_labels")
     return checked_labels(name, x, call.model.num_labels) if is_sound else x
@@ -89,6 +95,7 @@ StartingStates = Annotated[Any, _start]  # which may be NaN where the mask leave
 TrainingRows = Annotated[Any, _training_rows]  # which give their names to the columns
 FirstTrainingRows = Annotated[Any, _rows, "training"]  # the same, with NaN
 CellMask = Annotated[Any, _mask]
+Context = Annotated[Any, _context]
 ClassLabels = Annotated[Any, _labels]
 _ROW_KINDS = VisibleStates, StartingStates, TrainingRows
 

@@ -24,6 +24,7 @@ class Batch(struct.PyTreeNode):
     weight: Any = None  # (rows,); ints on the host count copies, and all others are proportions
     observed: Any = None  # False at missing cells
     labels: Labels | None = None
+    context: Any = None  # (rows, its own columns), held as the values are
 
     def check(self, name: str, size: int) -> Self:
         check_table(name, self.values.shape, size)
@@ -63,8 +64,13 @@ class Batch(struct.PyTreeNode):
 
     def sample(self, key: Array, limit: int) -> "Batch":
         """Of a table on the host: all rows if they are few, or else `limit`, drawn by weight."""
-        places = self._some_places(key, sample_size(limit, self.values.shape[1]))
-        return Batch(self.values[places], labels=self.labels and self.labels.at(places))
+        width = self.values.shape[1] + (0 if self.context is None else self.context.shape[1])
+        places = self._some_places(key, sample_size(limit, width))
+        return Batch(
+            self.values[places],
+            labels=self.labels and self.labels.at(places),
+            context=None if self.context is None else self.context[places],
+        )
 
     def _some_places(self, key: Array, limit: int) -> np.ndarray:
         """Only its weight repeats a row."""

@@ -40,9 +40,9 @@ class Minibatches(struct.PyTreeNode):
     with weights, as often as its weight over the mean weight, rounded up or down at random. Counts
     give the very batches that copies of the rows would.
 
-    The values of `table` are whole, or else a window that the host has filled with the batches of
-    the steps to come: an array of shape `(steps, batch, columns)`, or a `SparseWindow`. A scalar in
-    place of the mask says that NaN marks the missing cells.
+    The values and any context of `table` are whole, or else a window that the host has filled with
+    the batches of the steps to come: an array of shape `(steps, batch, columns)`, or a
+    `SparseWindow`. A scalar in place of the mask says that NaN marks the missing cells.
     """
 
     table: Batch
@@ -94,7 +94,8 @@ class Minibatches(struct.PyTreeNode):
         if self.cumulative_weights is not None and not self.has_counts:
             # Drawn by weight, rows count alike, unless there was no weight to draw by.
             weight = jnp.full(len(rows), self.cumulative_weights[-1] > 0, jnp.float32)
-        return by_rows(Batch(values, weight, observed, labels).with_label_columns())
+        context = None if self.table.context is None else cut(self.table.context)
+        return by_rows(Batch(values, weight, observed, labels, context).with_label_columns())
 
     def take_complete(self, key: Array, rows: Array, units: Units) -> Array:
         """The values of the first step's rows, with independent draws in their missing cells."""

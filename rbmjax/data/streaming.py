@@ -2,8 +2,10 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,27 +22,31 @@ class BatchStream:
     """Minibatches of a `Source`, on the devices. Streamed or not, a step gets the same rows."""
 
     def __init__(self, batches: Minibatches, start_key: Array, order_key: Array) -> None:
-        self._source, self.batch_size = batches.table.values, batches.batch_size
+        self._sources = batches.table.values, batches.table.context
+        sources, self.batch_size = jax.tree.leaves(self._sources), batches.batch_size
+        self._is_streamed = any(source.is_streamed for source in sources)
         self._start_key, self._order_key = start_key, order_key
-        table = batches.table.replace(values=None, observed=has_missing(self._source) or None)
+        table = batches.table.replace(
+            values=None, observed=has_missing(sources[0]) or None, context=None
+        )
         self._empty = shard(batches.replace(table=table))
-        steps = _rows_per_window(self._source) * count_shards(ROWS) // batches.batch_size
+        steps = min(map(_rows_per_window, sources)) * count_shards(ROWS) // batches.batch_size
         self._length = min(max(steps, 1), _MOST_STEPS_PER_WINDOW)
         self._rows: dict[int, np.ndarray] = {}  # by window, for this one and the next
         self._windows: dict[int, Minibatches] = {}
 
     def to_begin(self) -> Minibatches:
-        if not self._source.is_streamed:
+        if not self._is_streamed:
             return self._whole
         rows = to_host(self._empty.starting_rows(self._start_key))
-        return self._filled(self._source.on_devices(rows[None]))
+        return self._filled(lambda source: source.on_devices(rows[None]))
 
     def steps_left(self, step: int) -> int:
         """How many steps the window for this one serves."""
-        return self._length - step % self._length if self._source.is_streamed else sys.maxsize
+        return self._length - step % self._length if self._is_streamed else sys.maxsize
 
     def at(self, step: int) -> Minibatches:
-        if not self._source.is_streamed:
+        if not self._is_streamed:
             return self._whole
         now = step // self._length
         # The next window's indices too, since the device will be busy when they are wanted.
@@ -61,7 +67,7 @@ class BatchStream:
 
     @functools.cached_property
     def _whole(self) -> Minibatches:
-        return self._filled(shard(jnp.asarray(self._source[:])))
+        return self._filled(lambda source: shard(jnp.asarray(source[:])))
 
     def _find(self, window: int) -> np.ndarray:
         cursor: Any = divmod(window * self._length * self.batch_size, self._empty.num_rows)
@@ -69,13 +75,15 @@ class BatchStream:
 
     def _read(self, window: int) -> Minibatches:
         if window not in self._windows:
-            source = self._source
-            send = source.sparse_window if source.is_sparse else source.on_devices
-            self._windows[window] = self._filled(send(self._rows[window]))
+            rows = self._rows[window]
+            self._windows[window] = self._filled(
+                lambda x: x.sparse_window(rows) if x.is_sparse else x.on_devices(rows)
+            )
         return self._windows[window]
 
-    def _filled(self, values: Any) -> Minibatches:
-        return self._empty.replace(table=self._empty.table.replace(values=values))
+    def _filled(self, send: Callable[[Source], Any]) -> Minibatches:
+        values, context = jax.tree.map(send, self._sources)
+        return self._empty.replace(table=self._empty.table.replace(values=values, context=context))
 
 
 def _rows_per_window(source: Source) -> int:

@@ -26,7 +26,7 @@ _STEPS_FOR_A_BOUND, _CHAINS_FOR_AN_ESTIMATE = 25, 10
 class DBMModel:
     parameters: DBM
     samples_posterior: bool = False  # in training and in the bound, in place of mean field
-    num_labels = 0
+    num_labels = context_size = 0
 
     @property
     def unwrapped(self) -> DBM:

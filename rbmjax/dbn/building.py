@@ -107,7 +107,9 @@ def init_conv_dbn(
             f"num_maps is {num_maps!r} and filter_shape is {filter_shape!r}, but each must have an "
             "entry for each layer, as in num_maps=(40, 40), filter_shape=[(9, 9), (5, 5)]."
         )
-    first, *others = zip(num_maps, filter_shape, per_layer(len(num_maps), "pool", pool), strict=True)
+    first, *others = zip(
+        num_maps, filter_shape, per_layer(len(num_maps), "pool", pool), strict=True
+    )
     options: dict[str, Any] = dict(zip(("num_maps", "filter_shape", "pool"), first, strict=True))
     layers = [init_conv_rbm(fold_in(key, 0), image_shape, data=data, visible=visible, **options)]
     for index, own in enumerate(others, 1):

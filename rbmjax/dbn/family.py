@@ -42,6 +42,7 @@ class DBNModel:
     parameters: DBN
     is_one_rbm: bool = False
     is_reweighted: bool = False  # whether training ends in wake-sleep, and the bound uses weights
+    context_size = 0
 
     @property
     def unwrapped(self) -> RBM | DBN:

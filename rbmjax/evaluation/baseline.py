@@ -22,12 +22,12 @@ def independent_mean(visible: Units, fitted_to: Batch, scored: Batch) -> float:
     """The mean log-likelihood of units of this kind with no hidden layer."""
     visible = visible._untrained() if isinstance(visible, Table) else unshared(visible)
     units = jax.tree.map(to_host, match_table(visible, fitted_to))
+    return mean_over_rows(lambda x: [independent_log_prob(units, scored.values[x])], scored).value
 
-    def of_chunk(chunk: slice) -> list[Any]:
-        rows = scored.values[chunk]
-        return [_log_prob(units, rows, has_holes=bool(has_missing(rows)))]
 
-    return mean_over_rows(of_chunk, scored).value
+def independent_log_prob(units: Units, rows: Any) -> Array:
+    """log p of each row's cells that are not NaN, under units with no field."""
+    return _log_prob(units, rows, has_holes=bool(has_missing(rows)))
 
 
 def _independent_log_prob(units: Units, rows: Array, has_holes: bool) -> Array:

@@ -13,9 +13,11 @@ from rbmjax._core.printing import warn_all
 from rbmjax._core.random import split_keys
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
+from rbmjax.data.context import checked_context
 from rbmjax.data.source import has_missing, row_chunks
 from rbmjax.data.support import checked_table
 from rbmjax.evaluation.baseline import independent_mean
+from rbmjax.evaluation.conditional import ConditionalScore, settled_score
 from rbmjax.evaluation.importance import importance_weighted_mean
 from rbmjax.evaluation.missing import annealed_mean, exact_mean
 from rbmjax.evaluation.partition import log_partition, problems, two_sided_log_partition
@@ -36,6 +38,7 @@ def evaluate(
     data: ArrayInput,
     *,
     train: ArrayInput = None,
+    context: ArrayInput = None,
     sample_weight: ArrayInput = None,
     num_chains: int = 128,
     num_steps: int = 10_000,
@@ -55,12 +58,14 @@ def evaluate(
 
     Args:
         key: A random key.
-        model: An RBM, a DBN or a DBM.
+        model: An RBM, a DBN, a DBM or a CRBM.
         data: `(rows, visible)` states, in any form that `fit` takes. NaN marks a missing cell, and
             its row is scored on the others: by a sum if that is as short, or else by AIS with those
             clamped, or by a deep model's bound.
         train: The training rows, whose moments are the best start for AIS. Without them it starts
             from the model's own chains, and the report's independent columns are fitted to `data`.
+        context: `(rows, context_size)`, for a CRBM. Each row then has its own log Z. If that takes
+            AIS, a row gets a sixteenth of `num_chains`, and many rows a thirtieth of `num_steps`.
         sample_weight: `(rows,)`, for a weighted mean.
         num_chains: AIS's chains.
         num_steps: AIS's steps.
@@ -82,7 +87,9 @@ def evaluate(
         >>> report.method, round(report.log_likelihood, 3)
         ('exact', -2.079)
     """
-    check_untraced("evaluate", "rj.ais and rj.log_prob", key, model, data, train, sample_weight)
+    check_untraced(
+        "evaluate", "rj.ais and rj.log_prob", key, model, data, train, context, sample_weight
+    )
     model = as_model(model)
     model = model.with_parameters(shard(model.parameters))
     check_finite_model(model.parameters)
@@ -94,7 +101,8 @@ def evaluate(
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = visible_of(model)
     table = checked_table("data", data, visible, missing=True)
-    data = Batch(table, checked_weights(sample_weight, len(table)))
+    context = checked_context("context", context, model.context_size, table)
+    data = Batch(table, checked_weights(sample_weight, len(table)), context=context)
     train_key, partition_key, row_key, importance_key = split_keys(key, 4)
     fitted_to = data
     if train is not None:
@@ -102,6 +110,15 @@ def evaluate(
         train = fitted_to.sample(train_key, _ROWS_FOR_AIS).values
 
     budget = Budget(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
+    facts: dict[str, Any] = {
+        "num_rows": data.num_rows if data.has_counts else len(table),
+        "independent": independent_mean(visible, fitted_to, data),
+    }
+    if model.context_size:
+        train = data.sample(train_key, _ROWS_FOR_AIS).values if train is None else train
+        most_steps = max_steps if two_sided else None
+        score, found = settled_score(row_key, model, data, train, budget, tolerance, most_steps)
+        return _conditional_report(score, found, has_missing(table), facts)
     if two_sided:
         log_z = two_sided_log_partition(
             partition_key, model, train, data, budget, tolerance, max_steps
@@ -126,7 +143,6 @@ def evaluate(
             [*problems(log_z, tolerance), *_problems_of_bias(bias, tolerance, num_steps)]
         ),
         row_std=rows.std,
-        num_rows=data.num_rows if data.has_counts else len(table),
         ess=log_z.ess,
         num_steps=log_z.num_steps,
         reverse=reverse,
@@ -134,7 +150,25 @@ def evaluate(
         importance_weighted=weighted.value - log_z.value if weighted else None,
         importance_stderr=math.hypot(log_z.stderr, weighted.stderr) if weighted else None,
         importance_ess=weighted.ess if weighted else None,
-        independent=independent_mean(visible, fitted_to, data),
+        **facts,
+    )
+
+
+def _conditional_report(
+    score: ConditionalScore, problems: list[str], has_holes: bool, facts: dict[str, Any]
+) -> Report:
+    return Report(
+        log_likelihood=score.rows.value,
+        stderr=score.rows.stderr,
+        method="exact" if score.ess is None else "clamped+ais" if has_holes else "ais",
+        log_z=score.log_z,
+        warnings=warn_all(problems),
+        row_std=score.rows.std,
+        ess=score.ess,
+        num_steps=score.num_steps,
+        reverse=score.reverse.value if score.reverse else None,
+        reverse_stderr=score.reverse.stderr if score.reverse else None,
+        **facts,
     )
 
 

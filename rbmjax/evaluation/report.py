@@ -27,7 +27,7 @@ class Report:
         stderr: The estimator's standard error, which is 0 for the exact method.
         method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`. Where AIS sums out missing cells,
             `"clamped"` or `"clamped+ais"`.
-        log_z: The log partition function; for a DBN, its top RBM's.
+        log_z: The log partition function; for a DBN, its top RBM's, and for a CRBM the rows' mean.
         warnings: Reasons to doubt the figure, in plain words.
         row_std: The standard deviation over rows.
         num_rows: The number of rows scored.

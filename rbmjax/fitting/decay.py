@@ -16,7 +16,6 @@ import optax
 from jax import Array
 
 from rbmjax._core.compiling import light_jit
-from rbmjax.penalties import l2
 from rbmjax.rbm.energies import hidden_field, visible_field
 from rbmjax.rbm.model import RBM
 from rbmjax.training.history import parts_of, with_parts
@@ -47,12 +46,19 @@ def rebalance_decay(trainer_state: Any, train: Sequence[Array], valid: Sequence[
 
     The rows come with their states in each layer that is trained, up to the top RBM's visible one.
     """
-    parts = list(parts_of(trainer_state))
-    for i, part in enumerate(parts[: len(train)]):
+    slopes = []
+    for i, part in enumerate(parts_of(trainer_state)[: len(train)]):
         states = [jnp.vstack(pair) for pair in zip(train[i : i + 2], valid[i : i + 2], strict=True)]
-        slopes = _directed_slopes if len(states) == 2 else _undirected_slopes
-        parts[i] = _rebalanced(part, *jnp.split(slopes(part.rbm, *states), [len(train[0])]))
-    return with_parts(trainer_state, parts)
+        of_rows = _directed_slopes if len(states) == 2 else _undirected_slopes
+        slopes.append(jnp.split(of_rows(part.rbm, *states), [len(train[0])]))
+    return rebalanced_by_slopes(trainer_state, *zip(*slopes, strict=True))
+
+
+@light_jit
+def rebalanced_by_slopes(trainer_state: Any, seen: Sequence[Array], unseen: Sequence[Array]) -> Any:
+    """The same, from the training and validation rows' slopes in each of the first parts."""
+    parts = parts_of(trainer_state)
+    return with_parts(trainer_state, [*map(_rebalanced, parts, seen, unseen), *parts[len(seen) :]])
 
 
 def _undirected_slopes(rbm: RBM, v: Array) -> Array:
@@ -69,7 +75,7 @@ def _directed_slopes(rbm: RBM, v: Array, h: Array) -> Array:
 def _rebalanced(state: Any, seen: Array, unseen: Array) -> Any:
     decay, gap = current_decay(state), seen.mean() - unseen.mean()
     stderr = seen.std() * jnp.sqrt(1 / len(seen) + 1 / len(unseen))
-    size = 2 * l2(state.parameters) + jnp.finfo(decay.dtype).tiny
+    size = optax.tree.norm(state.parameters.weights, squared=True) + jnp.finfo(decay.dtype).tiny
     wanted = jnp.clip(decay, (gap - stderr) / size, (gap + stderr) / size)
     decay = jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
     return state.replace(optimizer=state.optimizer._replace(hyperparams={"weight_decay": decay}))

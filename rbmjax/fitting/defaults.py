@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ _CONVOLUTION = {
     "num_steps": 3000,
     "batch_size": 16,
     "sampler": "gibbs",
-    "num_chains": 16,
+    "num_chains": None,
     "num_sweeps": 1,
     "sparsity": 10.0,
 }
@@ -56,6 +56,7 @@ class _Departures(NamedTuple):
     adapts_decay: bool = True
     has_decay_in_state: bool = True  # of the optimiser, and not as a penalty
     has_persistent_chains: bool = True
+    settings: Mapping[str, Any] = {}  # whatever the data
 
 
 _DEPARTURES: dict[Method, _Departures] = {
@@ -68,6 +69,9 @@ _DEPARTURES: dict[Method, _Departures] = {
     "wake-sleep": _Departures(rate_factor=2, decay_factor=0.3),
     "mean field": _Departures(adapts_decay=False),
     "clamped chains": _Departures(adapts_decay=False),
+    "conditional": _Departures(
+        0.3, has_persistent_chains=False, settings={"sampler": "gibbs", "num_sweeps": 16}
+    ),
 }
 
 
@@ -181,7 +185,8 @@ def make_plan(
     if options.trainer is not None and part.joint_trainer is not None:
         part.joint_trainer(chosen_trainer(options.trainer))  # refused now, not stages later
     rbm, departures = part.rbm, _DEPARTURES[part.method]
-    known = (_CONVOLUTION if _is_convolutional(rbm) else {}) | (saved or {}) | options.given
+    known = dict(departures.settings) | (_CONVOLUTION if _is_convolutional(rbm) else {})
+    known |= (saved or {}) | options.given
     batch_size = known.get("batch_size", _BATCH_SIZE)
     num_steps = known.get("num_steps") or _length(rbm, take_survey().num_rows / batch_size)
     settings = {"num_steps": num_steps, "batch_size": batch_size}

@@ -35,6 +35,8 @@ def facts_of_call(key: Array, run: Run) -> Facts:
         "labels": summary(data.labels),
         "valid": summary(valid.values),
         "valid_labels": summary(valid.labels),
+        "context": summary(data.context),
+        "valid_context": summary(valid.context),
         "key": jax.random.key_data(key).tolist(),
         "the model": f"a {dtype} {run.start.describe()}",
         "first_layer": run.first_layer,

@@ -14,6 +14,7 @@ from rbmjax._core.printing import warn
 from rbmjax.data.arguments import named_result
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
+from rbmjax.data.context import checked_context
 from rbmjax.data.labels import check_has_labels, check_one_a_row, checked_labels
 from rbmjax.data.support import checked_table, checked_training_table
 from rbmjax.fitting.checkpoint import Checkpointer
@@ -62,6 +63,8 @@ def fit(
     valid: ArrayInput = None,
     labels: ArrayInput = None,
     valid_labels: ArrayInput = None,
+    context: ArrayInput = None,
+    valid_context: ArrayInput = None,
     sample_weight: ArrayInput = None,
     draw_states: bool = True,
     first_layer: int = 0,
@@ -81,13 +84,14 @@ def fit(
 
     Args:
         key: A random key.
-        model: The RBM, DBN or DBM to start from.
+        model: The RBM, DBN, DBM or CRBM to start from.
         data: `(rows, visible)`, as an array, list, DataFrame or SciPy sparse matrix. NaN marks a
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, whose
             chains are stratified or tempered if they stick in the data's clusters. With labels,
-            its objective is that of `hybrid`, with a `generative_weight` of 1.
+            its objective is that of `hybrid`, with a `generative_weight` of 1. A convolutional or
+            conditional RBM trains by CD.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
         learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
@@ -99,6 +103,8 @@ def fit(
             default weight decay adapts, and a run of default length stops if it overfits.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         valid_labels: Those of `valid`, which then count in its score.
+        context: `(rows, context_size)`, for a CRBM, in any form that `data` may have.
+        valid_context: That of `valid`.
         sample_weight: `(rows,)`. If all are whole numbers, a row of weight 2 counts as two rows.
             Otherwise only their proportions count.
         draw_states: Whether each batch draws states from values between them, such as a 0 or a 1
@@ -133,7 +139,7 @@ def fit(
         >>> round(float(rj.evaluate(key, rbm, rows).log_likelihood), 1)
         -0.7
     """
-    arrays = data, valid, labels, sample_weight, learning_rate, weight_decay
+    arrays = data, valid, labels, context, valid_context, sample_weight, learning_rate, weight_decay
     check_untraced("fit", "rj.train, or rj.greedy_stack for a DBN", key, model, *arrays)
     view = as_model(model).with_fine_tuning() if fine_tune else as_model(model)
     check_request(
@@ -155,8 +161,8 @@ def fit(
     check_finite_model(view.parameters)
     names = names_for(visible_of(view), data)
     view = view.with_parameters(named_result(view.parameters, names))
-    rows = _training_rows(view, data, sample_weight, labels)
-    held_out = _validation_rows(view, valid, valid_labels)
+    rows = _training_rows(view, data, sample_weight, labels, context)
+    held_out = _validation_rows(view, valid, valid_labels, valid_context)
     options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
     run = Run(
         key, view, rows, held_out, options, first_layer, draw_states, Watcher(monitor, callback)
@@ -191,23 +197,25 @@ def fit(
     return _result(run, names)
 
 
-def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any) -> Batch:
+def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any, context: Any) -> Batch:
     table = checked_training_table(data, visible := visible_of(model))
     labels = checked_labels("labels", labels, model.num_labels)
     check_has_labels(labels, model.num_labels)
     weight = checked_weights(sample_weight, len(table))
-    return Batch(table, weight, labels=labels).check("data", visible.size)
+    context = checked_context("context", context, model.context_size, table)
+    return Batch(table, weight, labels=labels, context=context).check("data", visible.size)
 
 
-def _validation_rows(model: Model, valid: Any, labels: Any) -> Batch | None:
+def _validation_rows(model: Model, valid: Any, labels: Any, context: Any) -> Batch | None:
     labels = checked_labels("valid_labels", labels, model.num_labels)
     if valid is None:
         if labels is not None:
             raise ValueError("valid_labels belong to the rows of valid, so pass those too.")
-        return None
+        return checked_context("valid_context", context, model.context_size, None)
     table = checked_table("valid", valid, visible_of(model), means=True, missing=True)
     check_one_a_row("valid_labels", labels, len(table))
-    return Batch(table, labels=labels)
+    context = checked_context("valid_context", context, model.context_size, table)
+    return Batch(table, labels=labels, context=context)
 
 
 def _result(run: Run, names: Names | None) -> tuple[Any, History]:

@@ -14,6 +14,7 @@ from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import make_minibatches
 from rbmjax.data.moments import match_table
 from rbmjax.data.survey import has_means, survey_rows
+from rbmjax.fitting.conditional import ConditionalValidator
 from rbmjax.fitting.defaults import Options, make_plan
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.validation import Validator
@@ -50,7 +51,8 @@ class Run:
         survey_key = self._keys.pop(-2)  # the last is for fine-tuning
         self.is_layerwise = parts[min(parts)].joint_trainer is None
         self.draws_states = draw_states and has_means(visible, data.values)
-        self.validator = Validator(validator_key, visible, data, valid)
+        validator = ConditionalValidator if model.context_size else Validator
+        self.validator = validator(validator_key, visible, data, valid)
         survey = functools.cache(lambda: survey_rows(survey_key, visible, data))
         each = self._options_by_stage(options, max(parts) + 1)
         check_unsupervised(each[i].trainer for i, part in parts.items() if not part.takes_labels)
@@ -116,7 +118,7 @@ class Run:
         if not self.is_layerwise:
             if self.first_layer != 0 or set(map(type, options)) & {tuple, list}:
                 raise ValueError(
-                    "A DBM, or a DBN that is untied, trains all its layers at once. Give it one "
+                    "A DBM, a CRBM or an untied DBN trains all its layers at once. Give it one "
                     "trainer and one num_steps, learning_rate or weight_decay, and no first_layer."
                 )
             return [options]

@@ -15,7 +15,7 @@ from rbmjax.data.arrays import all_finite
 from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
 from rbmjax.fitting import mixing
-from rbmjax.fitting.decay import current_decay, rebalance_decay
+from rbmjax.fitting.decay import current_decay
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.progress import Progress, Snapshot, appended
 from rbmjax.fitting.validation import Score, Validator
@@ -340,8 +340,7 @@ class Stage:
         overfits = not is_kept and score.train > highest.train
         if self.plan.adapts_decay:
             record["weight_decay"] = float(current_decay(state.trainer))
-            rows = self._validator.states_in(self.plan.part, latest.model)
-            state = state.replace(trainer=rebalance_decay(state.trainer, *rows))
+            state = self._validator.with_balanced_decay(self.plan.part, state)
         count = now.overfit_records + 1 if overfits else 0
         return now._replace(state=state, score=score, overfit_records=count)
 

@@ -58,8 +58,8 @@ class DefaultTrainer(struct.PyTreeNode):
         numbers = jax.tree.map(np.float32, (learning_rate, num_steps, weight_decay))
         return cls(*numbers, **others)
 
-    def init(self, key: Array, rbm: Any, data: Array) -> Any:
-        return self._built().init(key, rbm, data)
+    def init(self, key: Array, rbm: Any, data: Array, **options: Any) -> Any:
+        return self._built().init(key, rbm, data, **options)
 
     def step(self, key: Array, state: Any, batch: Array, **options: Any) -> tuple[Any, Any]:
         return self._built().step(key, state, batch, **options)
@@ -78,7 +78,9 @@ class DefaultTrainer(struct.PyTreeNode):
 
     def _penalty(self, rbm: RBM, batch: Array) -> Array:
         decay = 0 if self.has_decay_in_state else self.weight_decay * l2(in_binary_coding(rbm, 1))
-        return decay + (self.sparsity * activity(rbm, batch, target=_ACTIVITY) if self.sparsity else 0)
+        return decay + (
+            self.sparsity * activity(rbm, batch, target=_ACTIVITY) if self.sparsity else 0
+        )
 
     def _sampler(self) -> Sampler:
         if self.sampler == "trajectory_tempering":

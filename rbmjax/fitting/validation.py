@@ -8,22 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import hasty_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.random import split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
 from rbmjax.data.mixed import without_holes
+from rbmjax.evaluation.baseline import independent_log_prob
 from rbmjax.evaluation.partition import log_partition
 from rbmjax.evaluation.scores import Budget, mean_bound
 from rbmjax.fitting import divergence
+from rbmjax.fitting.decay import rebalance_decay
 from rbmjax.fitting.defaults import Plan
 from rbmjax.rbm.family import Model, Part, visible_of
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.strata import cells_of, find_cells
+from rbmjax.training.history import TrainState
 from rbmjax.units.centres import with_centres
 from rbmjax.units.matching import draw_states, parameter_dtype
-from rbmjax.units.parts import log_marginal
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns
 
@@ -57,16 +58,16 @@ class Validator:
         self.has_valid = valid is not None
 
     @functools.cached_property
-    def _splits(self) -> list["_Subset"]:
+    def _splits(self) -> list["Subset"]:
         """Some training rows and, if there are any, some validation rows."""
         visible, keys = self._visible, self._row_keys
 
-        def subset(keys: list[Array], data: Batch) -> _Subset:
+        def subset(keys: list[Array], data: Batch) -> Subset:
             rows = data.sample(keys[0], _ROWS if self.has_valid else _ROWS_WITHOUT_VALID)
             states = rows.values.astype(parameter_dtype(visible))
             if not np.all(visible.supports(states) | np.isnan(states)):
                 states = to_host(draw_states(keys[1], visible, states))
-            return _Subset(states, rows.values, rows.labels)
+            return Subset(states, rows.values, rows.labels, rows.context)
 
         train = subset(keys[:2], self._data)
         if self._valid is None:
@@ -109,7 +110,11 @@ class Validator:
         means = [rows[cell == i].mean(axis=0).filled(filled.mean(axis=0)) for i in large]
         return np.array(means, rows.dtype) if means else None
 
-    def states_in(self, part: Part, parameters: Any) -> list[list[Array]]:
+    def with_balanced_decay(self, part: Part, state: TrainState) -> TrainState:
+        rows = self._states_in(part, state.model)
+        return state.replace(trainer=rebalance_decay(state.trainer, *rows))
+
+    def _states_in(self, part: Part, parameters: Any) -> list[list[Array]]:
         """The training and validation rows, as each RBM of the part sees them."""
         pairs = zip(split_keys(self._upward_key), self._splits, strict=True)
         if part.posterior_draws:
@@ -126,7 +131,11 @@ class Validator:
     def score_units(self, units: Units) -> float:
         """The training score of independent units, and of a guess at any labels."""
         rows, labels = self._splits[0].states, self._splits[-1].labels
-        return float(_independent_score(units, rows)) - (math.log(labels.count) if labels else 0)
+        return self._independent(units, rows) - (math.log(labels.count) if labels else 0)
+
+    @staticmethod
+    def _independent(units: Units, rows: np.ndarray) -> float:
+        return float(to_host(independent_log_prob(units, rows)).mean())
 
     def _likelihoods(
         self, model: Model, num_updates: int, ladder: Ladder | None
@@ -145,20 +154,16 @@ class Validator:
         return values, math.hypot(log_z.stderr, bounds[-1].stderr)
 
 
-class _Subset(NamedTuple):
+class Subset(NamedTuple):
     """Rows on the host, where looking at them compiles nothing."""
 
     states: np.ndarray
     values: np.ndarray  # before grey levels were drawn
     labels: Labels | None
+    context: Any
 
 
-@hasty_jit
-def _independent_score(units: Units, rows: Array) -> Array:
-    return log_marginal(units, rows, jnp.zeros_like(rows), ~jnp.isnan(rows)).mean()
-
-
-def _label_score(key: Array, model: Model, split: _Subset) -> float:
+def _label_score(key: Array, model: Model, split: Subset) -> float:
     """The mean log-probability of the labels that there are."""
     assert split.labels is not None
     one_hots, log_p = split.labels.one_hots(jnp.float32), model.label_log_prob(key, split.values)

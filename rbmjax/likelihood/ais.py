@@ -73,7 +73,7 @@ def ais_and_ends(
 ) -> tuple[Estimate, Array]:
     """`ais`, and the rows at which its chains end."""
     path_key, start_key, step_key = jax.random.split(key, 3)
-    path, ts = _plan(path_key, rbm, data, num_steps)
+    path, ts = plan_anneal(path_key, rbm, data, num_steps)
     _check_chains(rbm, num_chains, 1)
     v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
     v, log_weights = anneal(step_key, path, v, ts)
@@ -127,7 +127,7 @@ def _reverse_ais(
 ) -> Estimate:
     _check_chains(rbm, num_chains, v.size // rbm.visible.size)
     path_key, step_key = jax.random.split(key)
-    path, ts = _plan(path_key, rbm, data, num_steps)
+    path, ts = plan_anneal(path_key, rbm, data, num_steps)
     starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
     # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
     _, log_weights = anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
@@ -140,7 +140,9 @@ def _check_chains(rbm: RBM, num_chains: int, num_rows: int) -> None:
     check_chains_fit("num_chains", int(num_chains) * num_rows, rbm)
 
 
-def _plan(key: Array, rbm: RBM, data: Array | None, num_steps: int) -> tuple[AnnealingPath, Array]:
+def plan_anneal(
+    key: Array, rbm: RBM, data: Array | None, num_steps: int
+) -> tuple[AnnealingPath, Array]:
     """The path to the model, and values of t that slow down towards it, where chains mix worst."""
     check_rbm(rbm)
     check_steps_fit("num_steps", num_steps, width=5)  # two keys, and t

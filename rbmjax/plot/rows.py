@@ -213,7 +213,7 @@ def _image_shape(size: int, shape: Shape) -> Shape:
         side = math.isqrt(size)
         return (side, side) if side**2 == size and side > 3 else None
     if len(shape) > 3 or math.prod(shape) != size:
-        raise ValueError(f"shape is {shape}, but must be the height and width, and any channels, of {size} pixels.")
+        raise ValueError(f"shape is {shape}, but must be the height and width of {size} pixels.")
     return shape if len(shape) > 1 else None
 
 

@@ -81,7 +81,7 @@ def conv_rbm_over(
     if height % pool or width % pool:
         raise ValueError(
             f"{what} give maps of {height} x {width}, which pool={pool} does not divide. Try "
-            f"filter_shape=({window[0] + height % pool}, {window[1] + width % pool}), or another pool."
+            f"filter_shape=({window[0] + height % pool}, {window[1] + width % pool})."
         )
     check_fits(f"{num_maps:,} maps", int(num_maps) * height * width, dtype, "Lower num_maps.", 1)
     filters = INITIAL_WEIGHT_SCALE * jax.random.normal(key, (*window, channels, num_maps), dtype)

@@ -11,7 +11,9 @@ from rbmjax.rbm.model import RBM
 from rbmjax.units.protocol import Units
 
 # How a part learns, which sets `fit`'s defaults. An upper RBM sees draws of hidden units.
-Method = Literal["rbm", "upper rbm", "up-down", "wake-sleep", "mean field", "clamped chains"]
+Method = Literal[
+    "rbm", "upper rbm", "up-down", "wake-sleep", "mean field", "clamped chains", "conditional"
+]
 
 
 class Part(NamedTuple):
@@ -29,6 +31,9 @@ class Part(NamedTuple):
     # For adapting the decay of several layers: from a key, the parameters and rows to the states of
     # each layer up to `rbm`'s visible one.
     posterior_draws: Callable[[Array, Any, Any], list[Array]] | None = None
+    # The same, given a context: from a key, the trainer's state, a batch and a sampler to the slope
+    # of each row's log p in the scale of each piece's weights.
+    decay_slopes: Callable[..., list[Array]] | None = None
 
 
 class Model(Protocol):
@@ -56,6 +61,10 @@ class Model(Protocol):
     @property
     def num_labels(self) -> int:
         """The number of classes, or 0."""
+
+    @property
+    def context_size(self) -> int:
+        """The columns of context that go with each row: 0, unless it is a `ConditionalModel`."""
 
     def describe(self) -> str:
         """The family and its layers, in words that checkpoints compare and so never change."""
@@ -109,12 +118,23 @@ class Model(Protocol):
         """
 
 
+class ConditionalModel(Model, Protocol):
+    """A model of rows given their context. Each has its own log Z, so `given` scores them.
+
+    It needs none of the methods from `to_undirected` on.
+    """
+
+    @staticmethod
+    def given(parameters: Any, context: Array) -> RBM:
+        """The RBM for one row of context."""
+
+
 @functools.singledispatch
 def as_model(parameters: Any) -> Model:
     """The view of these parameters, checked. Each family registers its own."""
     raise TypeError(
-        f"model is a {type(parameters).__name__}, but must be an RBM, a DBN or a DBM. Make one "
-        "with rj.init_rbm, rj.init_dbn or rj.init_dbm; training returns the pair (model, history)."
+        f"model is a {type(parameters).__name__}, but must be an RBM, a DBN or a DBM, or a CRBM. "
+        "Make one with a function such as rj.init_rbm; training returns the pair (model, history)."
     )
 
 

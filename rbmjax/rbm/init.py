@@ -87,7 +87,9 @@ def matched_to_data(units: _Units, data: ArrayInput, sample_weight: ArrayInput =
         return units
     names = names_for(units, data)
     table = checked_training_table(data, units := with_names(units, units, names))
-    weight = sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(table))
+    weight = (
+        sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(table))
+    )
     matched: Any = match_table(units, Batch(table, weight).check("data", units.size))
     return with_names(matched, matched, names)
 

@@ -38,7 +38,8 @@ class Offsets(struct.PyTreeNode):
         num_batches = jnp.minimum(self.num_batches + weight.sum(), _MEMORY)
         rates = weight / jnp.maximum(num_batches, 1)
         return self.replace(
-            visible=self.visible + shared_mean(rbm.visible, precise_matmul(rates, v - self.visible)),
+            visible=self.visible
+            + shared_mean(rbm.visible, precise_matmul(rates, v - self.visible)),
             hidden=self.hidden + shared_mean(rbm.hidden, precise_matmul(rates, h - self.hidden)),
             num_batches=num_batches,
         )

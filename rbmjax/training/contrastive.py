@@ -216,7 +216,9 @@ def _left_uncentered(
     Such a bias absorbs only the mean over its positions. Without this, the optimum would move.
     """
     sums = (precise_matmul(weight, x) for x in (v, h))
-    below, above = (shared_mean(units, x) - x for units, x in zip(layers_of(rbm), sums, strict=True))
+    below, above = (
+        shared_mean(units, x) - x for units, x in zip(layers_of(rbm), sums, strict=True)
+    )
     pairs = jnp.stack([below, offsets.visible]), jnp.stack([offsets.hidden, above])
     return couplings.outer(rbm.weights, *pairs, rbm.dtype)
 

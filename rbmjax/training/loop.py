@@ -142,8 +142,13 @@ def begin(keys: RunKeys, model: Any, batches: Minibatches, trainer: Any) -> Trai
     units, labels = model.visible, batches.table.labels
     if labels is not None and batches.upward_pass is None and units.size == batches.width:
         units = Concat((units, Categorical.init(1, labels.count, dtype=parameter_dtype(units))))
-    rows = batches.take_complete(keys.fill, batches.starting_rows(keys.start), units)
-    return shard(TrainState(zero, trainer.init(keys.init, model, rows), Cursor(zero, zero)))
+    places = batches.starting_rows(keys.start)
+    rows, batch = (
+        batches.take_complete(keys.fill, places, units),
+        batches.take(keys.fill, places, 0),
+    )
+    state = trainer.init(keys.init, model, rows, **_any_context(batch))
+    return shard(TrainState(zero, state, Cursor(zero, zero)))
 
 
 @compiled("trainer")
@@ -199,12 +204,18 @@ def _update(
         batch.values,
         sample_weight=batch.weight,
         observed=batch.observed,
+        **_any_context(batch),
     )
     dtype = _rbms(trainer_state)[0].dtype
     return trainer_state, {
         jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
         for path, value in jax.tree.leaves_with_path(info)
     }
+
+
+def _any_context(batch: Batch) -> dict[str, Array]:
+    """Only the trainers of conditional models need take one."""
+    return {} if batch.context is None else {"context": batch.context}
 
 
 def _resume(state: TrainState, fresh: TrainState) -> TrainState:

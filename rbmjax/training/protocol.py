@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 from jax import Array
 
-from rbmjax.data.arguments import CellMask, RowWeights, TrainingRows, compiled
+from rbmjax.data.arguments import CellMask, Context, RowWeights, TrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.model import RBM
 
@@ -49,8 +49,9 @@ class BatchTrainer:
         *,
         sample_weight: RowWeights = None,
         observed: CellMask = None,
+        context: Context = None,
     ) -> tuple[Any, Info]:
-        return self.update(key, state, Batch(batch, sample_weight, observed))
+        return self.update(key, state, Batch(batch, sample_weight, observed, context=context))
 
     def update(self, key: Array, state: Any, batch: Batch) -> tuple[Any, Info]:
         raise NotImplementedError

@@ -31,7 +31,9 @@ class MaxPooling(UnitsBase):
 
     bias: Array
 
-    support_advice: ClassVar[str] = "In a block of MaxPooling units, at most one is 1, and the rest 0."
+    support_advice: ClassVar[str] = (
+        "In a block of MaxPooling units, at most one is 1, and the rest 0."
+    )
 
     @classmethod
     def init(cls, blocks: int, block_size: int, *, dtype: DTypeLike = jnp.float32) -> Self:
@@ -75,7 +77,9 @@ class MaxPooling(UnitsBase):
         mean, count = self._by_block(moments.mean), self._by_block(moments.num_rows)
         share = 1 / ((self.bias.shape[1] + 1) * count) + jnp.finfo(self.bias.dtype).tiny
         off = jnp.maximum(1 - mean.sum(axis=-1, keepdims=True), 0)
-        return self.replace(bias=jnp.where(count > 0, jnp.log(mean + share) - jnp.log(off + share), 0))
+        return self.replace(
+            bias=jnp.where(count > 0, jnp.log(mean + share) - jnp.log(off + share), 0)
+        )
 
     def shifted(self, field: Array) -> Self:
         return self.replace(bias=self.bias + self._by_block(field))

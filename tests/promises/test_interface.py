@@ -13,6 +13,7 @@ import rbmjax as rj
 PINNED = Path(__file__).with_name("interface.txt")
 MODULES = [
     "alignments",
+    "crbm",
     "datasets",
     "dbm",
     "dbn",

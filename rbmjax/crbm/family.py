@@ -1,0 +1,70 @@
+"""The CRBM as a `ConditionalModel`."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from jax import Array
+
+from rbmjax.crbm.model import CRBM, check_crbm, describe_parts, given
+from rbmjax.crbm.training import Conditional, decay_slopes
+from rbmjax.rbm.family import Part, as_model
+from rbmjax.rbm.model import RBM
+
+
+@dataclasses.dataclass(frozen=True)
+class CRBMModel:
+    parameters: CRBM
+    num_labels = 0
+    given = staticmethod(given)
+
+    @property
+    def unwrapped(self) -> CRBM:
+        return self.parameters
+
+    @property
+    def rbms(self) -> Sequence[RBM]:
+        return [self.parameters.rbm]
+
+    @property
+    def context_size(self) -> int:
+        return self.parameters.context_size
+
+    @property
+    def undirected(self) -> RBM:
+        raise TypeError(
+            "A CRBM is a distribution only given a context. Pass rj.crbm.given(crbm, context), or "
+            "use rj.crbm.sample."
+        )
+
+    def hidden_means(self, rows: Any, depth: int) -> Array:
+        return as_model(self.undirected).hidden_means(rows, depth)
+
+    def describe(self) -> str:
+        return f"CRBM of {', '.join(describe_parts(self.parameters))}"
+
+    def with_parameters(self, parameters: CRBM) -> Self:
+        return dataclasses.replace(self, parameters=parameters)
+
+    def with_fine_tuning(self) -> Self:
+        return self
+
+    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
+        return self.with_parameters(self.parameters.replace(rbm=function(self.parameters.rbm)))
+
+    def parts(self, first_layer: int) -> dict[int, Part]:
+        part = Part(self.parameters, self.parameters.rbm, as_model, lambda crbm: crbm.rbm)
+        return {
+            0: part._replace(
+                joint_trainer=Conditional, method="conditional", decay_slopes=decay_slopes
+            )
+        }
+
+    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
+        return self.with_parameters(results[0]) if results else self
+
+
+@as_model.register
+def _(crbm: CRBM) -> Any:
+    check_crbm(crbm)
+    return CRBMModel(crbm)
