@@ -93,7 +93,16 @@ class Run:
         return np.random.default_rng(0).random(grey.shape) < grey
 
     def score(
-        self, name: str, model: Any, rows: Any, train: Any, steps: int, after: Sequence[str] = ()
+        self,
+        name: str,
+        model: Any,
+        rows: Any,
+        train: Any,
+        steps: int,
+        after: Sequence[str] = (),
+        *,
+        context: Any = None,
+        **facts: Any,
     ) -> rj.Report:
         """Record the likelihood of the stage `name`, annealed from both sides.
 
@@ -101,11 +110,14 @@ class Run:
         """
         effort: dict[str, Any] = {"two_sided": True, "num_steps": steps, "max_steps": steps}
         with warnings.catch_warnings(action="ignore"):  # the report prints them
-            report: Any = rj.evaluate(self.key(), model, rows, train=train, **effort)
+            report: Any = rj.evaluate(
+                self.key(), model, rows, train=train, context=context, **effort
+            )
         print(report, flush=True)
         is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
         stderr = report.reverse_stderr if is_reverse else report.stderr
-        gain, facts = importance_gain(report), {"ais_steps": steps, "warnings": report.warnings}
+        gain = importance_gain(report)
+        facts |= {"ais_steps": steps, "warnings": report.warnings}
         if report.importance_weighted is not None:
             stderr = math.sqrt(max(stderr**2 - report.stderr**2, 0) + report.importance_stderr**2)
             facts["bound"] = report.cautious

@@ -178,20 +178,27 @@ def test_a_step_of_pcd_has_the_mean_of_the_exact_gradient():
 
 
 @pytest.mark.slow
-def test_fit_learns_resumes_and_is_scored_with_holes(tmp_path):
-    truth = model("pooled")
-    rows = rows_of(truth, 3000)
-    start = rj.init_conv_rbm(KEY, (2, 5, 1), num_maps=2, filter_shape=(1, 2), pool=2, data=rows)
-    call = {"num_steps": 2000, "checkpoint": tmp_path}
+def test_fit_finds_the_stroke_that_the_images_are_made_of_and_resumes(tmp_path):
+    rng, stroke = np.random.default_rng(0), np.eye(3)
+    images = np.zeros((300, 7, 7))
+    for image, (y, x) in zip(images, rng.integers(5, size=(300, 2)), strict=True):
+        image[y : y + 3, x : x + 3] = stroke
+    rows = images.reshape(300, -1)
+    start = rj.init_conv_rbm(KEY, (7, 7, 1), num_maps=1, filter_shape=(3, 3), data=rows)
+    call = {"num_steps": 1000, "valid": rows[:20]}
     with interrupted_after(100):
-        rj.fit(KEY, start, rows, **call)
-    rbm, history = rj.fit(KEY, start, rows, **call)
-    assert_identical(rbm, rj.fit(KEY, start, rows, num_steps=2000)[0])
-    best, found, first = (oracle.histogram(rows) @ log_p(x) for x in (truth, rbm, start))
-    assert found > (best + first) / 2
-    assert history.settings["sampler"] == "gibbs"
-    holed = np.where(np.arange(10) == 0, np.nan, rows[:5])
-    summed = logsumexp(log_p(rbm).reshape(2, -1), axis=0)[oracle.index(rows[:5, 1:])]
+        rj.fit(KEY, start, rows, checkpoint=tmp_path, **call)
+    rbm, history = rj.fit(KEY, start, rows, checkpoint=tmp_path, **call)
+    assert_identical(rbm, rj.fit(KEY, start, rows, **call)[0])
+    assert np.corrcoef(rbm.weights.filters.ravel(), stroke.ravel())[0, 1] > 0.9
+    assert history.metrics["valid_reconstruction"][-1] > history.metrics["valid_reconstruction"][0]
+
+
+def test_missing_pixels_are_summed_out():
+    rbm = model("pooled")
+    rows = rows_of(rbm, 5)
+    holed = np.where(np.arange(10) == 0, np.nan, rows)
+    summed = logsumexp(log_p(rbm).reshape(2, -1), axis=0)[oracle.index(rows[:, 1:])]
     assert rj.evaluate(KEY, rbm, holed).log_likelihood == pytest.approx(summed.mean(), abs=1e-4)
 
 

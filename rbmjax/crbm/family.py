@@ -8,7 +8,7 @@ from jax import Array
 
 from rbmjax.crbm.model import CRBM, check_crbm, describe_parts, given
 from rbmjax.crbm.training import Conditional, decay_slopes
-from rbmjax.rbm.family import Part, as_model
+from rbmjax.rbm.family import Method, Part, as_model
 from rbmjax.rbm.model import RBM
 
 
@@ -53,12 +53,10 @@ class CRBMModel:
         return self.with_parameters(self.parameters.replace(rbm=function(self.parameters.rbm)))
 
     def parts(self, first_layer: int) -> dict[int, Part]:
-        part = Part(self.parameters, self.parameters.rbm, as_model, lambda crbm: crbm.rbm)
-        return {
-            0: part._replace(
-                joint_trainer=Conditional, method="conditional", decay_slopes=decay_slopes
-            )
-        }
+        crbm = self.parameters
+        part = Part(crbm, crbm.rbm, as_model, lambda crbm: crbm.rbm, joint_trainer=Conditional)
+        method: Method = "encoder" if crbm.encoder else "conditional"
+        return {0: part._replace(method=method, decay_slopes=decay_slopes)}
 
     def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         return self.with_parameters(results[0]) if results else self

@@ -11,7 +11,8 @@ from jax import Array
 from jax.sharding import Mesh
 
 from rbmjax._core.mesh import takes_mesh
-from rbmjax.crbm.model import CRBM, check_crbm, features, movement, shifted, shifts
+from rbmjax.crbm.model import CRBM, check_crbm, movement, shifted, shifts
+from rbmjax.crbm.whitening import Whitening, prepared
 from rbmjax.data.arguments import CellMask, Context, RowWeights, TrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.data.context import check_context
@@ -23,7 +24,6 @@ from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.training.centering import apply_steps
 from rbmjax.training.contrastive import Contrastive, cd, chosen_trainer
-from rbmjax.training.descent import DescentState
 from rbmjax.training.history import DeepState, History, TrainState
 from rbmjax.training.loop import Monitor, scan_updates
 from rbmjax.training.protocol import BatchTrainer, Info, Trainer
@@ -91,7 +91,7 @@ def train(
 
 
 class _Directed(struct.PyTreeNode):
-    """A, B and the encoder's parameters, as the optimiser sees them: for columns of spread 1."""
+    """A, B and the encoder's parameters, as the optimiser sees them: for white features."""
 
     weights: Any
 
@@ -99,19 +99,21 @@ class _Directed(struct.PyTreeNode):
 class _ContextState(struct.PyTreeNode):
     rbm: CRBM  # without its own `rbm`, which the other part of the state holds
     optimizer: optax.OptState
-    spreads: tuple[Array, Array, Array]  # of the features, the visible units and the hidden ones
+    whitening: Whitening
+    spreads: tuple[Any, Any]  # of the visible units and the hidden ones
 
     @property
     def parameters(self) -> _Directed:
-        (own, below, above), crbm = self.spreads, self.rbm
-        a, b = crbm.to_visible * own[:, None] / below, crbm.to_hidden * own[:, None] / above
-        return _Directed((a, b, crbm.encoder))
+        (below, above), crbm, inward = self.spreads, self.rbm, self.whitening.inward
+        return _Directed(
+            (inward(crbm.to_visible) / below, inward(crbm.to_hidden) / above, crbm.encoder)
+        )
 
     def after(self, steps: _Directed) -> Self:
-        (own, below, above), (a, b, others), crbm = self.spreads, steps.weights, self.rbm
+        (below, above), (a, b, others), crbm = self.spreads, steps.weights, self.rbm
         moved = crbm.replace(
-            to_visible=crbm.to_visible + a / own[:, None] * below,
-            to_hidden=crbm.to_hidden + b / own[:, None] * above,
+            to_visible=crbm.to_visible + self.whitening.outward(a) * below,
+            to_hidden=crbm.to_hidden + self.whitening.outward(b) * above,
             encoder=optax.apply_updates(crbm.encoder, others),
         )
         return self.replace(rbm=moved)
@@ -127,10 +129,9 @@ class ConditionalState(DeepState):
     def standard_rbms(self, steps: tuple[RBM, _Directed], context: Array) -> Any:
         """After these steps, the standardized RBM, and what shifts it for each row."""
         state, directed = self.parts
-        _, *spreads = directed.spreads
         own = jax.vmap(shifts, (None, 0))(directed.after(steps[1]).rbm, context)
         rbm = apply_steps(state.standard_rbm, steps[0], state.offsets)
-        return rbm, *(x / spread for x, spread in zip(own, spreads, strict=True))
+        return rbm, *(x / spread for x, spread in zip(own, directed.spreads, strict=True))
 
     def contrasts(self, steps: tuple[RBM, _Directed], batch: Batch, ends: Array) -> Array:
         """F(row) - F(its chain's end) after these steps, whose gradient is that of -log p."""
@@ -161,19 +162,16 @@ class Conditional(BatchTrainer):
             )
 
     def init(self, key: Array, crbm: CRBM, data: Array, context: Array) -> ConditionalState:
-        state: DescentState = self.inner.start(crbm.rbm, data)
-        spreads = [jnp.ones_like(x) for x in (crbm.origin, crbm.to_visible[0], crbm.to_hidden[0])]
-        if state.standard is not None:
-            spreads[1:] = state.standard.visible.spread, state.standard.hidden.spread
+        whitening = Whitening.none(crbm)
         if self.inner.centered:
-            c = jax.vmap(features, (None, 0))(crbm, context)
-            is_new = ~(crbm.to_visible.any() | crbm.to_hidden.any())
-            crbm = crbm.replace(origin=crbm.origin + is_new * c.mean(axis=0))
-            if crbm.encoder is None:
-                # A rare 1 would be blown up by its column's spread.
-                is_plain = ((context == 0) | (context == 1)).all(axis=0) | (jnp.ptp(c, axis=0) == 0)
-                spreads[0] = jnp.where(is_plain, 1, c.std(axis=0))
-        directed = _ContextState(crbm.replace(rbm=None), (), (spreads[0], spreads[1], spreads[2]))
+            crbm, whitening = prepared(crbm, data, context)
+        forecasts = movement(crbm.visible, jax.vmap(shifts, (None, 0))(crbm, context)[0])
+        state, one = self.inner.start(crbm.rbm, data - forecasts), jnp.ones((), crbm.rbm.dtype)
+        standard = state.standard
+        spreads = (
+            (one, one) if standard is None else (standard.visible.spread, standard.hidden.spread)
+        )
+        directed = _ContextState(crbm.replace(rbm=None), (), whitening, spreads)
         optimizer = self.inner.optimizer.init(directed.parameters)
         return ConditionalState((state, directed.replace(optimizer=optimizer)))
 

@@ -18,6 +18,7 @@ from rbmjax.rbm.family import ConditionalModel
 
 _FEWEST_CHAINS, _CHAINS_FOR_ONE_A_ROW = 4, 16
 _MOST_SHORTENING, _LENGTHENING = 30, 3
+_TERMS_FOR_AN_ANNEAL = 2**22  # of an exact sum, which take as long as one row's
 
 
 class ConditionalScore(NamedTuple):
@@ -98,6 +99,9 @@ def settled_score(
     With `max_steps` it is two-sided, and the anneal grows until no problem is left.
     """
     chains = max(budget.num_chains // (2 * _CHAINS_FOR_ONE_A_ROW) * 2, _FEWEST_CHAINS)
+    if budget.exact_terms:
+        most = max(budget.exact_terms, len(data.values) * _TERMS_FOR_AN_ANNEAL)
+        budget = budget._replace(exact_terms=most)
     shortening = np.clip(chains * len(data.values) / budget.num_chains, 1, _MOST_SHORTENING)
     steps, is_two_sided = budget.num_steps, max_steps is not None
     while True:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
@@ -39,11 +40,13 @@ _TEMPERING = {
 _RANGE_OF_TEMPERED_STEPS = 6_000, 20_000
 # An image is an example at each of its positions, so few are enough for a step.
 _CONVOLUTION = {
-    "num_steps": 3000,
+    "num_steps": 2000,
     "batch_size": 16,
     "sampler": "gibbs",
     "num_chains": None,
     "num_sweeps": 1,
+    "learning_rate": 0.02,
+    "weight_decay": 0.01,
     "sparsity": 10.0,
 }
 
@@ -56,9 +59,16 @@ class _Departures(NamedTuple):
     adapts_decay: bool = True
     has_decay_in_state: bool = True  # of the optimiser, and not as a penalty
     has_persistent_chains: bool = True
+    most_steps: int = sys.maxsize
     settings: Mapping[str, Any] = {}  # whatever the data
 
 
+_CONDITIONAL = _Departures(
+    rate_factor=2,
+    has_persistent_chains=False,
+    most_steps=10_000,
+    settings={"sampler": "gibbs", "num_sweeps": 16},
+)
 _DEPARTURES: dict[Method, _Departures] = {
     "rbm": _Departures(),
     "upper rbm": _Departures(decay_factor=0.1),
@@ -69,9 +79,9 @@ _DEPARTURES: dict[Method, _Departures] = {
     "wake-sleep": _Departures(rate_factor=2, decay_factor=0.3),
     "mean field": _Departures(adapts_decay=False),
     "clamped chains": _Departures(adapts_decay=False),
-    "conditional": _Departures(
-        0.3, has_persistent_chains=False, settings={"sampler": "gibbs", "num_sweeps": 16}
-    ),
+    "conditional": _CONDITIONAL,
+    # A network takes a lower rate than a linear map does, whatever the RBM's size.
+    "encoder": _CONDITIONAL._replace(settings={**_CONDITIONAL.settings, "learning_rate": 0.01}),
 }
 
 
@@ -137,15 +147,23 @@ class Plan(NamedTuple):
     def adapts_decay(self) -> bool:
         can_adapt = _DEPARTURES[self.part.method].adapts_decay
         is_free = self.is_default and self.options.weight_decay is None
-        return is_free and can_adapt and not _is_convolutional(self.part.rbm)
+        return is_free and can_adapt and not self.is_convolutional
 
     @property
     def has_vast_rate(self) -> bool:
-        return self.settings["learning_rate"] > _VAST_RATE * _default_rate(self.part.rbm)
+        usual = _fixed_settings(self.part).get(
+            "learning_rate", default_rate(self.part.rbm.hidden.size)
+        )
+        return self.settings["learning_rate"] > _VAST_RATE * usual
 
     @property
     def is_supervised(self) -> bool:
         return is_supervised(self.options.trainer)
+
+    @property
+    def is_convolutional(self) -> bool:
+        """No anneal that a fit can afford finds such a model's log Z, so none judges the fit."""
+        return _is_convolutional(self.part.rbm)
 
     @property
     def watches_chains(self) -> bool:
@@ -154,7 +172,7 @@ class Plan(NamedTuple):
         return (
             is_persistent
             and not self.is_tempered
-            and not _is_convolutional(self.part.rbm)  # shared biases cannot set clusters' odds
+            and not self.is_convolutional  # shared biases cannot set clusters' odds
             and not self.part.to_model(self.part.start).num_labels
         )
 
@@ -185,10 +203,11 @@ def make_plan(
     if options.trainer is not None and part.joint_trainer is not None:
         part.joint_trainer(chosen_trainer(options.trainer))  # refused now, not stages later
     rbm, departures = part.rbm, _DEPARTURES[part.method]
-    known = dict(departures.settings) | (_CONVOLUTION if _is_convolutional(rbm) else {})
-    known |= (saved or {}) | options.given
+    known = {**_fixed_settings(part), **(saved or {}), **options.given}
     batch_size = known.get("batch_size", _BATCH_SIZE)
-    num_steps = known.get("num_steps") or _length(rbm, take_survey().num_rows / batch_size)
+    num_steps = known.get("num_steps") or min(
+        _length(rbm, take_survey().num_rows / batch_size), departures.most_steps
+    )
     settings = {"num_steps": num_steps, "batch_size": batch_size}
     if options.trainer is None:
         survey = take_survey()
@@ -203,7 +222,7 @@ def make_plan(
             "sampler": sampler,
             "num_chains": _NUM_CHAINS if is_persistent else None,
             "num_sweeps": _NUM_SWEEPS,
-            "learning_rate": _default_rate(rbm) / slowing * departures.rate_factor,
+            "learning_rate": default_rate(rbm.hidden.size) / slowing * departures.rate_factor,
             "weight_decay": _first_decay(survey) * departures.decay_factor,
             "precision": _fastest_precision(rbm),
         }
@@ -250,15 +269,12 @@ def _as_float(x: Any) -> Any:
     return float(x) if isinstance(x, Real) or getattr(x, "shape", None) == () else x
 
 
+def _fixed_settings(part: Part) -> Mapping[str, Any]:
+    return _CONVOLUTION if _is_convolutional(part.rbm) else _DEPARTURES[part.method].settings
+
+
 def _is_convolutional(rbm: RBM) -> bool:
     return couplings.stored_matrix(rbm.weights) is None
-
-
-def _default_rate(rbm: RBM) -> float:
-    """That for as many hidden units as one visible unit is joined to."""
-    if not _is_convolutional(rbm):
-        return default_rate(rbm.hidden.size)
-    return default_rate(rbm.weights.filters[:, :, 0].size)
 
 
 def _length(rbm: RBM, steps_per_epoch: float) -> int:
@@ -272,7 +288,7 @@ def _tempered_settings(rbm: RBM, num_steps: int) -> dict[str, Any]:
     low, high = _RANGE_OF_TEMPERED_STEPS
     return _TEMPERING | {
         "num_steps": min(max(num_steps, low), high),
-        "learning_rate": _default_rate(rbm),
+        "learning_rate": default_rate(rbm.hidden.size),
         "precision": str(rbm.dtype),
     }
 

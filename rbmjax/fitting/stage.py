@@ -190,6 +190,7 @@ class Stage:
         state, extra = self._rebalanced()
         if (
             self._may_restart
+            and not self.plan.is_convolutional
             and self._is_due(_FEWEST_STEPS_PER_CHECK)
             and self._is_diverging(state)
         ):
@@ -331,7 +332,8 @@ class Stage:
         """Keep the latest model if it validates well, adapt the decay, and add to `record`."""
         latest, state = now.recent[0], now.state
         score = self._score_of(latest.model, state.ladder)
-        record |= {"train_log_likelihood": score.train, "valid_log_likelihood": score.valid}
+        name = "reconstruction" if self.plan.is_convolutional else "log_likelihood"
+        record |= {f"train_{name}": score.train, f"valid_{name}": score.valid}
         # Within the estimator's error, trust the longer training over a lucky estimate.
         if is_kept := not score.is_clearly_below(highest):
             higher = max(highest, score, key=lambda score: score.valid or 0)

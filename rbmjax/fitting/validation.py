@@ -4,9 +4,10 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from rbmjax._core.hosts import to_host
 from rbmjax._core.random import split_keys
@@ -19,16 +20,20 @@ from rbmjax.evaluation.scores import Budget, mean_bound
 from rbmjax.fitting import divergence
 from rbmjax.fitting.decay import rebalance_decay
 from rbmjax.fitting.defaults import Plan
+from rbmjax.rbm.energies import hidden_mean, visible_field
 from rbmjax.rbm.family import Model, Part, visible_of
+from rbmjax.rbm.model import RBM
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.strata import cells_of, find_cells
 from rbmjax.training.history import TrainState
 from rbmjax.units.centres import with_centres
 from rbmjax.units.matching import draw_states, parameter_dtype
+from rbmjax.units.parts import log_conditional
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns
 
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
+_ROWS_TO_RECONSTRUCT = 256
 _EXACT_TERMS = 2**27
 _FEWEST_ROWS_IN_A_CELL = 3
 _AIS_CHAINS = 64
@@ -87,7 +92,9 @@ class Validator:
         """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
         values, stderr = [0.0] * len(self._splits), 0.0
         model = self.with_centres(model) if plan.is_stratified else model
-        if not plan.is_supervised:
+        if plan.is_convolutional:
+            values = [self._reconstruction(model, split) for split in self._splits]
+        elif not plan.is_supervised:
             values, stderr = self._likelihoods(model, plan.num_steps, ladder)
         if model.num_labels and self._splits[-1].labels:
             pairs = zip(values, self._splits, strict=True)
@@ -137,6 +144,10 @@ class Validator:
     def _independent(units: Units, rows: np.ndarray) -> float:
         return float(to_host(independent_log_prob(units, rows)).mean())
 
+    def _reconstruction(self, model: Model, split: "Subset") -> float:
+        rows = np.random.default_rng(0).permutation(split.states)[:_ROWS_TO_RECONSTRUCT]
+        return float(_reconstruction_score(model.undirected, model.to_undirected(self._key, rows)))
+
     def _likelihoods(
         self, model: Model, num_updates: int, ladder: Ladder | None
     ) -> tuple[list[float], float]:
@@ -161,6 +172,16 @@ class Subset(NamedTuple):
     values: np.ndarray  # before grey levels were drawn
     labels: Labels | None
     context: Any
+
+
+@jax.jit
+def _reconstruction_score(rbm: RBM, rows: Array) -> Array:
+    """The mean log-probability of a row, given the hidden means that it leads to."""
+
+    def of_row(v: Array) -> Array:
+        return log_conditional(rbm.visible, v, visible_field(rbm, hidden_mean(rbm, v)))
+
+    return lax.map(of_row, rows).mean()
 
 
 def _label_score(key: Array, model: Model, split: Subset) -> float:

@@ -47,7 +47,7 @@ def lower_the_rate(run: Run) -> str:
 
 def warn_if_poor(run: Run) -> None:
     stage = [*run.stages.values()][-1]
-    if stage.plan.is_supervised:
+    if stage.plan.is_supervised or stage.plan.is_convolutional:
         return
     score = stage.final_score
     independent = run.validator.score_units(match_table(visible_of(run.start), run.data))
@@ -64,6 +64,8 @@ def warn_if_depth_hurts(run: Run) -> None:
     if not run.is_a_stack or run.first_layer or run.start.num_labels:
         return
     first, *_, last = run.stages.values()
+    if any(stage.plan.is_convolutional for stage in run.stages.values()):
+        return
     alone = first.best_score()
 
     def loss(score: Score) -> float:

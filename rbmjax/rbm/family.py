@@ -12,7 +12,14 @@ from rbmjax.units.protocol import Units
 
 # How a part learns, which sets `fit`'s defaults. An upper RBM sees draws of hidden units.
 Method = Literal[
-    "rbm", "upper rbm", "up-down", "wake-sleep", "mean field", "clamped chains", "conditional"
+    "rbm",
+    "upper rbm",
+    "up-down",
+    "wake-sleep",
+    "mean field",
+    "clamped chains",
+    "conditional",
+    "encoder",
 ]
 
 

@@ -1,0 +1,38 @@
+"""Fit an RBM and a fine-tuned DBN to a binary table, with no option but `valid`, and score both.
+
+The table's validation rows also choose between them.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from recipe import Run, importance_gain
+
+import rbmjax as rj
+
+
+def main() -> None:
+    run = Run("density", __doc__, files=".npz files with the arrays train, valid and test")
+    for file in run.options.files:
+        with np.load(file) as arrays:
+            train, valid, rows = (arrays[split] for split in ("train", "valid", run.split))
+        starts = {
+            "RBM": rj.init_rbm(run.key(), train.shape[1], 200, data=train),
+            "DBN": rj.init_dbn(run.key(), (train.shape[1], 100, 100), data=train),
+        }
+        for family, start in starts.items():
+            name = f"{file.stem} {family}"
+            model = run.fit(name, start, train, valid=valid, fine_tune=True)
+            on_valid = _quick_score(run, model, valid, train)
+            run.score(name, model, rows, train, steps=10_000, valid=on_valid)
+
+
+def _quick_score(run: Run, model: Any, rows: np.ndarray, train: np.ndarray) -> float:
+    with warnings.catch_warnings(action="ignore"):
+        report = rj.evaluate(run.key(), model, rows, train=train, num_steps=3000)
+    return report.log_likelihood + importance_gain(report)
+
+
+if __name__ == "__main__":
+    main()
