@@ -60,10 +60,8 @@ def errors(key: jax.Array, dbn: rj.DBN, train: Any, labels: Any, rows: Any, trut
         weights, biases = classifier(key, x, labels, count, decay)
         return (scored @ weights + biases).argmax(axis=1) != truth
 
-    held_out = x[-HELD_OUT:], labels[-HELD_OUT:]
-    decay = min(
-        DECAYS, key=lambda decay: float(is_wrong(len(x) - HELD_OUT, decay, *held_out).sum())
-    )
+    count = len(x) - HELD_OUT
+    decay = min(DECAYS, key=lambda decay: is_wrong(count, decay, x[count:], labels[count:]).sum())
     return 100 * is_wrong(len(x), decay, scored, truth)
 
 
@@ -78,14 +76,8 @@ def main() -> None:
     train = run.refit_rows(data.train, data.valid)
     labels = run.refit_rows(data.train_labels, data.valid_labels)
     rows, truth = getattr(data, run.split), getattr(data, f"{run.split}_labels")
-    start = rj.init_conv_dbn(
-        run.key(),
-        (28, 28, 1),
-        num_maps=(32, 256),
-        filter_shape=[(7, 7), (6, 6)],
-        pool=2,
-        data=train,
-    )
+    layers: dict[str, Any] = {"num_maps": (32, 256), "filter_shape": [(7, 7), (6, 6)], "pool": 2}
+    start = rj.init_conv_dbn(run.key(), (28, 28, 1), data=train, **layers)
     trained = run.fit("convolutional DBN", start, train)
     dense = rj.init_dbn(run.key(), (784, 1000, 2000), data=train)
     models = {

@@ -44,9 +44,10 @@ def measure(index: int, options: argparse.Namespace) -> list[dict[str, Any]]:
         XLA: [sys.executable, "without_kernels"],
         BFLOAT16: [sys.executable, "in_bfloat16"],
     }
-    if options.peers:
-        commands |= {name: [options.peers, module] for name, module in PEERS.items()}
     work, rounds, records = WORKS[index], options.rounds, []
+    if options.peers:
+        peers = ["learnergy"] if work.filter_side else PEERS  # the others have no convolution
+        commands |= {name: [options.peers, PEERS[name]] for name in peers}
     print(f"timing {work.name}", file=sys.stderr, flush=True)
     with contextlib.ExitStack() as stack:
         workers = {
@@ -89,11 +90,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_timing_options(parser)
     parser.add_argument("--out", type=Path, default=Path("runs/speed"), help="the output folder")
+    parser.add_argument("--only", default="", help="text in the names of the models to time")
     options = parser.parse_args()
 
     from models import prepare  # which starts JAX, as `make accelerator` must not
 
-    ready = [index for index, work in enumerate(WORKS) if prepare(work)]
+    ready = [
+        index for index, work in enumerate(WORKS) if options.only in work.name and prepare(work)
+    ]
     records = [x for index in ready for x in measure(index, options)]
     options.out.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, records))

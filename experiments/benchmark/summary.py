@@ -37,8 +37,8 @@ def draw(records: list[Record], path: Path) -> None:
     counts = [len(_grouped(of_size, "task")) for of_size in sizes.values()]
     figure = Figure(figsize=(15, 3.8), layout="constrained")
     panels = figure.subplots(
-        1, len(sizes), width_ratios=[count + 0.3 for count in counts], sharey=True
-    )
+        1, len(sizes), width_ratios=[count + 0.3 for count in counts], sharey=True, squeeze=False
+    )[0]
     for ax, (size, of_size) in zip(panels, sizes.items(), strict=True):
         tasks = _grouped(of_size, "task")
         for place, of_task in enumerate(tasks.values()):

@@ -1,5 +1,6 @@
 """The work that every contestant does. It needs only NumPy, so both environments can load it."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,9 +9,10 @@ import numpy as np
 
 ROWS, RATE = 128, 0.01
 SWEEP, PCD_1, PCD_10 = "Gibbs sweep", "PCD-1 update", "PCD-10 update"
+CD_1 = "CD-1 update"
 AIS, EXACT = "AIS step", "exact log Z"
 
-_SWEEPS_A_STEP = {SWEEP: 1, PCD_1: 2, PCD_10: 10, AIS: 1}
+_SWEEPS_A_STEP = {SWEEP: 1, PCD_1: 2, PCD_10: 10, AIS: 1, CD_1: 2}
 _MOST_SWEEPS, _SWEEPS_TIMES_WEIGHTS, _FEWEST_STEPS = 3000, 10**8, 5
 _ACCELERATOR_LEAD = 100
 BATCHES = 16
@@ -26,10 +28,22 @@ class Work(NamedTuple):
     trained_on: str | None = None  # None for random weights and rows
     categories: int = 1  # of a visible site; 1 for binary units
     is_accelerated: bool = False
+    filter_side: int = 0  # of a convolution over a square image, which has `hidden` maps
 
     @property
     def name(self) -> str:
+        if side := self.filter_side:
+            return f"{self.hidden} filters, {side} x {side}"
         return f"{self.visible} x {self.hidden}, {self.trained_on or 'random'}"
+
+    @property
+    def rate(self) -> float:
+        """A shared weight's gradient is a sum over the image."""
+        return RATE / self.visible if self.filter_side else RATE
+
+    @property
+    def image_shape(self) -> tuple[int, int]:
+        return math.isqrt(self.visible), math.isqrt(self.visible)
 
     @property
     def file(self) -> Path:
@@ -41,7 +55,8 @@ class Work(NamedTuple):
         if task == EXACT:
             return 1
         budget = _SWEEPS_TIMES_WEIGHTS * (_ACCELERATOR_LEAD if self.is_accelerated else 1)
-        sweeps = min(budget // (self.visible * self.hidden), _MOST_SWEEPS)
+        products = self.visible * self.hidden * max(self.filter_side**2, 1)
+        sweeps = min(budget // products, _MOST_SWEEPS)
         return max(sweeps // _SWEEPS_A_STEP[task], _FEWEST_STEPS)
 
     def batches(self) -> np.ndarray:
@@ -56,8 +71,9 @@ class Work(NamedTuple):
         if self.trained_on:
             names = "visible_bias", "hidden_bias", "weights"
             return tuple(np.ascontiguousarray(np.load(self.file)[x], np.float32) for x in names)
-        weights = 0.1 * np.random.default_rng(1).normal(size=(self.visible, self.hidden))
-        arrays = np.full(self.visible, -2), np.zeros(self.hidden), weights
+        inputs = (self.filter_side, self.filter_side, 1) if self.filter_side else (self.visible,)
+        weights = 0.1 * np.random.default_rng(1).normal(size=(*inputs, self.hidden))
+        arrays = np.full(inputs[-1], -2), np.zeros(self.hidden), weights
         return tuple(x.astype(np.float32) for x in arrays)
 
 
@@ -73,4 +89,5 @@ WORKS = (
     Work(784, 500),
     Work(4096, 2048),
     Work(784, 20, (EXACT,)),
+    Work(784, 32, (SWEEP, CD_1), filter_side=7),
 )

@@ -204,8 +204,8 @@ def _count_features(encoder: Encoder | None, context_size: int, dtype: Any) -> i
     if encoder is None:
         return context_size
     found = jax.eval_shape(Encoder.__call__, encoder, jax.ShapeDtypeStruct((context_size,), dtype))
-    if len(shape := getattr(found, "shape", ())) != 1:
+    if getattr(found, "ndim", None) != 1:
         raise ValueError(
             f"encoder gives {found} for one row of context, but must give one vector of features."
         )
-    return shape[0]
+    return found.size

@@ -140,7 +140,8 @@ class ConditionalState(DeepState):
             return -jnp.diff(free_energy(shifted(rbm, below, above), pair))[0]
 
         pairs = self.parts[0].standard_v(jnp.stack([batch.values, ends], axis=1))
-        return jax.vmap(of_row, (None, 0, 0, 0))(*self.standard_rbms(steps, batch.context), pairs)
+        rbm, below, above = self.standard_rbms(steps, batch.context)
+        return jax.vmap(of_row, (None, 0, 0, 0))(rbm, below, above, pairs)
 
     @property
     def no_steps(self) -> tuple[RBM, _Directed]:

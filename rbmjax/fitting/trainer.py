@@ -76,7 +76,7 @@ class DefaultTrainer(struct.PyTreeNode):
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
 
-    def _penalty(self, rbm: RBM, batch: Array) -> Array:
+    def _penalty(self, rbm: RBM, batch: Array) -> Any:
         decay = 0 if self.has_decay_in_state else self.weight_decay * l2(in_binary_coding(rbm, 1))
         return decay + (
             self.sparsity * activity(rbm, batch, target=_ACTIVITY) if self.sparsity else 0

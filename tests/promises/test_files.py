@@ -16,7 +16,7 @@ from rbmjax.fitting import defaults
 from rbmjax.io import checksum
 from rbmjax.units.centres import centres_of
 from tests.helpers import KEY, assert_close, assert_identical
-from tests.promises.write_files import COUNTS, amounts, own_trainer, spin_start
+from tests.promises.write_files import COUNTS, ENCODER, amounts, own_trainer, spin_start
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 MODELS = ["rbm", "mixed", "table", "dbn", "dbm"]
@@ -53,6 +53,13 @@ def test_what_no_likelihood_shows_is_there_too(folder):
         binned = rj.load(folder / "binned.safetensors")
         assert_close(rj.free_energy(binned, amounts()), np.load(folder / "binned.npy"))
         assert binned.visible.decode(centres_of(binned.visible)).equals(amounts()[:2])
+        stack = rj.load(folder / "convolutional.safetensors")
+        assert_close(
+            rj.dbn.exact_log_prob(stack, np.eye(10)), np.load(folder / "convolutional.npy")
+        )
+        crbm = rj.crbm.with_encoder(rj.load(folder / "conditional.safetensors"), ENCODER)
+        found = rj.free_energy(rj.crbm.given(crbm, [1, 2]), np.eye(3))
+        assert_close(found, np.load(folder / "conditional.npy"))
 
 
 @pytest.mark.slow
@@ -66,15 +73,20 @@ def test_what_no_likelihood_shows_is_there_too(folder):
         ("own", 40),
         ("untied", 40),
         ("spins", 40),
+        ("conditional", 40),
     ],
 )
 def test_a_checkpoint_gives_its_result_and_goes_on(folder, name, longer, tmp_path):
+    if (folder.name, name) == ("version_1", "conditional"):
+        pytest.skip("that version had no CRBM")
     shutil.unpack_archive(folder / f"{name}.tar.xz", tmp_path, filter="data")
     rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
     call = {"valid": rows[:50], "checkpoint": tmp_path / "run"}
     call["trainer"] = own_trainer() if name == "own" else None
     if name == "spins":  # as a script would, with the start that today's init_rbm gives
         start, call["sample_weight"] = spin_start(), COUNTS
+    if name == "conditional":
+        call |= {"context": rows[::-1], "valid_context": rows[::-1][:50]}
     saved = sorted((tmp_path / "run").iterdir())
     model, before = rj.fit(KEY, start, rows, num_steps=20, **call)
     assert_identical(model, rj.load(tmp_path / "end.safetensors"))

@@ -21,6 +21,7 @@ from tests import helpers, oracle
 from tests.helpers import KEY
 
 COUNTS = np.arange(200) % 3
+ENCODER = jax.tree_util.Partial(jax.numpy.matmul, np.ones((4, 2), np.float32))
 
 
 def models():
@@ -85,6 +86,20 @@ def write_binned_table(folder):
     np.save(folder / "binned.npy", rj.free_energy(rbm, amounts()))
 
 
+def write_images_and_sequences(folder):
+    stack = rj.init_conv_dbn(
+        KEY, (2, 5, 1), num_maps=(2, 2), filter_shape=[(1, 2), (1, 1)], pool=(2, 1)
+    )
+    crbm = rj.init_crbm(KEY, 3, 2, 2, encoder=ENCODER)
+    rj.save(folder / "convolutional.safetensors", stack := helpers.uneven(stack))
+    rj.save(folder / "conditional.safetensors", crbm := helpers.uneven(crbm))
+    np.save(folder / "convolutional.npy", rj.dbn.exact_log_prob(stack, np.eye(10)))
+    np.save(folder / "conditional.npy", rj.free_energy(rj.crbm.given(crbm, [1, 2]), np.eye(3)))
+    rows = helpers.clustered_rows(200)
+    contexts = {"context": rows[::-1], "valid_context": rows[::-1][:50]}
+    write_run(folder / "conditional", rows, rj.init_crbm(KEY, 6, 3, 6), **contexts)
+
+
 def main(folder):
     numbers = {}
     for name, model, rows, log_p in models():
@@ -101,6 +116,7 @@ def main(folder):
     ).ladder
     write_runs_with_other_states(folder)
     write_binned_table(folder)
+    write_images_and_sequences(folder)
     frame = pd.DataFrame({"größe": [0, 1], 7: [1, 1]})
     named = rj.init_rbm(KEY, 2, 2, data=frame, mask=[[1, 0], [1, 1]])
     rj.save(folder / "named.safetensors", named)

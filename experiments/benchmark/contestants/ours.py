@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import optax
-from work import AIS, EXACT, PCD_1, PCD_10, RATE, ROWS, SWEEP, Jobs, Work
+from work import AIS, CD_1, EXACT, PCD_1, PCD_10, ROWS, SWEEP, Jobs, Work
 
 import rbmjax as rj
 
@@ -16,9 +16,7 @@ def about() -> str:
 
 
 def jobs(work: Work, dtype: str = "float32") -> Jobs:
-    *biases, weights = jax.device_put(work.parameters())
-    visible = rj.Bernoulli if work.categories == 1 else rj.Categorical
-    rbm = rj.RBM(visible(biases[0]), rj.Bernoulli(biases[1]), weights)
+    rbm = _model(work)
     key, data = jax.random.key(0), jax.device_put(work.batches().reshape(-1, work.visible))
     gibbs = functools.partial(rj.gibbs, compute_dtype=dtype)
 
@@ -27,13 +25,16 @@ def jobs(work: Work, dtype: str = "float32") -> Jobs:
 
     def updates(task: str, num_sweeps: int) -> Callable[[], Any]:
         sampler = gibbs(num_sweeps=num_sweeps)
-        trainer = rj.pcd(optax.sgd(RATE), sampler=sampler, num_chains=ROWS, centered=False)
+        trainer = rj.pcd(optax.sgd(work.rate), sampler=sampler, num_chains=ROWS, centered=False)
+        if task == CD_1:
+            trainer = rj.cd(optax.sgd(work.rate), sampler=sampler, centered=False)
         steps = work.steps(task)
         return job(rj.train, key, rbm, data, trainer=trainer, num_steps=steps, batch_size=ROWS)
 
     chains = {"num_samples": ROWS, "num_steps": work.steps(SWEEP), "start": data[:ROWS]}
     moves = {
         SWEEP: job(rj.sample, key, rbm, sampler=gibbs(), **chains),
+        CD_1: updates(CD_1, 1),
         PCD_1: updates(PCD_1, 1),
         PCD_10: updates(PCD_10, 10),
     }
@@ -42,3 +43,13 @@ def jobs(work: Work, dtype: str = "float32") -> Jobs:
         EXACT: job(rj.exact_log_partition, rbm),
     }
     return moves | likelihoods if dtype == "float32" else moves
+
+
+def _model(work: Work) -> rj.RBM:
+    *biases, weights = arrays = jax.device_put(work.parameters())
+    if work.filter_side:
+        shape, key = (*work.image_shape, 1), jax.random.key(0)
+        like = rj.init_conv_rbm(key, shape, num_maps=work.hidden, filter_shape=weights.shape[:2])
+        return jax.tree.unflatten(jax.tree.structure(like), arrays)
+    visible = rj.Bernoulli if work.categories == 1 else rj.Categorical
+    return rj.RBM(visible(biases[0]), rj.Bernoulli(biases[1]), weights)

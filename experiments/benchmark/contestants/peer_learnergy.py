@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from learnergy.models.bernoulli import RBM
-from work import PCD_1, PCD_10, RATE, SWEEP, Jobs, Work
+from learnergy.models.bernoulli import RBM, ConvRBM
+from work import CD_1, PCD_1, PCD_10, SWEEP, Jobs, Work
 
 from contestants.pytorch import DEVICE, about_package, awaited, tensor
 
@@ -20,7 +19,9 @@ def jobs(work: Work) -> Jobs:
     if work.categories > 1:
         return {}
     batches = tensor(work.batches())
-    sampler, _ = _learner(work.parameters(), RATE, 1)
+    if work.filter_side:
+        batches = batches.reshape(*batches.shape[:2], 1, *work.image_shape)
+    sampler, _ = _learner(work, 1)
 
     def sweeps() -> None:
         v = batches[0]
@@ -29,7 +30,7 @@ def jobs(work: Work) -> Jobs:
                 _, v = sampler.visible_sampling(sampler.hidden_sampling(v)[1])
 
     def updates(task: str, num_sweeps: int) -> Callable[[], None]:
-        _, update = _learner(work.parameters(), RATE, num_sweeps)
+        _, update = _learner(work, num_sweeps)
 
         def run() -> None:
             for batch in itertools.islice(itertools.cycle(batches), work.steps(task)):
@@ -37,16 +38,20 @@ def jobs(work: Work) -> Jobs:
 
         return run
 
-    return awaited({SWEEP: sweeps, PCD_1: updates(PCD_1, 1), PCD_10: updates(PCD_10, 10)})
+    lengths = {CD_1: 1, PCD_1: 1, PCD_10: 10}
+    return awaited({SWEEP: sweeps} | {task: updates(task, k) for task, k in lengths.items()})
 
 
-def _learner(
-    parameters: tuple[np.ndarray, ...], rate: float, num_sweeps: int
-) -> tuple[RBM, Callable[[Any], None]]:
-    """A model with these parameters, and the function that updates it on a batch."""
-    visible, hidden = parameters[2].shape
-    rbm = RBM(visible, hidden, steps=num_sweeps, learning_rate=rate, use_gpu=DEVICE == "cuda")
-    rbm.load_state_dict(dict(zip("abW", map(tensor, parameters), strict=True)))
+def _learner(work: Work, num_sweeps: int) -> tuple[Any, Callable[[Any], None]]:
+    """A model with the work's parameters, and the function that updates it on a batch."""
+    a, b, weights = work.parameters()
+    options = {"steps": num_sweeps, "learning_rate": work.rate, "use_gpu": DEVICE == "cuda"}
+    if work.filter_side:
+        rbm = ConvRBM(work.image_shape, weights.shape[:2], work.hidden, **options)
+        weights = weights.transpose(3, 2, 0, 1)
+    else:
+        rbm = RBM(*weights.shape, **options)
+    rbm.load_state_dict({"a": tensor(a), "b": tensor(b), "W": tensor(weights)})
 
     def update(batch: Any) -> None:
         with torch.no_grad():
