@@ -8,6 +8,7 @@ validation:
   omitted_files: warn
   anchors: warn
 markdown_extensions:
+  - l2m4m:LaTeX2MathMLExtension  # equations as MathML, so the site needs no script from elsewhere
   - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
@@ -26,26 +27,32 @@ plugins:
             filters: public
 nav:
   - index.md
-  - Models: [mathematics.md, models.md, units.md, tables.md, deep.md]
-  - Use:
-      - training.md
-      - checkpoints.md
-      - scale.md
-      - kernels.md
-      - troubleshooting.md
-      - sampling.md
-      - likelihood.md
-      - reading.md
-      - pictures.md
-      - command.md
-      - sklearn.md
-      - extending.md
-  - Look up: [defaults.md, files.md, results.md, figures.md, speed.md, depth.md]
+  - Tutorial: tutorial.md
+  - How to:
+      - how-to/tables.md
+      - how-to/training.md
+      - how-to/deep.md
+      - how-to/images-and-sequences.md
+      - how-to/reading.md
+      - how-to/scale.md
+      - how-to/extending.md
+      - how-to/other-libraries.md
+  - Explanation:
+      - explanation/models.md
+      - explanation/sampling.md
+      - explanation/likelihood.md
+      - explanation/defaults.md
   - Reference:
-      - reference/rbmjax.md
-      - reference/dbn.md
-      - reference/dbm.md
-      - reference/nn.md
-      - reference/sklearn.md
-      - reference/plot.md
-      - reference/helpers.md
+      - reference/data.md
+      - reference/files.md
+      - reference/results.md
+      - reference/speed.md
+      - API:
+          - reference/api/rbmjax.md
+          - reference/api/dbn.md
+          - reference/api/dbm.md
+          - reference/api/crbm.md
+          - reference/api/nn.md
+          - reference/api/sklearn.md
+          - reference/api/plot.md
+          - reference/api/helpers.md

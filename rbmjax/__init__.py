@@ -11,6 +11,7 @@ from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.analysis.interactions import contact_scores, effective_couplings
 from rbmjax.analysis.mutations import mutation_effects
 from rbmjax.crbm.model import CRBM, init_crbm
+from rbmjax.data.one_hots import find_one_hots
 from rbmjax.dbm.model import DBM, init_dbm
 from rbmjax.dbn.building import init_conv_dbn, init_dbn
 from rbmjax.dbn.model import DBN
@@ -110,6 +111,7 @@ __all__ = [
     "evaluate",
     "exact_log_partition",
     "exact_sample",
+    "find_one_hots",
     "fit",
     "free_energy",
     "generate",

@@ -58,6 +58,7 @@ def importing() -> None:
 def starting_cold() -> None:
     example = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[0]
     example = example.replace(", fine_tune=True", "")  # that stage is mostly training
+    example = example.partition("rj.plot")[0]
     command = [sys.executable, "-c", COLD_START, example]
     outputs = [subprocess.check_output(command, text=True) for _ in range(3)]
     runs = np.array([re.findall(r"^([\d.]+) (\d+)$", x, re.MULTILINE) for x in outputs], float)

@@ -12,6 +12,7 @@ import numpy as np
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of
+from rbmjax.alignments import _STOCKHOLM
 from rbmjax.cli.cells import typed_frame
 from rbmjax.cli.lines import read_cells
 from rbmjax.data.arrays import as_array
@@ -21,7 +22,7 @@ from rbmjax.units.naming import names_of, with_names
 from rbmjax.units.parts import describe
 
 BUILT_IN = ("digits", "binarized_mnist", "mnist")
-ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", ".sto", ".stk")
+ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", *_STOCKHOLM)
 _SPLITS = ("train", "valid", "test")
 _HELD_OUT_SHARE, _FEWEST_ROWS = 0.1, 10
 _FEWEST_TO_VALIDATE = 200  # fewer would choose among models by chance, and their loss would show

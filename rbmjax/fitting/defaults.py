@@ -1,4 +1,4 @@
-"""What `fit` does where the user does not say. The reasons are in docs/defaults.md."""
+"""What `fit` does where the user does not say. docs/explanation/defaults.md has the reasons."""
 
 import math
 import re
