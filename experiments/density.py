@@ -1,7 +1,7 @@
 """Fit an RBM and a fine-tuned DBN to a binary table, with no option but `valid`, and score both.
 
-The table's validation rows also choose between them. If `find_one_hots` finds groups in the training
-rows, both are fitted again with those units.
+The table's validation rows also choose between them. If `find_one_hots` finds groups in the
+training rows, both are fitted again with those units.
 """
 
 import warnings

@@ -91,16 +91,20 @@ class Classifier(_Encoder):
     If the top layer is pooled, the head reads its pooled units.
     """
 
+    _block_size = 1
+
     def __init__(self, key: Array, dbn: DBN, num_classes: int) -> None:
         super().__init__(dbn)
         check_count("num_classes", num_classes)
         top = dbn.layers[-1]
-        width = top.hidden.size // getattr(top.hidden, "pool", 1) ** 2
+        self._block_size = getattr(top.hidden, "pool", 1) ** 2
+        width = top.hidden.size // self._block_size
         self.head = nnx.Linear(width, num_classes, param_dtype=top.dtype, rngs=nnx.Rngs(key))
 
     def __call__(self, x: ArrayInput) -> Array:
         codes = self.encode(x)
-        return self.head(codes.reshape(*codes.shape[:-1], self.head.in_features, -1).sum(axis=-1))
+        blocks = codes.shape[-1] // self._block_size, self._block_size
+        return self.head(codes.reshape(*codes.shape[:-1], *blocks).sum(axis=-1))
 
 
 class Autoencoder(_Encoder):

@@ -1,9 +1,12 @@
 """Conditional RBMs, against enumeration for each context."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from flax import nnx
 from scipy import sparse
@@ -78,6 +81,30 @@ def test_annealing_agrees_from_both_sides():
     report = rj.evaluate(KEY, TRUTH, ROWS[:300], **options)
     assert abs(report.log_likelihood - score(TRUTH, 300)) < 4.5 * report.stderr < 0.03
     assert abs(report.reverse - score(TRUTH, 300)) < 4.5 * report.reverse_stderr < 0.03
+
+
+@pytest.mark.slow
+def test_annealing_finds_a_forecast_far_narrower_than_the_data():
+    rng, crbm = np.random.default_rng(0), rj.init_crbm(KEY, rj.Gaussian.init(10), 2, 10)
+    narrow = crbm.visible.replace(log_scale=jnp.full(10, np.log(0.02)))
+    crbm = crbm.replace(to_visible=jnp.eye(10), rbm=rj.RBM(narrow, crbm.rbm.hidden, jnp.eye(10, 2)))
+    rows = rng.normal(context := rng.normal(size=(200, 10)), 0.02)
+    exact, found = (
+        rj.evaluate(KEY, crbm, rows, context=context, force_ais=x) for x in (False, True)
+    )
+    assert abs(found.log_likelihood - exact.log_likelihood) < 4.5 * found.stderr < 0.05
+
+
+@pytest.mark.slow
+def test_a_frame_of_context_is_read_by_its_names(tmp_path):
+    frame = pd.DataFrame(CONTEXT, columns=["a", "b"])
+    start = rj.init_crbm(KEY, 4, 3, 2, data=ROWS)
+    rj.save(tmp_path / "model", rj.fit(KEY, start, ROWS, context=frame, num_steps=200)[0])
+    crbm, swapped = rj.load(tmp_path / "model"), frame[["b", "a"]]
+    assert rj.evaluate(KEY, crbm, ROWS, context=swapped).log_likelihood == pytest.approx(
+        score(crbm)
+    )
+    assert_identical(rj.crbm.given(crbm, swapped.iloc[1]), rj.crbm.given(crbm, CONTEXT[1]))
 
 
 @pytest.mark.slow
@@ -180,6 +207,12 @@ def test_a_flax_encoder_learns_what_no_linear_context_can_and_is_saved(tmp_path)
     assert_identical(rj.crbm.given(whole, PATTERNS[1]), rj.crbm.given(crbm, PATTERNS[1]))
 
 
+def test_a_model_with_an_encoder_pickles():
+    crbm = uneven(rj.init_crbm(KEY, 4, 3, 2, encoder=nnx.Linear(2, 8, rngs=nnx.Rngs(0))))
+    copy = pickle.loads(pickle.dumps(crbm))
+    assert_identical(rj.crbm.given(copy, PATTERNS[1]), rj.crbm.given(crbm, PATTERNS[1]))
+
+
 def test_a_function_with_parameters_and_a_file_without_one(tmp_path):
     encoder = jax.tree_util.Partial(lambda w, power, c: (w * c) ** power, jnp.float32([2, 3]), 2)
     crbm = TRUTH.replace(encoder=rj.init_crbm(KEY, 4, 3, 2, encoder=encoder).encoder)
@@ -199,6 +232,11 @@ def test_past_frames_hold_neither_the_frame_itself_nor_another_piece(order):
     np.testing.assert_array_equal(found, expected)
     traced = jax.jit(lambda *x: rj.crbm.past_frames(*x, order=order))(frames, np.array(lengths))
     np.testing.assert_array_equal(traced, expected)
+
+
+def test_a_series_far_from_the_zeros_that_pad_it_is_warned_of():
+    with pytest.warns(UserWarning, match="Column 1 of frames lies far from 0"):
+        rj.crbm.past_frames([[1, 290], [1, 291], [1, 293]], [3], order=1)
 
 
 def test_a_continuation_reads_its_past_as_past_frames_lays_it_out():

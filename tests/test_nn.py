@@ -36,6 +36,12 @@ def test_the_networks_start_as_the_dbn(dbn):
     assert_close(rj.nn.autoencoder(dbn)(ROWS), rj.dbn.decode(dbn, codes))
 
 
+def test_a_classifier_takes_any_head_and_any_number_of_rows():
+    network = rj.nn.classifier(KEY, random_dbn((6, 4, 3)), 5)
+    network.head = nnx.Sequential(nnx.Linear(3, 2, rngs=nnx.Rngs(0)))
+    assert network(ROWS).shape == (64, 2) and network(ROWS[:0]).shape == (0, 2)
+
+
 def test_a_data_frame_is_read_by_its_names():
     frame = pd.DataFrame({"size": [1.5, 4.0, 2.5], "kind": ["a", "b", "c"]})
     dbn = rj.DBN((paired(rj.Table.init(frame), rj.Bernoulli.init(2)),))

@@ -62,6 +62,11 @@ def test_samples_fill_a_grid_in_reading_order(ax):
     assert np.isnan(tile(ax, 1, 2, (2, 8))).all()
 
 
+def test_colours_may_be_bytes(ax):
+    rj.plot.samples(np.full((1, 2, 2, 3), [51, 102, 255], np.uint8), ax=ax)
+    assert_close(ax.images[0].get_array().data[1, 1], np.array([0.2, 0.4, 1]))
+
+
 def test_rows_that_are_no_images_make_a_table_on_new_axes():
     ax = rj.plot.samples(IMAGES[:, :7])
     assert_close(pixels(ax), IMAGES[:, :7])

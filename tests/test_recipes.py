@@ -44,6 +44,13 @@ def test_a_verdict_needs_three_standard_errors_of_the_cautious_figure(result, pu
     assert row["verdict"] == verdict
 
 
+def test_validation_rows_choose_the_model_that_meets_the_better_published_figure():
+    rbm = {"name": "set RBM", "value": -10.0, "valid": -12.0, "stderr": 0.01, "seconds": 1}
+    dbn = rbm | {"name": "set DBN", "value": -11.0, "valid": -11.5}
+    row = results.density_cells(rbm, dbn, -11.5, -10.5)
+    assert row["verdict"] == "behind" and row["DBN"].startswith("**-11.00**")
+
+
 def test_an_error_is_recorded_with_its_standard_error(start_run, tmp_path):
     start_run(tmp_path).score_errors("network", 100 * (np.arange(10_000) < 100))
     (result,) = json.loads((tmp_path / "results.json").read_text())["results"]

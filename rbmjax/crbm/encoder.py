@@ -1,5 +1,6 @@
 """A user's function of the context, with its parameters as plain arrays."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,19 +49,26 @@ def as_encoder(function: Any) -> Encoder:
         return Encoder(*_float_arrays(function))
     graph, trained, others = nnx.split(function, nnx.Param, ...)
     parameters, rebuild = _float_arrays(trained)
-    return Encoder(parameters, lambda x: nnx.merge(graph, rebuild(x), others, copy=True))
+    return Encoder(parameters, functools.partial(_merged, graph, others, rebuild))
 
 
 def _float_arrays(tree: Any) -> tuple[tuple[Array, ...], Callable[[Sequence[Array]], Any]]:
     """Those of a pytree, and a function that puts others in their place."""
     leaves, structure = jax.tree.flatten(tree)
     places = [i for i, x in enumerate(leaves) if _is_float_array(x)]
-
-    def rebuild(parameters: Sequence[Array]) -> Any:
-        own = dict(zip(places, parameters, strict=True))
-        return jax.tree.unflatten(structure, [own.get(i, x) for i, x in enumerate(leaves)])
-
+    rebuild = functools.partial(_replaced, structure, leaves, places)  # a closure would not pickle
     return tuple(jnp.asarray(leaves[i]) for i in places), rebuild
+
+
+def _replaced(structure: Any, leaves: list[Any], places: list[int], arrays: Sequence[Array]) -> Any:
+    own = dict(zip(places, arrays, strict=True))
+    return jax.tree.unflatten(structure, [own.get(i, x) for i, x in enumerate(leaves)])
+
+
+def _merged(graph: Any, others: Any, rebuild: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+    from flax import nnx
+
+    return nnx.merge(graph, rebuild(arrays), others, copy=True)
 
 
 def _is_float_array(x: Any) -> bool:

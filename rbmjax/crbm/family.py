@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from jax import Array
 
+from rbmjax._core.frames import Names
 from rbmjax.crbm.model import CRBM, check_crbm, describe_parts, given
 from rbmjax.crbm.training import Conditional, decay_slopes
 from rbmjax.rbm.family import Method, Part, as_model
@@ -29,6 +30,13 @@ class CRBMModel:
     @property
     def context_size(self) -> int:
         return self.parameters.context_size
+
+    @property
+    def context_names(self) -> Names | None:
+        return self.parameters.context_names
+
+    def with_context_names(self, names: Names | None) -> Self:
+        return self.with_parameters(self.parameters.replace(context_names=names))
 
     @property
     def undirected(self) -> RBM:

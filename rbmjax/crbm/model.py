@@ -8,6 +8,7 @@ from flax import struct
 from jax import Array
 
 from rbmjax._core.checks import check_count, check_shape
+from rbmjax._core.frames import Names
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax._core.printing import Brief, model_summary
@@ -37,6 +38,7 @@ class CRBM(Brief):
         origin: `(features,)`. The first training sets it to their mean.
         encoder: None, or an object whose `function` is the one that you gave, as trained.
         context_size: The number of columns in the context.
+        context_names: Their names, if `fit` was given a DataFrame. Later frames are read by those.
     """
 
     rbm: RBM
@@ -45,6 +47,7 @@ class CRBM(Brief):
     origin: Array
     encoder: Encoder | None
     context_size: int = struct.field(pytree_node=False)
+    context_names: Names | None = struct.field(pytree_node=False, default=None)
 
     @property
     def visible(self) -> Units:

@@ -9,17 +9,20 @@ from jax import Array, lax
 
 from rbmjax._core.checks import check_count, check_width
 from rbmjax._core.memory import check_fits_on_host, check_steps_fit
+from rbmjax._core.printing import warn
 from rbmjax.crbm.model import CRBM, check_crbm
 from rbmjax.crbm.sampling import sample
 from rbmjax.data.arguments import VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput, as_array, is_traced
 from rbmjax.sampling.protocol import Sampler
 
+_MOST_SPREADS_FROM_ZERO = 5
+
 
 def past_frames(frames: ArrayInput, lengths: ArrayInput, *, order: int) -> Any:
     """The context of each frame: the `order` frames before it in its own piece, the oldest first.
 
-    Zeros stand for the frames before a piece's start.
+    Zeros stand for the frames before a piece's start, so centre a series that lies far from 0.
 
     Args:
         frames: `(rows, size)`, with the pieces joined end to end.
@@ -43,6 +46,8 @@ def past_frames(frames: ArrayInput, lengths: ArrayInput, *, order: int) -> Any:
         )
     if not is_traced(lengths):
         _check_lengths(np.asarray(lengths), len(frames))
+    if not is_traced(frames) and len(frames):
+        _warn_if_far_from_zero(np.asarray(frames))
     check_fits_on_host("The context", int(order) * frames.size, frames.dtype, "Lower order.")
     xp: Any = jnp if isinstance(frames, Array) or is_traced(lengths) else np
     rows, ends = xp.arange(len(frames)), xp.cumsum(lengths)
@@ -102,6 +107,16 @@ def continuation(
     past = jnp.pad(past, [(0, 0)] * (past.ndim - 1) + [(crbm.context_size, 0)])
     _, drawn = lax.scan(step, past[..., -crbm.context_size :], jax.random.split(key, num_frames))
     return jnp.moveaxis(drawn, 0, -2)
+
+
+def _warn_if_far_from_zero(frames: np.ndarray) -> None:
+    spread = frames.std(axis=0)
+    is_far = (abs(frames).min(axis=0) > _MOST_SPREADS_FROM_ZERO * spread) & (spread > 0)
+    if is_far.any():
+        warn(
+            f"Column {is_far.argmax()} of frames lies far from 0, so the zeros before each piece "
+            "are outliers, which spoil the forecasts. Subtract frames.mean(axis=0) first."
+        )
 
 
 def _check_lengths(lengths: np.ndarray, num_frames: int) -> None:

@@ -18,7 +18,7 @@ from flax import struct
 from rbmjax._core.checks import check_count
 from rbmjax._core.frames import Names
 from rbmjax.data.arrays import as_array, as_mask, is_traced, refuse_missing, refuse_unmasked
-from rbmjax.data.context import refuse_holes
+from rbmjax.data.context import context_reader, refuse_holes
 from rbmjax.data.labels import checked_labels
 from rbmjax.data.support import check_clamped, check_whole_sites
 from rbmjax.units.naming import names_for, names_of, with_names
@@ -69,7 +69,7 @@ def _training_rows(name: str, x: Any, call: _Call) -> Any:
 
 
 def _context(name: str, x: Any, call: _Call) -> Any:
-    refuse_holes(name, x := as_array(name, x))
+    refuse_holes(name, x := as_array(name, x, context_reader(call.model)))
     return x
 
 

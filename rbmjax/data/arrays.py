@@ -74,7 +74,7 @@ def as_mask(name: str, x: Any, units: Any, rows: Any) -> Any:
     """
     if hasattr(units, "columns"):
         x = as_pandas(name, x) if is_frame(x) else x
-        return as_array(name, x[units.names] if hasattr(x, "iloc") else x)
+        return as_array(name, x[units.names].to_numpy() if hasattr(x, "iloc") else x)
     mask, names = as_array(name, x, units), names_of(units)
     rows = rows.to_frame().T if _is_a_named_row(rows, units) else rows
     has_own_names = hasattr(x, "iloc") or is_frame(x)

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 
 from rbmjax._core.checks import check_shape
+from rbmjax._core.frames import column_names
 from rbmjax.data.arrays import as_source, is_traced, refuse_cells
+from rbmjax.units.base import ColumnNames, UnitsBase
 
 
-def checked_context(name: str, context: Any, size: int, rows: Any) -> Any:
-    """As a `Source`, or None for a model that takes no context, whose `size` is 0."""
+def checked_context(name: str, context: Any, model: Any, rows: Any) -> Any:
+    """As a `Source`, or None for a model that takes no context."""
+    size = model.context_size
     if context is None:
         if size and rows is not None:
             raise ValueError(
@@ -21,10 +24,22 @@ def checked_context(name: str, context: Any, size: int, rows: Any) -> Any:
         raise ValueError(f"The model takes no {name}. Make one that does with rj.init_crbm.")
     if rows is None:
         raise ValueError(f"{name} belongs to the rows of valid, so pass those too.")
-    table = as_source(name, context, None)
+    table = as_source(name, context, context_reader(model))
     check_context(name, table, size, len(rows))
     refuse_holes(name, table)
     return table
+
+
+def context_reader(model: Any) -> UnitsBase:
+    """A stand-in for units, with which a frame of context is read by its names."""
+    return UnitsBase(_names=ColumnNames(getattr(model, "context_names", None)))
+
+
+def with_names_of(context: Any, model: Any) -> Any:
+    """The model, with the names of this context's columns if it has none yet."""
+    names = column_names(context)
+    is_new = names and len(names) == model.context_size and not model.context_names
+    return model.with_context_names(names) if is_new else model
 
 
 def check_context(name: str, context: Any, size: int, num_rows: int) -> None:

@@ -101,7 +101,7 @@ def evaluate(
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = visible_of(model)
     table = checked_table("data", data, visible, missing=True)
-    context = checked_context("context", context, model.context_size, table)
+    context = checked_context("context", context, model, table)
     data = Batch(table, checked_weights(sample_weight, len(table)), context=context)
     train_key, partition_key, row_key, importance_key = split_keys(key, 4)
     fitted_to = data

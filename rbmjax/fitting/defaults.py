@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rbmjax import couplings
 from rbmjax._core.checks import check_count, check_steps
+from rbmjax.couplings.convolution import Convolution
 from rbmjax.data.survey import Survey
 from rbmjax.fitting.trainer import DefaultTrainer, default_rate
 from rbmjax.rbm.family import Method, Part
@@ -274,7 +274,7 @@ def _fixed_settings(part: Part) -> Mapping[str, Any]:
 
 
 def _is_convolutional(rbm: RBM) -> bool:
-    return couplings.stored_matrix(rbm.weights) is None
+    return isinstance(rbm.weights, Convolution)
 
 
 def _length(rbm: RBM, steps_per_epoch: float) -> int:

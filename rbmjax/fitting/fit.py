@@ -14,7 +14,7 @@ from rbmjax._core.printing import warn
 from rbmjax.data.arguments import named_result
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
-from rbmjax.data.context import checked_context
+from rbmjax.data.context import checked_context, with_names_of
 from rbmjax.data.labels import check_has_labels, check_one_a_row, checked_labels
 from rbmjax.data.support import checked_table, checked_training_table
 from rbmjax.fitting.checkpoint import Checkpointer
@@ -160,7 +160,7 @@ def fit(
     )
     check_finite_model(view.parameters)
     names = names_for(visible_of(view), data)
-    view = view.with_parameters(named_result(view.parameters, names))
+    view = with_names_of(context, view.with_parameters(named_result(view.parameters, names)))
     rows = _training_rows(view, data, sample_weight, labels, context)
     held_out = _validation_rows(view, valid, valid_labels, valid_context)
     options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
@@ -202,7 +202,7 @@ def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any, con
     labels = checked_labels("labels", labels, model.num_labels)
     check_has_labels(labels, model.num_labels)
     weight = checked_weights(sample_weight, len(table))
-    context = checked_context("context", context, model.context_size, table)
+    context = checked_context("context", context, model, table)
     return Batch(table, weight, labels=labels, context=context).check("data", visible.size)
 
 
@@ -211,10 +211,10 @@ def _validation_rows(model: Model, valid: Any, labels: Any, context: Any) -> Bat
     if valid is None:
         if labels is not None:
             raise ValueError("valid_labels belong to the rows of valid, so pass those too.")
-        return checked_context("valid_context", context, model.context_size, None)
+        return checked_context("valid_context", context, model, None)
     table = checked_table("valid", valid, visible_of(model), means=True, missing=True)
     check_one_a_row("valid_labels", labels, len(table))
-    context = checked_context("valid_context", context, model.context_size, table)
+    context = checked_context("valid_context", context, model, table)
     return Batch(table, labels=labels, context=context)
 
 

@@ -13,14 +13,17 @@ from rbmjax.likelihood.exact import exact_log_partition
 from rbmjax.likelihood.observed import clamped_ais
 from rbmjax.rbm.energies import free_energy, visible_field
 from rbmjax.rbm.model import RBM, transpose
+from rbmjax.sampling.chains import sample
 from rbmjax.sampling.missing import fill
 from rbmjax.units.parts import log_marginal
+from rbmjax.units.scaling import is_real
 from rbmjax.units.states import count_states, map_states
 
 # From a model's parameters and one row of context to that row's RBM.
 Given = Callable[[Any, Array], RBM]
 
 _SUMS_AT_ONCE, _CHAINS_AT_ONCE = 16, 1024
+_PILOT_CHAINS, _PILOT_SWEEPS = 64, 10
 
 
 @functools.partial(jax.jit, static_argnums=(0, 4))
@@ -55,12 +58,14 @@ def annealed_terms(
 ) -> list[Array]:
     """Log weights of shape `(rows, num_chains)`, with the means f, Z and, if two-sided, 1 / Z.
 
-    All chains start from independent units with the moments of `train`.
+    Chains start from independent units with the moments of `train`. Real units may be far narrower
+    given a context than they are in all, so theirs are those of a few chains of the row's own.
     """
 
     def of_row(inputs: tuple[Array, Array, Array]) -> list[Array]:
         keys, row, rbm = inputs[0], inputs[1], given(parameters, inputs[2])
-        path, ts = plan_anneal(keys[0], rbm, train, num_steps)
+        pilot = _pilot_rows(keys[0], rbm) if is_real(rbm.visible) else train
+        path, ts = plan_anneal(keys[0], rbm, pilot, num_steps)
         v = path.visible.sample(keys[1], no_field := jnp.zeros((num_chains, len(row)), ts.dtype))
         found = [
             jnp.broadcast_to(-free_energy(rbm, row), num_chains),
@@ -81,6 +86,10 @@ def annealed_terms(
     return lax.map(
         of_row, (jax.random.split(key, (len(rows), 6)), rows, context), batch_size=at_once
     )
+
+
+def _pilot_rows(key: Array, rbm: RBM) -> Array:
+    return sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
 
 
 def _log_f_of_observed(rbm: RBM, row: Array) -> Array:

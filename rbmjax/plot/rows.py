@@ -59,8 +59,9 @@ def samples(
     Args:
         rows: `(rows, pixels)`, `(rows, *shape)` or a DataFrame.
         shape: An image's `(height, width)` or `(height, width, channels)`, by default a square.
-            Three channels are red, green and blue, from 0 to 1, and any other number stand side by
-            side. Rows that make no square, or whose `shape` is `(pixels,)`, are drawn as a table.
+            Three channels are red, green and blue, from 0 to 1 or as uint8, and any other number
+            stand side by side. Rows that make no square, or whose `shape` is `(pixels,)`, are drawn
+            as a table.
         columns: Images across the grid.
         ax: The axes to draw on; by default those of a new figure.
 
@@ -76,6 +77,8 @@ def samples(
     elif names and len(names) != given.shape[1]:  # labels make no image
         shape = shape or (len(names),)
     rows = _table("rows", rows)
+    if getattr(given, "dtype", None) == np.uint8 and np.shape(shape) == (3,) and rows.max() > 1:
+        rows = rows / 255
     return _show_rows(axes_or_new(ax), rows, shape, columns, "row", names, cmap="gray_r")
 
 

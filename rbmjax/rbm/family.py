@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from jax import Array
 
+from rbmjax._core.frames import Names
 from rbmjax.data.minibatches import UpwardPass
 from rbmjax.rbm.model import RBM
 from rbmjax.units.protocol import Units
@@ -130,6 +131,13 @@ class ConditionalModel(Model, Protocol):
 
     It needs none of the methods from `to_undirected` on.
     """
+
+    @property
+    def context_names(self) -> Names | None:
+        """Those by which a DataFrame of context is read."""
+
+    def with_context_names(self, names: Names | None) -> "Model":
+        """The model with these."""
 
     @staticmethod
     def given(parameters: Any, context: Array) -> RBM:

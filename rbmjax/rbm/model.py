@@ -91,7 +91,8 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
         raise TypeError(
             f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, use the "
             "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]; to impute, pass its first. "
-            "For a DBM, use those in rj.dbm."
+            "For a DBM, use those in rj.dbm. For a CRBM, pass rj.crbm.given(crbm, context), or use "
+            "rj.crbm.sample, whose clamp fills holes."
         )
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):

@@ -32,7 +32,8 @@ class MaxPooling(UnitsBase):
     bias: Array
 
     support_advice: ClassVar[str] = (
-        "In a block of MaxPooling units, at most one is 1, and the rest 0."
+        "In a block of MaxPooling units, at most one is 1 and the rest are 0, or all are NaN if it "
+        "is missing."
     )
 
     @classmethod

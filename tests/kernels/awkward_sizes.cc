@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 #include <random>
 #include <thread>
 
@@ -44,6 +45,23 @@ void check_product(int64_t rows, int64_t inner, int64_t columns, int variant) {
     for (int64_t k = 0; k < inner; ++k) sum += cell(x, i / columns, k) * cell(w, k, i % columns);
     if (sum != product[i]) std::abort();
   }
+}
+
+// Each of the three products is a gradient of one sum, which it gives back with the third array.
+void check_convolution(const Convolution& s) {
+  const Numbers image = random_floats(s.image_size(), 50), maps = random_floats(s.maps_size());
+  const Numbers filters = random_floats(s.channels * s.filter_height * s.filter_width * s.num_maps);
+  Numbers of_image(image.size()), of_maps(maps.size()), of_filters(filters.size());
+  find_image(s, filters.data(), maps.data(), of_image.data());
+  find_maps(s, image.data(), filters.data(), of_maps.data());
+  for (int64_t row = 0; row < s.filter_height; ++row) {
+    find_filter_row(s, image.data(), maps.data(), 1, row, of_filters.data());
+  }
+  auto dot = [](const Numbers& x, const Numbers& y) {
+    return std::inner_product(x.begin(), x.end(), y.begin(), 0.0);
+  };
+  const double sum = dot(image, of_image);
+  if (sum != dot(maps, of_maps) || sum != dot(filters, of_filters)) std::abort();
 }
 
 void run_sweeps(int64_t count, int64_t sites, int64_t height, int variant) {
@@ -89,6 +107,9 @@ int main() {
         std::thread(run_sweeps, rows, inner / 4 + 1, columns, variant % 8).join();
       }
     }
+  }
+  for (int64_t side : {1, 2, 5}) {
+    for (int64_t num_maps : {1, 7, 16, 33}) check_convolution({5, 6, 3, side, side + 1, num_maps});
   }
   std::printf("%llu\n", static_cast<unsigned long long>(hash));
 }

@@ -23,7 +23,7 @@ def awkward_sizes(folder, flags, compiler="c++", emulator=()):
     if not all(map(shutil.which, [compiler, *emulator])):
         pytest.skip(f"needs {' and '.join([compiler, *emulator])}")
     (xsimd,) = importlib.util.find_spec("pythran").submodule_search_locations
-    kernels = [f"-include{SOURCE / name}.cc" for name in ("tiles", "product", "chains")]
+    kernels = [f"-include{SOURCE / x}.cc" for x in ("tiles", "product", "chains", "convolution")]
     main, program = ROOT / "tests" / "kernels" / "awkward_sizes.cc", folder / "program"
     common = ["-std=c++20", "-O1", "-pthread", f"-I{SOURCE}", "-isystem", xsimd]
     subprocess.run([compiler, *common, *flags, *kernels, main, "-o", program], check=True)
@@ -59,5 +59,6 @@ def test_an_emulated_instruction_set_gives_the_same_chains(build, sanitized, tmp
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", available_instruction_sets()[1:])
 def test_the_machines_other_instruction_sets_pass_too(name):
-    tests = ["tests/kernels/test_products.py", "tests/kernels/test_chains.py", "-m", "not slow"]
-    assert "skipped" not in python("-m", "pytest", *tests, cwd=ROOT, RBMJAX_KERNELS=name)
+    tests = [f"tests/kernels/test_{x}.py" for x in ("products", "chains", "convolutions")]
+    output = python("-m", "pytest", *tests, "-m", "not slow", cwd=ROOT, RBMJAX_KERNELS=name)
+    assert "skipped" not in output

@@ -89,3 +89,11 @@ def test_a_frame_that_does_not_fit_is_refused_by_name(frame, message):
 def test_an_ambiguous_column_is_refused_by_name(frame, message):
     with pytest.raises((TypeError, ValueError), match=message):
         rj.Table.init(frame)
+
+
+def test_a_frame_of_flags_clamps_whole_categories():
+    frame = pd.DataFrame({"kind": list("xyzxyz"), "other": list("aabbcc")})
+    table = rj.Table.init(frame, quiet=True)
+    options = {"num_samples": 6, "num_steps": 1, "start": frame, "clamp": frame.notna()}
+    drawn = rj.sample(KEY, rj.init_rbm(KEY, table, 2), **options)
+    assert table.decode(drawn).to_numpy().tolist() == frame.to_numpy().tolist()
