@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import signal
 
@@ -119,3 +120,14 @@ def test_right_means_with_wrong_covariances_are_noticed():
 def test_bad_rows_are_refused(held_out, message):
     with pytest.raises(ValueError, match=message):
         check_samples(FRESH, held_out)
+
+
+def test_holes_in_the_data_neither_look_like_copying_nor_hide_it():
+    rng = np.random.default_rng(0)
+    whole = pd.DataFrame(np.hstack([rng.integers(2, size=(1500, 2)), rng.normal(size=(1500, 1))]))
+    holed = whole.mask(rng.random(whole.shape) < 0.2)
+    assert not rj.diagnostics.check_samples(
+        whole[1000:], holed[500:1000], train=holed[:500]
+    ).warnings
+    with pytest.warns(UserWarning, match="memorising"):
+        rj.diagnostics.check_samples(whole[:500], holed[500:1000], train=holed[:500])

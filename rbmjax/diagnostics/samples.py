@@ -92,7 +92,7 @@ def check_samples(
     arrays, names = comparable(**tables)
     for (name, given), rows in zip(tables.items(), arrays, strict=True):
         _check(name, rows, arrays[0].shape[-1:], may_have_holes=is_frame(given))
-    near, far = [_nearest(rows, arrays[2]) for rows in arrays[:2]] if arrays[2:] else (None, None)
+    near, far = _distances_from_training(*arrays) if arrays[2:] else (None, None)
     means, covariances = map(_difference, *map(_moments, arrays[:2]))
     columns = _column_distances(names, *arrays[:2]) if names else {}
     problems = [
@@ -145,10 +145,19 @@ def _difference(ours: _Moment, theirs: _Moment) -> tuple[float, float]:
     return error, noise
 
 
+def _distances_from_training(
+    samples: np.ndarray, held_out: np.ndarray, train: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The samples get the held-out rows' holes, since a filled hole moves a row from all others."""
+    holed = np.where(np.resize(held_out != held_out, samples.shape), np.nan, samples)
+    return _nearest(holed, train), _nearest(held_out, train)
+
+
 def _nearest(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     from sklearn.metrics import pairwise_distances_argmin_min
 
-    pair = (without_holes(x.astype(np.float32)) for x in (rows, train))
+    means = without_holes(train.astype(np.float32)).mean(axis=0)
+    pair = (np.where(x != x, means, x.astype(np.float32)) for x in (rows, train))
     return pairwise_distances_argmin_min(*pair, metric="sqeuclidean")[1]
 
 
