@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def _tally(table: Source) -> _Columns:
     return _Columns(ones, observed, last_conflict)
 
 
-def _groups(columns: _Columns) -> Iterator[tuple[type, int]]:
+def _groups(columns: _Columns) -> Iterator[tuple[Any, int]]:
     """The type and the width of each site, from left to right."""
     start = 0
     while start < len(columns.ones):
@@ -87,7 +87,7 @@ def _groups(columns: _Columns) -> Iterator[tuple[type, int]]:
         start += width
 
 
-def _first_site(ones: np.ndarray, num_rows: int) -> tuple[type, int]:
+def _first_site(ones: np.ndarray, num_rows: int) -> tuple[Any, int]:
     """The site at the start of a run of columns that never meet, which have these counts of 1."""
     totals = ones.cumsum()
     is_a_choice = 0 < ones[0] < num_rows == totals[-1]

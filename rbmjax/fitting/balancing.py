@@ -1,4 +1,4 @@
-"""Setting the odds of the strata, which stratified chains leave alone, to those of the data."""
+"""Setting the odds of modes, which the training chains do not cross, to those of the data."""
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from rbmjax.units.scaling import unit_lengths
 
 _FEWEST_CHAINS = 2  # in a stratum
 _RIDGE, _MOST_ITERATIONS = 1e-4, 60
+_RIDGE_FOR_ROWS = 0.05  # they differ from a few weighted chains in many ways, and by chance
 _SMALL_ERROR = 0.01  # nats of log Z
 _NEVER = -1e9  # a log weight that keeps sums finite
 
@@ -40,7 +41,7 @@ def rebalance(
     of_cell = _joined(annealed.regions.mode_of_group, cell.reshape(len(annealed.ends), -1))
     shares = np.bincount(of_cell, tally.weights, NUM_CELLS) / tally.weights.sum(dtype=np.float64)
     wanted = _with_shares(log_weights, of_cell[cell], shares)
-    rbm, gains = _most_likely_biases(rbm, cells, v, log_weights, wanted)
+    rbm, gains = _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE)
     log_z = np.logaddexp.reduce(annealed.log_weights.ravel() + gains)
 
     cells, of_chain = cells.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
@@ -51,6 +52,14 @@ def rebalance(
         v=chains, held=chains, cells=cells, of_cell=of_cell, of_chain=of_chain, tally=tally
     )
     return rbm, jax.tree.map(lambda x, old: x.astype(old.dtype), fresh, strata), float(log_z)
+
+
+def fitted_to_rows(rbm: RBM, cells: Cells, rows: np.ndarray, annealed: Annealed) -> RBM:
+    """The model with the biases that fit these rows best, as far as the annealed chains tell."""
+    v, log_weights = np.vstack([annealed.v, rows]), np.maximum(annealed.truncated, _NEVER)
+    log_weights = np.append(log_weights, np.full(len(rows), _NEVER))
+    wanted = (np.arange(len(v)) >= len(annealed.v)) / len(rows)
+    return _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE_FOR_ROWS)[0]
 
 
 def _joined(mode_of_group: np.ndarray, cells_of_ends: np.ndarray) -> np.ndarray:
@@ -69,7 +78,7 @@ def _with_shares(log_weights: np.ndarray, strata: np.ndarray, shares: np.ndarray
 
 
 def _most_likely_biases(
-    rbm: RBM, cells: Cells, v: np.ndarray, log_weights: np.ndarray, wanted: np.ndarray
+    rbm: RBM, cells: Cells, v: np.ndarray, log_weights: np.ndarray, wanted: np.ndarray, ridge: float
 ) -> tuple[RBM, np.ndarray]:
     """The model that best fits its own states at the `wanted` weights, and their gains in log f.
 
@@ -78,7 +87,7 @@ def _most_likely_biases(
     """
     from scipy.optimize import minimize
 
-    inputs = rbm, *_features(rbm, cells, v), log_weights, wanted
+    inputs = rbm, *_features(rbm, cells, v), log_weights, wanted, ridge
 
     def loss(shifts: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = map(to_host, _loss_and_slope(shifts, *inputs))
@@ -119,11 +128,12 @@ def _loss_and_slope(
     cgfs: Array,
     log_weights: Array,
     wanted: Array,
+    ridge: float,
 ) -> Array:
     lengths, hidden = _split(shifts, rbm)
     gains = precise_matmul(places, lengths) + (rbm.hidden.cgf(fields + hidden) - cgfs)
     loss = jax.nn.logsumexp(log_weights + gains) - jnp.sum(wanted * gains)
-    return loss + _RIDGE * jnp.sum(shifts**2) / 2
+    return loss + ridge * jnp.sum(shifts**2) / 2
 
 
 @hasty_jit

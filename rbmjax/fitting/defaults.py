@@ -21,15 +21,17 @@ from rbmjax.sampling.trajectory import builds_a_ladder
 from rbmjax.training.contrastive import chosen_trainer
 from rbmjax.training.protocol import check_trainer
 from rbmjax.training.supervised import is_supervised
+from rbmjax.units.scaling import is_real
 
 _BATCH_SIZE = 128
 _EPOCHS, _FEWEST_STEPS = 800, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 4 * 10**9, (20_000, 100_000)
-_SHORT_RUN = 5_000
+_SHORT_RUN, _RATE_TIMES_COLUMNS = 5_000, 0.6
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _GENERATIVE_WEIGHT = 1.0
 _VAST_RATE = 30  # times the default
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
+_FEWEST_WEIGHTS_TO_SEARCH = 20_000
 _NUM_CHAINS, _NUM_SWEEPS = 128, 5
 _TEMPERING = {
     "sampler": "trajectory_tempering",
@@ -176,6 +178,19 @@ class Plan(NamedTuple):
             and not self.part.to_model(self.part.start).num_labels
         )
 
+    @property
+    def seeks_far_modes(self) -> bool:
+        """Stratified runs do so as they go. In a small or short run, it would double the time."""
+        rbm = self.part.rbm
+        return (
+            self.part.method == "rbm"
+            and self.is_default
+            and not (self.is_stratified or self.is_convolutional)
+            and not self.part.to_model(self.part.start).num_labels
+            and math.prod(rbm.weights.shape) >= _FEWEST_WEIGHTS_TO_SEARCH
+            and self.num_steps >= _FEWEST_STEPS
+        )
+
     def stratified(self) -> "Plan":
         return self._with(sampler="stratified")
 
@@ -222,7 +237,7 @@ def make_plan(
             "sampler": sampler,
             "num_chains": _NUM_CHAINS if is_persistent else None,
             "num_sweeps": _NUM_SWEEPS,
-            "learning_rate": default_rate(rbm.hidden.size) / slowing * departures.rate_factor,
+            "learning_rate": _first_rate(part) / slowing * departures.rate_factor,
             "weight_decay": _first_decay(survey) * departures.decay_factor,
             "precision": _fastest_precision(rbm),
         }
@@ -291,6 +306,14 @@ def _tempered_settings(rbm: RBM, num_steps: int) -> dict[str, Any]:
         "learning_rate": default_rate(rbm.hidden.size),
         "precision": str(rbm.dtype),
     }
+
+
+def _first_rate(part: Part) -> float:
+    """Chains on a few columns mix fast, so they keep up however many hidden units there are."""
+    rbm, rate = part.rbm, default_rate(part.rbm.hidden.size)
+    if part.method != "rbm" or is_real(rbm.visible):
+        return rate
+    return max(rate, _RATE_TIMES_COLUMNS / max(rbm.visible.size, 16))
 
 
 def _first_decay(survey: Survey) -> float:

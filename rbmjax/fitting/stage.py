@@ -92,8 +92,11 @@ class Stage:
 
     @property
     def is_done(self) -> bool:
-        has_overfitted = self.plan.may_stop_early and self.progress.overfit_records >= _PATIENCE
-        return has_overfitted or self._recorded_step >= self.plan.num_steps
+        return self._ends_at(self.progress)
+
+    def _ends_at(self, now: Progress) -> bool:
+        has_overfitted = self.plan.may_stop_early and now.overfit_records >= _PATIENCE
+        return has_overfitted or now.recent[0].step >= self.plan.num_steps
 
     def compile(self) -> None:
         self._advance(0)
@@ -140,6 +143,9 @@ class Stage:
             now = now._replace(best=latest, best_ladder=now.state.ladder)
         else:
             now = self._validated(now, now.highest, record)
+        if self._ends_at(now) and self.plan.seeks_far_modes and has_modes(now.best.model):
+            rbm = self._validator.without_far_modes(self._to_model(now.best.model), self.plan)
+            now = now._replace(best=now.best._replace(model=rbm))
         model = self._to_model(latest.model).unwrapped
         record = {"step": self.step} | record | self._watcher.metrics(model)
         self.progress = now._replace(records=appended(now.records, record))

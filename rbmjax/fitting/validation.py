@@ -20,6 +20,7 @@ from rbmjax.evaluation.scores import Budget, mean_bound
 from rbmjax.fitting import divergence
 from rbmjax.fitting.decay import rebalance_decay
 from rbmjax.fitting.defaults import Plan
+from rbmjax.fitting.far_modes import without_far_modes
 from rbmjax.rbm.energies import hidden_mean, visible_field
 from rbmjax.rbm.family import Model, Part, visible_of
 from rbmjax.rbm.model import RBM
@@ -40,6 +41,7 @@ _AIS_CHAINS = 64
 _LADDER_STDERR = 0.4  # nats; about what a ladder's running log Z is off by
 _UPDATES_PER_AIS_STEP = 20
 _FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
+_SHORTENING_OF_A_SEARCH = 4
 
 
 class Score(NamedTuple):
@@ -135,6 +137,16 @@ class Validator:
         rows = model.to_undirected(self._upward_key, self._few_rows)
         return float(divergence.gain_upper_bound(self._key, model.undirected, rows))
 
+    def without_far_modes(self, model: Model, plan: Plan) -> RBM:
+        """The model's RBM, after a search at a cost in proportion to the plan's length."""
+        key, search_key = split_keys(self._key)
+        budget, states = _budget(plan.num_steps), self._splits[0].states
+        plain = log_partition(key, model, states, budget)
+        rows = np.random.default_rng(0).permutation(states)[:_ROWS_WITHOUT_VALID]
+        rows = to_host(model.to_undirected(self._upward_key, rows))
+        steps = budget.num_steps // _SHORTENING_OF_A_SEARCH
+        return without_far_modes(search_key, model.undirected, rows, plain, steps)
+
     def score_units(self, units: Units) -> float:
         """The training score of independent units, and of a guess at any labels."""
         rows, labels = self._splits[0].states, self._splits[-1].labels
@@ -151,9 +163,7 @@ class Validator:
     def _likelihoods(
         self, model: Model, num_updates: int, ladder: Ladder | None
     ) -> tuple[list[float], float]:
-        steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
-        budget = Budget(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
-        partition_key, *keys = split_keys(self._key, 3)
+        budget, (partition_key, *keys) = _budget(num_updates), split_keys(self._key, 3)
         log_z = log_partition(partition_key, model, self._splits[0].states, budget)
         if ladder is not None and log_z.ess is not None:
             # Either estimate is too low if it misses a cluster, which would reward a bad model.
@@ -163,6 +173,11 @@ class Validator:
         bounds = [mean_bound(key, model, Batch(split.states), budget) for key, split in pairs]
         values = [bound.value - log_z.value for bound in bounds]
         return values, math.hypot(log_z.stderr, bounds[-1].stderr)
+
+
+def _budget(num_updates: int) -> Budget:
+    steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
+    return Budget(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
 
 
 class Subset(NamedTuple):

@@ -77,7 +77,7 @@ def samples(
     elif names and len(names) != given.shape[1]:  # labels make no image
         shape = shape or (len(names),)
     rows = _table("rows", rows)
-    if getattr(given, "dtype", None) == np.uint8 and np.shape(shape) == (3,) and rows.max() > 1:
+    if getattr(given, "dtype", None) == np.uint8 and len(shape or ()) == 3 and rows.max() > 1:
         rows = rows / 255
     return _show_rows(axes_or_new(ax), rows, shape, columns, "row", names, cmap="gray_r")
 

@@ -8,7 +8,7 @@ import rbmjax as rj
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import Source
 from rbmjax.data.survey import Survey, survey_rows
-from rbmjax.fitting.defaults import Options, make_plan
+from rbmjax.fitting.defaults import Options, _first_rate, make_plan
 from rbmjax.fitting.validation import Validator
 from rbmjax.rbm.family import as_model
 from tests import oracle
@@ -132,3 +132,13 @@ def test_a_ladder_keeps_the_validator_from_rewarding_a_missed_cluster():
         assert validator.score(dbn, plan, ladder).valid == pytest.approx(
             alone.valid - loss, abs=1e-3
         )
+
+
+def test_only_few_discrete_columns_raise_the_rate_of_a_wide_model():
+    def rate(visible):
+        rbm = rj.init_rbm(KEY, visible, 256)
+        (part,) = as_model(rbm).parts(0).values()
+        return _first_rate(part)
+
+    assert rate(20) == pytest.approx(0.03)
+    assert rate(100) == rate(rj.Gaussian.init(20)) == pytest.approx(0.01)
