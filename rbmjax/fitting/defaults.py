@@ -26,6 +26,7 @@ from rbmjax.units.scaling import is_real
 _BATCH_SIZE = 128
 _EPOCHS, _FEWEST_STEPS = 800, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 4 * 10**9, (20_000, 100_000)
+_WAKE_SLEEP_COST = 5  # its draws pass through every layer, where PCD's chains stay in one
 _SHORT_RUN, _RATE_TIMES_COLUMNS = 5_000, 0.6
 _PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
 _GENERATIVE_WEIGHT = 1.0
@@ -82,8 +83,10 @@ _DEPARTURES: dict[Method, _Departures] = {
     "mean field": _Departures(adapts_decay=False),
     "clamped chains": _Departures(adapts_decay=False),
     "conditional": _CONDITIONAL,
-    # A network takes a lower rate than a linear map does, whatever the RBM's size.
-    "encoder": _CONDITIONAL._replace(settings={**_CONDITIONAL.settings, "learning_rate": 0.01}),
+    # A network takes a lower rate than a linear map does, whatever the RBM's size, and for longer.
+    "encoder": _CONDITIONAL._replace(
+        most_steps=30_000, settings={**_CONDITIONAL.settings, "learning_rate": 0.01}
+    ),
 }
 
 
@@ -221,7 +224,7 @@ def make_plan(
     known = {**_fixed_settings(part), **(saved or {}), **options.given}
     batch_size = known.get("batch_size", _BATCH_SIZE)
     num_steps = known.get("num_steps") or min(
-        _length(rbm, take_survey().num_rows / batch_size), departures.most_steps
+        _length(part, take_survey().num_rows / batch_size), departures.most_steps
     )
     settings = {"num_steps": num_steps, "batch_size": batch_size}
     if options.trainer is None:
@@ -292,10 +295,14 @@ def _is_convolutional(rbm: RBM) -> bool:
     return isinstance(rbm.weights, Convolution)
 
 
-def _length(rbm: RBM, steps_per_epoch: float) -> int:
+def _length(part: Part, steps_per_epoch: float) -> int:
+    weights = math.prod(part.rbm.weights.shape)
+    if part.method == "wake-sleep":
+        layers = part.to_model(part.start).rbms
+        weights = _WAKE_SLEEP_COST * sum(math.prod(rbm.weights.shape) for rbm in layers)
     wanted = max(int(_EPOCHS * steps_per_epoch), _FEWEST_STEPS)
     low, high = _RANGE_OF_MOST_STEPS
-    return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // math.prod(rbm.weights.shape), low), high)
+    return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // weights, low), high)
 
 
 def _tempered_settings(rbm: RBM, num_steps: int) -> dict[str, Any]:
