@@ -131,3 +131,6 @@ def test_holes_in_the_data_neither_look_like_copying_nor_hide_it():
     ).warnings
     with pytest.warns(UserWarning, match="memorising"):
         rj.diagnostics.check_samples(whole[:500], holed[500:1000], train=holed[:500])
+    with pytest.warns(UserWarning, match="memorising"):
+        copies = rj.diagnostics.check_samples(whole[:500], holed[500:1000], train=whole[:500])
+    assert copies.sample_distances.max() < 1e-4

@@ -31,10 +31,11 @@ class _Columns(NamedTuple):
 def find_one_hots(data: ArrayInput) -> Units:
     """Visible units for a binary table, in which each one-hot group of columns is one site.
 
-    A run of neighbouring columns with exactly one 1 in every row becomes a `Categorical` site. A
-    run with at most one 1 becomes a `MaxPooling` block, if independent columns would often have
-    broken that rule. Other columns are `Bernoulli`. The model then need not learn these rules, but
-    it refuses any later row that breaks one.
+    A run of neighbouring columns with exactly one 1 in every row becomes a `Categorical` site, if
+    at least 20 rows lie outside its commonest category. A run with at most one 1 becomes a
+    `MaxPooling` block, if independent columns would often have broken that rule. Other columns are
+    `Bernoulli`. The model then need not learn these rules, but it refuses any later row that breaks
+    one.
 
     Args:
         data: Rows of 0, 1 or NaN, of shape `(rows, columns)`. They may be memory-mapped or sparse.

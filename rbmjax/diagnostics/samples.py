@@ -92,13 +92,13 @@ def check_samples(
     arrays, names = comparable(**tables)
     for (name, given), rows in zip(tables.items(), arrays, strict=True):
         _check(name, rows, arrays[0].shape[-1:], may_have_holes=is_frame(given))
-    near, far = _distances_from_training(*arrays) if arrays[2:] else (None, None)
+    near, far = (_nearest(rows, arrays[2]) if arrays[2:] else None for rows in arrays[:2])
     means, covariances = map(_difference, *map(_moments, arrays[:2]))
     columns = _column_distances(names, *arrays[:2]) if names else {}
     problems = [
         *_moment_problems(means=means, covariances=covariances),
         *_column_problems(columns),
-        *_copying_problems(near, far),
+        *_copying_problems(near, far, *arrays),
     ]
     distances = {name: distance for name, (distance, _) in columns.items()} or None
     return SampleReport(*means, *covariances, near, far, warn_all(problems), distances)
@@ -145,14 +145,6 @@ def _difference(ours: _Moment, theirs: _Moment) -> tuple[float, float]:
     return error, noise
 
 
-def _distances_from_training(
-    samples: np.ndarray, held_out: np.ndarray, train: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The samples get the held-out rows' holes, since a filled hole moves a row from all others."""
-    holed = np.where(np.resize(held_out != held_out, samples.shape), np.nan, samples)
-    return _nearest(holed, train), _nearest(held_out, train)
-
-
 def _nearest(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     from sklearn.metrics import pairwise_distances_argmin_min
 
@@ -178,11 +170,18 @@ def _column_problems(columns: dict[Any, tuple[float, float]]) -> Iterator[str]:
         )
 
 
-def _copying_problems(near: np.ndarray | None, far: np.ndarray | None) -> Iterator[str]:
+def _copying_problems(
+    near: np.ndarray | None, far: np.ndarray | None, *tables: np.ndarray
+) -> Iterator[str]:
     from scipy.stats import mannwhitneyu
 
     if near is None or far is None:
         return
+    samples, held_out, train = tables
+    # A filled hole moves a row away from all others, so the samples get the same holes.
+    holes = (held_out != held_out)[np.arange(len(samples)) * len(held_out) // len(samples)]
+    if holes.any():
+        near = _nearest(np.where(holes, np.nan, samples), train)
     if mannwhitneyu(near, far, alternative="less").pvalue < _FALSE_ALARM_RATE:
         yield (
             f"Samples lie nearer to the training rows than held-out rows do ({near.mean():.2f} "

@@ -156,9 +156,7 @@ class Plan(NamedTuple):
 
     @property
     def has_vast_rate(self) -> bool:
-        usual = _fixed_settings(self.part).get(
-            "learning_rate", default_rate(self.part.rbm.hidden.size)
-        )
+        usual = _fixed_settings(self.part).get("learning_rate", _first_rate(self.part))
         return self.settings["learning_rate"] > _VAST_RATE * usual
 
     @property

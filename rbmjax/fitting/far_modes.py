@@ -24,6 +24,8 @@ def without_far_modes(
 
     One such mode can hide another, so the search goes on for as long as the rows gain by it.
     """
+    if plain.ess is None:  # an exact sum misses nothing
+        return rbm
     cell_key, key = split_keys(key)
     cells = jax.tree.map(to_host, find_cells(cell_key, rbm.visible, rows))
     annealed = anneal_in_modes(fold_in(key, 0), rbm, cells.centres[::2], num_steps)

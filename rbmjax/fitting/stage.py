@@ -132,9 +132,11 @@ class Stage:
     def record(self) -> None:
         """Add the steps since the last record to the history, and validate the model they made."""
         if self.step > self._recorded_step and not self._keeps_to_records:
-            self._record(self.progress.state, {})
+            self._record(self.progress.state, {}, is_interrupted=not self.has_diverged)
 
-    def _record(self, state: TrainState, extra: dict[str, float]) -> None:
+    def _record(
+        self, state: TrainState, extra: dict[str, float], is_interrupted: bool = False
+    ) -> None:
         now, length = self.progress._replace(state=state), self.step - self._recorded_step
         record = {name: x / length for name, x in jax.device_get(now.totals).items()} | extra
         latest = Snapshot(self.step, now.state.model)
@@ -143,7 +145,10 @@ class Stage:
             now = now._replace(best=latest, best_ladder=now.state.ladder)
         else:
             now = self._validated(now, now.highest, record)
-        if self._ends_at(now) and self.plan.seeks_far_modes and has_modes(now.best.model):
+        is_last = self._ends_at(now) and not self.has_diverged
+        if is_last and self.plan.seeks_far_modes and has_modes(now.best.model):
+            if is_interrupted:  # the search is slow, so it is left to a resumed run
+                return
             rbm = self._validator.without_far_modes(self._to_model(now.best.model), self.plan)
             now = now._replace(best=now.best._replace(model=rbm))
         model = self._to_model(latest.model).unwrapped

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rbmjax as rj
-from rbmjax.fitting import defaults
+from rbmjax.fitting import defaults, validation
 from tests.helpers import KEY, assert_identical
 
 ROWS = np.random.default_rng(0).random((500, 100)) < 0.05
@@ -47,3 +47,17 @@ def test_a_model_without_one_is_left_as_it_was_trained(monkeypatch):
     rbm = fitted(start := with_a_far_mode(-30))
     monkeypatch.setattr(defaults, "_FEWEST_STEPS", 100)
     assert_identical(rbm, fitted(start))
+
+
+def test_ctrl_c_leaves_the_search_to_a_resumed_run(tmp_path, monkeypatch):
+    searches = []
+
+    def interrupt(*arguments):
+        searches.append(arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):
+        patch.setattr(validation, "without_far_modes", interrupt)
+        so_far = fitted(start := with_a_far_mode(10), checkpoint=tmp_path)
+    assert len(searches) == 1
+    assert_identical(fitted(so_far, checkpoint=tmp_path), fitted(start))
