@@ -31,14 +31,14 @@ TABLES = {
     "mnist": Table(ZEN_5, {"RBM": -84.6, "DBN": -85.97}, shows_bounds=True),
     "mnist_depth": Table(ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
     "dbm": Table(SKYLAKE, {"DBM": -84.62}, shows_bounds=True),
-    "uci": Table(ZEN_5, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
+    "uci": Table(ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
     "uci_dbn": Table(ZEN_4, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
     "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
     "labelled_dbn": Table(ICE_LAKE, {"greedy": 2.49, "up-down": 1.25}),
     "network": Table(ICE_LAKE, {"fine-tuned": 1.2}),
     "autoencoder": Table(SKYLAKE, {"fine-tuned": 3.00}),
     "convolution": Table(ZEN_5, {"convolutional DBN": 0.82}),
-    "music": Table(ZEN_5, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}),
+    "music": Table(ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}),
 }
 DENSITY = {  # HCLT and ID-SPN
     "accidents": (-26.74, -26.98),
@@ -72,7 +72,7 @@ def density_table() -> str:
     for name, run in runs.items():
         for rbm, dbn in zip(run["results"][::2], run["results"][1::2], strict=True):
             rows.append(density_cells(rbm, dbn, *DENSITY[name]))
-    return _markdown("density.py NAME.npz", rows, run, ZEN_5)
+    return _markdown("density.py NAME.npz", rows, run, ZEN_4)
 
 
 def density_cells(rbm: Result, dbn: Result, hclt: float, id_spn: float) -> dict[str, str]:
