@@ -256,6 +256,7 @@ def test_training_on_large_images_forms_no_matrix():
     )
     assert program.memory_analysis().temp_size_in_bytes < 4 * 200 * rbm.hidden.size
     assert np.isfinite(program(rbm, rows).weights.filters).all()
+    assert np.isfinite(rj.fit(KEY, rbm, rows, num_steps=2)[0].weights.filters).all()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def check_request(key: Array, model: Model, **options: Any) -> None:
     """`options` are numbers or arrays of them, which all processes must share."""
     for rbm in model.rbms:
         check_hidden_size(rbm.hidden.size)
-    count = sum(rbm.visible.size * rbm.hidden.size for rbm in model.rbms)
+    count = sum(x.size for rbm in model.rbms for x in jax.tree.leaves(rbm.weights))
     what, dtype = f"Training {count:,} weights", model.rbms[0].dtype
     check_fits(what, _FEWEST_COPIES * count, dtype, SMALLER_MODEL, count_shards(HIDDEN))
     if not spans_processes():
