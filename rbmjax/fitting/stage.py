@@ -239,11 +239,16 @@ class Stage:
 
     def _has_lost_its_gain(self) -> bool:
         """Chains may mix well among the data while a mode that they never visit takes the mass."""
-        scores = self.progress.records.get("train_log_likelihood", np.zeros(1))
-        loss = scores.max() - scores[-1]
+        records = self.progress.records
+        if "valid_log_likelihood" not in records:
+            return False
+        train, valid = records["train_log_likelihood"], records["valid_log_likelihood"]
+        # Such a mode lowers both scores, and for longer than the noise of a high rate does.
+        best = valid.argmax()
+        loss = min(scores[best] - scores[-2:].max() for scores in (train, valid))
         if not loss > _DIVERGED_NATS:
             return False
-        return 2 * loss > scores.max() - self._score_of(self._start.model).train
+        return 2 * loss > train[best] - self._score_of(self._start.model).train
 
     def _stay_stuck_for(self, length: int) -> bool:
         """Training itself keeps chains moving, so it goes on for these steps, which are dropped."""

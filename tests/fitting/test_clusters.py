@@ -91,12 +91,21 @@ def test_modes_that_cannot_be_weighed_start_a_tempered_run(blind_survey, monkeyp
 
 
 @pytest.mark.filterwarnings("ignore:Training ended worse")
-def test_so_does_a_score_that_loses_its_gain(blind_survey, monkeypatch):
+@pytest.mark.parametrize(
+    ("train", "valid", "sampler"),
+    [
+        ([-20, -35], [-20, -35], "trajectory_tempering"),
+        ([-20, -35, -20], [-20, -35, -20], "gibbs"),  # one dip, as a high rate makes
+        ([-10, -30], [-39, -31], "gibbs"),  # weight decay is curing an overfit
+    ],
+)
+def test_so_do_scores_that_lose_their_gain(train, valid, sampler, blind_survey, monkeypatch):
     monkeypatch.setattr(mixing, "have_stuck", lambda *_: False)
-    scores = itertools.chain([-40, -20, -35], itertools.repeat(-40))
-    monkeypatch.setattr(Validator, "score", lambda *_: Score(x := next(scores), x, 0))
+    train, valid = (itertools.chain([-40], x, itertools.repeat(x[-1])) for x in (train, valid))
+    monkeypatch.setattr(Validator, "score", lambda *_: Score(next(train), next(valid), 0))
+    monkeypatch.setattr(Validator, "gain_upper_bound", lambda *_: 1.0)  # or it would restart
     _, history = rj.fit(KEY, start(), ROWS, valid=ROWS[::9], num_steps=600)
-    assert history.settings["sampler"] == "trajectory_tempering"
+    assert history.settings["sampler"] == sampler
 
 
 @pytest.mark.exhaustive
