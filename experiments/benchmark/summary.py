@@ -35,7 +35,7 @@ def draw(records: list[Record], path: Path) -> None:
     """Each contestant's time over rbmjax's, with its quartiles."""
     sizes = _grouped(records, "size")
     counts = [len(_grouped(of_size, "task")) for of_size in sizes.values()]
-    figure = Figure(figsize=(15, 3.8), layout="constrained")
+    figure = Figure(figsize=(17, 4), layout="constrained")
     panels = figure.subplots(
         1, len(sizes), width_ratios=[count + 0.3 for count in counts], sharey=True, squeeze=False
     )[0]
