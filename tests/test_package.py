@@ -61,7 +61,11 @@ def test_the_readme_example_runs_from_a_wheel(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [page for page in sorted(ROOT.glob("docs/**/*.md")) if examples(page)],
+    [
+        pytest.param(page, marks=[pytest.mark.exhaustive] * (page.parent.name == "how-to"))
+        for page in sorted(ROOT.glob("docs/**/*.md"))
+        if examples(page)
+    ],
     ids=lambda p: p.name,
 )
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
