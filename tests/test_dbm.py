@@ -164,6 +164,16 @@ def test_fine_tuning_keeps_the_top_layer_at_work(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_top_layer_that_moves_is_not_taken_for_stuck_chains():
+    rows = np.random.default_rng(0).random((500, 6)) < 0.2
+    start = rj.init_dbm(KEY, (6, 4, 64), data=rows)
+    dbm, history = rj.fit(KEY, start, rows, num_steps=500, fine_tune=True)
+    before, after = (rj.dbm.mean_field(x, rows)[-1].mean(axis=0) for x in (start, dbm))
+    assert np.sum((after - before) ** 2) > 0.2 * rows.var(axis=0).sum()
+    assert history.settings["sampler"] == "gibbs"
+
+
+@pytest.mark.slow
 def test_fit_trains_a_dbm_and_files_keep_it(tmp_path):
     rows = clustered_rows(300)
     holed = np.where(np.random.default_rng(0).random(rows.shape) < 0.1, np.nan, rows)

@@ -56,7 +56,8 @@ class DBMModel:
         return self.with_parameters(DBM(units, weights))
 
     def parts(self, first_layer: int) -> dict[int, Part]:
-        part = Part(self.parameters, as_rbm(self.parameters), self.with_parameters, as_rbm)
+        dbm = self.parameters
+        part = Part(dbm, as_rbm(dbm), self.with_parameters, as_rbm, num_given=dbm.visible.size)
         if self.samples_posterior:
             return {0: part._replace(joint_trainer=sampled_joint, method="clamped chains")}
         return {0: part._replace(joint_trainer=Joint, method="mean field")}

@@ -25,11 +25,14 @@ _CHEAP_WEIGHTS = 2**13  # times rounds; a small model's last anneal gets at leas
 _MOST_LAST_ERROR, _LENGTHENING = 0.04, 3  # nats of log Z, which is about two points of a share
 
 
-def have_stuck(first: TrainState, before: TrainState, after: TrainState) -> bool:
+def have_stuck(
+    first: TrainState, before: TrainState, after: TrainState, num_given: int | None
+) -> bool:
     """Whether chains remember where they were `before`, or have all left the data's mean together.
 
     Both are measured against the variance of the rows at which they `first` stood. Stratified
-    chains are meant to keep to their strata, so only their place within a cell counts.
+    chains are meant to keep to their strata, so only their place within a cell counts. Only the
+    first `num_given` columns count, since the mean of the others moves as the model learns.
     """
     rows, old, new = (to_host(_sampled_part(x).chains.v) for x in (first, before, after))
     part, origin, limit = _sampled_part(before), rows.mean(axis=0), _MOST_MEMORY
@@ -37,11 +40,11 @@ def have_stuck(first: TrainState, before: TrainState, after: TrainState) -> bool
         origin = to_host(strata.cells.centres)[to_host(cells_of(strata.cells, old))]
         limit = _MOST_MEMORY_IN_STRATA
     scales = to_host(binary_scales(part.rbm.visible, rows))
-    old, new = (old - origin) / scales, (new - origin) / scales
+    rows, old, new = ((x / scales)[:, :num_given] for x in (rows, old - origin, new - origin))
     offset = old.mean(axis=0)
     overlaps = np.sum((old - offset) * new, axis=1)
     memory = overlaps.mean() - overlaps.std() / np.sqrt(len(old)) + offset @ offset
-    return bool(memory > limit * np.sum(rows.var(axis=0) / scales**2) > 0)
+    return bool(memory > limit * np.sum(rows.var(axis=0)) > 0)
 
 
 def can_weigh_strata(key: Array, state: TrainState) -> bool:

@@ -253,7 +253,8 @@ class Stage:
     def _stay_stuck_for(self, length: int) -> bool:
         """Training itself keeps chains moving, so it goes on for these steps, which are dropped."""
         assert self._first_state is not None
-        return mixing.have_stuck(self._first_state, self.progress.state, self._advance(length)[0])
+        before, after = self.progress.state, self._advance(length)[0]
+        return mixing.have_stuck(self._first_state, before, after, self.plan.part.num_given)
 
     def _stratify(self, state: TrainState) -> None:
         now, plan = self.progress, self.first_plan.stratified()

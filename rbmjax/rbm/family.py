@@ -36,6 +36,7 @@ class Part(NamedTuple):
     is_a_layer: bool = False  # of a stack, whose history has an entry for each
     takes_labels: bool = True
     method: Method = "rbm"
+    num_given: int | None = None  # of `rbm`'s first visible units, if the rest are inferred
     # For adapting the decay of several layers: from a key, the parameters and rows to the states of
     # each layer up to `rbm`'s visible one.
     posterior_draws: Callable[[Array, Any, Any], list[Array]] | None = None
