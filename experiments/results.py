@@ -32,7 +32,7 @@ TABLES = {
     "mnist_depth": Table(ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
     "dbm": Table(SKYLAKE, {"DBM": -84.62}, shows_bounds=True),
     "uci": Table(ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
-    "uci_dbn": Table(ZEN_4, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
+    "uci_dbn": Table(ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
     "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
     "labelled_dbn": Table(ICE_LAKE, {"greedy": 2.49, "up-down": 1.25}),
     "network": Table(ICE_LAKE, {"fine-tuned": 1.2}),
