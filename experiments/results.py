@@ -27,15 +27,15 @@ UCI_SETS = "adult", "connect4", "dna", "mushrooms", "nips", "ocr_letters"
 UCI_RBM = -14.90, -13.13, -90.15, -13.17, -270.70, -27.70
 UCI_NADE = -13.19, -11.99, -84.81, -9.81, -273.08, -27.22
 TABLES = {
-    "contrastive": Table(ICE_LAKE, {"CD-1": -125.53, "CD-3": -105.50, "CD-25": -86.34}),
+    "contrastive": Table(ZEN_5, {"CD-1": -125.53, "CD-3": -105.50, "CD-25": -86.34}),
     "mnist": Table(ZEN_5, {"RBM": -84.6, "DBN": -85.97}, shows_bounds=True),
     "mnist_depth": Table(ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
-    "dbm": Table(SKYLAKE, {"DBM": -84.62}, shows_bounds=True),
+    "dbm": Table(ZEN_5, {"DBM": -84.62}, shows_bounds=True),
     "uci": Table(ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
     "uci_dbn": Table(ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
     "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
     "labelled_dbn": Table(ICE_LAKE, {"greedy": 2.49, "up-down": 1.25}),
-    "network": Table(ICE_LAKE, {"fine-tuned": 1.2}),
+    "network": Table(ZEN_5, {"fine-tuned": 1.2}),
     "autoencoder": Table(SKYLAKE, {"fine-tuned": 3.00}),
     "convolution": Table(ZEN_5, {"convolutional DBN": 0.82}),
     "music": Table(ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}),
