@@ -34,7 +34,7 @@ TABLES = {
     "uci": Table(ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
     "uci_dbn": Table(ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
     "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
-    "labelled_dbn": Table(ICE_LAKE, {"greedy": 2.49, "up-down": 1.25}),
+    "labelled_dbn": Table(ZEN_5, {"greedy": 2.49, "up-down": 1.25}),
     "network": Table(ZEN_5, {"fine-tuned": 1.2}),
     "autoencoder": Table(SKYLAKE, {"fine-tuned": 3.00}),
     "convolution": Table(ZEN_5, {"convolutional DBN": 0.82}),
