@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "reference" / "results.md"
 ZEN_4, ZEN_5 = "an AMD EPYC (Zen 4)", "an AMD EPYC (Zen 5)"
-ICE_LAKE, SKYLAKE = "an Intel Xeon (Ice Lake)", "an Intel Xeon (Skylake)"
 ROUNDING = 0.005  # of a published figure
 
 Result = dict[str, Any]
@@ -36,7 +35,7 @@ TABLES = {
     "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
     "labelled_dbn": Table(ZEN_5, {"greedy": 2.49, "up-down": 1.25}),
     "network": Table(ZEN_5, {"fine-tuned": 1.2}),
-    "autoencoder": Table(SKYLAKE, {"fine-tuned": 3.00}),
+    "autoencoder": Table(ZEN_5, {"fine-tuned": 3.00}),
     "convolution": Table(ZEN_5, {"convolutional DBN": 0.82}),
     "music": Table(ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}),
 }
