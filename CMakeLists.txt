@@ -26,6 +26,8 @@ set(source rbmjax/kernels/src)
 add_library(handlers OBJECT ${source}/handlers.cc)
 add_library(processor MODULE ${source}/processor.cc)
 install(TARGETS processor DESTINATION rbmjax/kernels)
+# By this copy, a clone tells whether these are the kernels of its own source.
+install(DIRECTORY ${source} DESTINATION rbmjax/kernels FILES_MATCHING PATTERN *.cc PATTERN *.h)
 
 function(add_instruction_set name)
   add_library(${name} MODULE ${source}/chains.cc ${source}/convolution.cc ${source}/product.cc

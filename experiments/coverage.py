@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import rbmjax as rj
 
 
 def models(key: jax.Array) -> Iterator[tuple[str, rj.RBM, np.ndarray]]:
-    """Models whose Z is known, each with rows from which AIS takes its start."""
+    """Models whose Z is known, each with some rows to score."""
     keys = iter(jax.random.split(key, 8))
     digits = rj.datasets.digits().train
     for hidden in (8, 16):
@@ -31,19 +32,19 @@ def main() -> None:
     warnings.simplefilter("ignore", UserWarning)  # they are counted instead
     model_key, *keys = jax.random.split(jax.random.key(0), 1 + options.seeds)
 
-    print(f"{'':32}{'steps':>6}{'covered':>9}{'warned':>8}{'silent miss':>13}")
+    print(f"{'':32}{'steps':>6}{'covered':>9}{'warned':>8}{'silent miss':>13}{'worst':>8}")
     for name, rbm, rows in models(model_key):
         truth = float(rj.exact_log_partition(rbm))
         for steps in (10, 30, 100, 300, 1000):
-            reports = [
-                rj.evaluate(key, rbm, rows[:1], train=rows, num_steps=steps, force_ais=True)
-                for key in keys
-            ]
-            covered = np.array([abs(r.log_z - truth) <= 2 * r.stderr for r in reports])
+            effort: dict[str, Any] = {"num_steps": steps, "max_steps": steps, "force_ais": True}
+            reports = [rj.evaluate(key, rbm, rows, **effort) for key in keys]
+            errors = np.array([abs(r.log_z - truth) for r in reports])
+            covered = errors <= [2 * r.stderr for r in reports]
             warned = np.array([bool(r.warnings) for r in reports])
             silent = ~covered & ~warned
             print(
                 f"{name:32}{steps:6}{covered.mean():9.1%}{warned.mean():8.1%}{silent.mean():13.1%}"
+                f"{errors.max():8.3f}"
             )
 
 

@@ -40,8 +40,7 @@ def main() -> None:
     print(f"Test log-likelihood on {options.data}, in nats an image (higher is better)")
     for name, model in models.items():
         report = rj.evaluate(next(keys), model, data.test, train=data.train)
-        value = report.importance_weighted or report.log_likelihood
-        stderr = report.importance_stderr or report.stderr
+        value, stderr = report.log_likelihood, report.stderr
         print(f"  {name:28}{value:8.2f}   {f'+/- {stderr:.2f}' if stderr else 'exact'}")
     picture = options.out / f"{options.data}.png"
     draw_overview(next(keys), dbn, data.train, picture)

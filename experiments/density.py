@@ -8,7 +8,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from recipe import Run, importance_gain
+from recipe import Run
 
 import rbmjax as rj
 
@@ -36,8 +36,8 @@ def compare(run: Run, name: str, visible: Any, train: Any, valid: Any, rows: Any
 
 def _quick_score(run: Run, model: Any, rows: np.ndarray, train: np.ndarray) -> float:
     with warnings.catch_warnings(action="ignore"):
-        report = rj.evaluate(run.key(), model, rows, train=train, num_steps=3000)
-    return report.log_likelihood + importance_gain(report)
+        report = rj.evaluate(run.key(), model, rows, train=train, num_steps=3000, two_sided=False)
+    return report.log_likelihood
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from recipe import Run, importance_gain
+from recipe import Run
 
 import rbmjax as rj
 
@@ -31,9 +31,8 @@ def main() -> None:
             start, started = init(run.key(), sizes, data=data.train), time.process_time()
             model, _ = rj.fit(run.key(), start, data.train, valid=data.valid, **options)
             seconds.append(time.process_time() - started)
-            effort: dict[str, Any] = {"two_sided": True, "num_steps": 3000}
-            report: Any = rj.evaluate(run.key(), model, rows, train=data.train, **effort)
-            scores.append(report.cautious + importance_gain(report))
+            report: Any = rj.evaluate(run.key(), model, rows, train=data.train, num_steps=3000)
+            scores.append(report.cautious)
         mean, stderr = np.mean(scores), np.std(scores, ddof=1) / np.sqrt(NUM_SEEDS)
         print(f"{name:20}{mean:8.2f} +/- {stderr:.2f}, in {np.median(seconds):.0f} s", flush=True)
         if isinstance(model, rj.DBM):

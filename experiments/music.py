@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from recipe import Run
 
 import rbmjax as rj
+from rbmjax.nn import nnx
 
 NOTES, RECENT = 88, 12
 CONTROL_RATES = 0.003, 0.01, 0.03

@@ -2,10 +2,10 @@
 
 import jax
 import numpy as np
-from flax import nnx
 from scipy import stats
 
 import rbmjax as rj
+from rbmjax.nn import nnx
 
 ORDER, SEEDS = 4, 3
 FREQUENCIES, DAMPING, NOISE, SWITCHING = (0.25, 0.9), 0.97, 0.1, 0.02

@@ -1,4 +1,4 @@
-"""Score published RBMs on binarized MNIST, from one side and from both.
+"""Score published RBMs on binarized MNIST.
 
 Each file is an .npz with the arrays weights, visible_bias and hidden_bias.
 """
@@ -16,9 +16,8 @@ import rbmjax as rj
 
 RUNS: dict[str, dict[str, Any]] = {
     "no options": {},
-    "both sides, 300 steps": {"two_sided": True, "num_steps": 300, "max_steps": 300},
-    "both sides, 5,000 steps": {"two_sided": True, "num_steps": 5000, "max_steps": 5000},
-    "both sides, until they agree": {"two_sided": True, "max_steps": 30_000},
+    "annealed for 300 steps": {"num_steps": 300, "max_steps": 300},
+    "annealed for 5,000 steps": {"num_steps": 5000, "max_steps": 5000},
 }
 
 

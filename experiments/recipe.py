@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import math
 import platform
 import shlex
 import sys
@@ -106,9 +105,9 @@ class Run:
     ) -> rj.Report:
         """Record the likelihood of the stage `name`, annealed from both sides.
 
-        A deep model's is importance-weighted, and its bound is kept beside it.
+        A deep model's bound is kept beside it.
         """
-        effort: dict[str, Any] = {"two_sided": True, "num_steps": steps, "max_steps": steps}
+        effort: dict[str, Any] = {"num_steps": steps, "max_steps": steps}
         with warnings.catch_warnings(action="ignore"):  # the report prints them
             report: Any = rj.evaluate(
                 self.key(), model, rows, train=train, context=context, **effort
@@ -116,13 +115,11 @@ class Run:
         print(report, flush=True)
         is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
         stderr = report.reverse_stderr if is_reverse else report.stderr
-        gain = importance_gain(report)
         facts |= {"ais_steps": steps, "warnings": report.warnings}
-        if report.importance_weighted is not None:
-            stderr = math.sqrt(max(stderr**2 - report.stderr**2, 0) + report.importance_stderr**2)
-            facts["bound"] = report.cautious
-        facts |= {"optimistic": report.optimistic + gain, "stderr": stderr}
-        self._record(name, report.cautious + gain, after, **facts)
+        if report.bound is not None:
+            facts["bound"] = report.bound + report.cautious - report.log_likelihood
+        facts |= {"optimistic": report.optimistic, "stderr": stderr}
+        self._record(name, report.cautious, after, **facts)
         return report
 
     def score_errors(self, name: str, errors: Any, after: Sequence[str] = ()) -> None:
@@ -164,12 +161,6 @@ class Run:
         totals[name] = totals.get(name, 0) + seconds
         path.write_text(json.dumps(totals))
         return totals[name]
-
-
-def importance_gain(report: rj.Report) -> float:
-    """How far importance weights lift a deep model's bound; 0 for any other figure."""
-    weighted = report.importance_weighted
-    return 0.0 if weighted is None else weighted - report.log_likelihood
 
 
 def annealed(

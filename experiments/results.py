@@ -19,7 +19,7 @@ Result = dict[str, Any]
 class Table(NamedTuple):
     processor: str
     published: dict[str, float]
-    shows_bounds: bool = False  # of deep models, and not their importance-weighted figures
+    shows_bounds: bool = False  # of deep models, and not their likelihoods
 
 
 UCI_SETS = "adult", "connect4", "dna", "mushrooms", "nips", "ocr_letters"

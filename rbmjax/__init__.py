@@ -19,7 +19,11 @@ from rbmjax.dbn.stacking import greedy_stack
 from rbmjax.evaluation.evaluate import evaluate
 from rbmjax.evaluation.report import Report
 from rbmjax.fitting.fit import DivergenceError, fit
-from rbmjax.generation import generate
+from rbmjax.inference.generate import generate
+from rbmjax.inference.impute import impute
+from rbmjax.inference.sample import sample
+from rbmjax.inference.score import score
+from rbmjax.inference.transform import transform
 from rbmjax.io import load, save
 from rbmjax.kernels.library import backend
 from rbmjax.likelihood.ais import ais, reverse_ais
@@ -40,10 +44,8 @@ from rbmjax.rbm.energies import (
 from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM, to_dense, transpose
 from rbmjax.rbm.rescaling import sharpen
-from rbmjax.sampling.chains import sample
 from rbmjax.sampling.gibbs import gibbs, gibbs_step
 from rbmjax.sampling.ladder import Ladder
-from rbmjax.sampling.missing import impute
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
 from rbmjax.sampling.trajectory import trajectory_tempering
@@ -143,11 +145,13 @@ __all__ = [
     "sample_hidden",
     "sample_visible",
     "save",
+    "score",
     "sharpen",
     "testing",
     "to_dense",
     "train",
     "trajectory_tempering",
+    "transform",
     "transpose",
     "tune_ladder",
     "visible_mean",

@@ -1,8 +1,11 @@
-"""The names under which earlier releases' pickles look for what has moved since."""
+"""The names under which earlier releases' pickles look for what has moved or gone since."""
 
 import importlib
 import sys
 import types
+from typing import Any, NamedTuple
+
+from rbmjax.units import base
 
 # The old module, the new one, and the names.
 _MOVED = [
@@ -22,3 +25,16 @@ for _old, _new, _names in _MOVED:
     _module = importlib.import_module(_new)
     _alias = sys.modules.setdefault(_old, types.ModuleType(_old))
     vars(_alias).update({name: getattr(_module, name) for name in _names.split()})
+
+
+class _ColumnNames(NamedTuple):
+    """Units take their names out of it as they are unpickled."""
+
+    labels: Any
+
+
+class _ModeCentres:
+    """Units drop it as they are unpickled."""
+
+
+vars(base).update(ColumnNames=_ColumnNames, ModeCentres=_ModeCentres)

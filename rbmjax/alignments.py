@@ -6,7 +6,8 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ __all__ = ["Alignment", "read"]
 _ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "dna": "ACGT-", "rna": "ACGU-"}
 _AMBIGUOUS = {"protein": "BJOUXZ*?", "dna": "BDHKMNRSVWXY?", "rna": "BDHKMNRSVWXY?"}
 _STOCKHOLM = (".sto", ".stk", ".sth", ".stockholm")
-_NO_SEQUENCES = ("ss_dssp", "sa_dssp", "ss_pred", "ss_conf")  # HH-suite's records of structure
+_A3M = (".a2m", ".a3m")
+_STRUCTURE = re.compile("(ss|sa|aa)_(dssp|pred|conf)")  # HH-suite's records of it
+_CONSENSUS = re.compile("(.*_)?consensus", re.IGNORECASE)
 _LEAST_SHARE_OF_BASES = 0.9
 _ROWS_AT_ONCE = 1024
 
@@ -141,7 +144,7 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignm
         raise ValueError(f"alphabet is {alphabet!r}, but must be one of {list(_ALPHABETS)}.")
     path = local_path("path", path)
     names, texts = _read_records(path)
-    if suffix_of(path) in (".a2m", ".a3m"):
+    if suffix_of(path) in _A3M:
         texts = [re.sub("[a-z.]", "", text) for text in texts]
     if len(set(map(len, texts))) > 1:
         texts = [text.rstrip("*") for text in texts]  # a stop after only some sequences
@@ -160,31 +163,78 @@ def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignm
 
 
 def _read_records(path: Path) -> tuple[tuple[str, ...], list[str]]:
-    from Bio import SeqIO
-
     advice = "Save it as plain or gzipped UTF-8 text: FASTA, or Stockholm with the suffix .sto."
     with _open(path, "rt", "utf-8-sig") as file:
         try:
-            is_stockholm = suffix_of(path) in _STOCKHOLM
-            found = _stockholm_records(file) if is_stockholm else SeqIO.parse(file, "fasta-pearson")
-            records = [x for x in found if x.id not in _NO_SEQUENCES]
-            texts = [str(record.seq).rstrip("\0") for record in records]  # MMseqs2 ends in one
-        except (ValueError, EOFError, gzip.BadGzipFile) as error:
+            text = file.read()
+        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path} is no alignment ({error}). {advice}") from error
+    parse = _stockholm_records if suffix_of(path) in _STOCKHOLM else _fasta_records
+    records = [(name, x) for name, x in parse(path, text) if not _STRUCTURE.fullmatch(name)]
     if not records:
         raise ValueError(f"{path} has no line that starts a sequence. {advice}")
-    return tuple(record.id for record in records), texts
+    # A consensus comes first, or is HH-suite's. Assembled genomes all have such names, and stay.
+    others = [(name, x) for name, x in records if not _CONSENSUS.fullmatch(name)]
+    if others and (suffix_of(path) in _A3M or others == records[1:]):
+        records = others
+    return tuple(name for name, _ in records), [x for _, x in records]
 
 
-def _stockholm_records(file: Any) -> Iterator[Any]:
-    """Without the columns that an RF line, such as HMMER writes, marks as insertions."""
-    from Bio import AlignIO, Seq, SeqRecord
+def _fasta_records(path: Path, text: str) -> list[tuple[str, str]]:
+    from Bio import SeqIO
 
-    for alignment in AlignIO.parse(file, "stockholm"):
-        marks = alignment.column_annotations.get("reference_annotation", itertools.repeat("x"))
-        for record in alignment:
-            sites = (x for x, mark in zip(record.seq, marks, strict=False) if mark not in ".-~")
-            yield SeqRecord.SeqRecord(Seq.Seq("".join(sites)), record.id)
+    if re.search(r"\0\s*[>#]", text):  # MMseqs2 and HH-suite end each alignment in a NUL
+        raise _several_alignments(path)
+    records = SeqIO.parse(io.StringIO(text.replace("\0", "")), "fasta-pearson")
+    try:
+        return [(record.id, bytes(record.seq).decode()) for record in records]
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"A sequence in {path} has {error.object[error.start]!r}, which is no residue. Write "
+            "a gap as - and an unknown residue as X."
+        ) from error
+
+
+def _stockholm_records(path: Path, text: str) -> list[tuple[str, str]]:
+    """Biopython's reader turns each dot into a gap, after which insertions cannot be told."""
+    pieces: dict[str, list[str]] = {}
+    marks, has_ended = "", False
+    for number, line in enumerate(text.split("\n"), 1):
+        words = line.split()
+        if words == ["//"] or words[:2] == ["#", "STOCKHOLM"]:
+            has_ended = bool(pieces)
+        elif words[:2] == ["#=GC", "RF"]:
+            marks += "".join(words[2:])
+        elif words and not words[0].startswith("#"):
+            if has_ended:
+                raise _several_alignments(path)
+            if len(words) != 2:
+                raise ValueError(
+                    f"Line {number} of {path} is not a name and a sequence, as Stockholm needs. "
+                    "Mend it or, if the file is FASTA, end its name in .fasta."
+                )
+            pieces.setdefault(words[0], []).append(words[1])
+    records = [(name, "".join(own)) for name, own in pieces.items()]
+    if not marks:
+        return records
+    for name, x in records:
+        if len(x) != len(marks):
+            raise ValueError(
+                f"In {path}, {name} has {len(x)} columns and the RF line has {len(marks)}. Give "
+                "each sequence a name of its own and one line in each block."
+            )
+    # An RF line, such as HMMER writes, marks the insertions. Any dot that is left is a gap.
+    is_site = [mark not in ".-~" for mark in marks]
+    return [
+        (name, "".join(itertools.compress(x, is_site)).replace(".", "-")) for name, x in records
+    ]
+
+
+def _several_alignments(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} holds more than one alignment, and their sites do not correspond. Put each "
+        "family in a file of its own."
+    )
 
 
 def _open(path: Path, mode: str, encoding: str) -> Any:
@@ -196,11 +246,13 @@ def _as_table(texts: Sequence[str], length: int) -> np.ndarray:
 
 
 def _is_insertion(table: np.ndarray) -> np.ndarray:
-    """Columns of lower case and gaps, unless any column has both cases."""
+    """Columns of lower case and gaps, and of dots alone, unless those mean something else here."""
     has_lower, has_upper = (test(table).any(axis=0) for test in (np.char.islower, np.char.isupper))
-    if not has_upper.any() or (has_lower & has_upper).any() or not has_lower.any():
-        return np.zeros_like(has_lower)
-    return has_lower & np.isin(table, [*".-"]).any(axis=0) | (table == ".").all(axis=0)
+    is_dot = table == "."
+    if has_upper.any() and has_lower.any() and not (has_lower & has_upper).any():
+        return has_lower & np.isin(table, [*".-"]).any(axis=0) | is_dot.all(axis=0)
+    dots_are_gaps = (is_dot.any(axis=0) & (has_lower | has_upper)).any()
+    return is_dot.all(axis=0) & ~dots_are_gaps
 
 
 def _alphabet_of(table: np.ndarray) -> str:

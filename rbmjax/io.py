@@ -16,24 +16,21 @@ from rbmjax import couplings
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import write_atomically
 from rbmjax._core.hosts import to_host
-from rbmjax._core.printing import warn
+from rbmjax._core.printing import some, warn
 from rbmjax._core.registry import TYPES, name_in_files
 from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
-from rbmjax.units.base import ColumnNames
-from rbmjax.units.centres import centres_of, with_centres
 from rbmjax.units.naming import names_of
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 2
-_OURS = ("_kind", "_names", "_centres")  # the fields of UnitsBase
+_OURS = ("_kind", "_names")  # the fields of UnitsBase
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
     """Write a model or a ladder. A reader finds the old file or the new one, never a part.
 
-    If the weights are split over processes, all must call it, since it gathers them. After a fit on
-    clustered data, the file also holds the means of some groups of training rows.
+    If the weights are split over processes, all must call it, since it gathers them.
 
     Args:
         path: A local file, whose folder is made if need be.
@@ -90,8 +87,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         _check_parts(model)
         used: dict[str, np.ndarray] = {}
         _encode(model, "model", used)
-        if used.keys() != tensors.keys():
-            raise ValueError(f"its arrays {sorted(used.keys() ^ tensors.keys())} are out of place")
+        if odd := sorted(x for x in used.keys() ^ tensors.keys() if not x.endswith("._centres")):
+            raise ValueError(f"its arrays {some(odd)} are out of place")
     except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} holds a model that cannot be built: {error}") from error
     if not jax.enable_x64.value and any(x.dtype == np.float64 for x in tensors.values()):
@@ -147,8 +144,6 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
     }
     if names := names_of(node):
         fields["_names"] = names
-    if (centres := centres_of(node)) is not None:
-        fields["_centres"] = centres
     return {
         "type": name_in_files(kind),
         "fields": {key: _encode(value, f"{name}.{key}", tensors) for key, value in fields.items()},
@@ -168,14 +163,10 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
             "rj.register_units first; if not, upgrade rbmjax."
         )
     fields = {key: _decode(value, tensors) for key, value in dict(node["fields"]).items()}
+    fields.pop("_centres", None)  # means of training rows, which some files of version 2 hold
     if "_names" in fields:
-        fields["_names"] = ColumnNames(tuple(fields["_names"]))
-    centres = fields.pop("_centres", None)
+        fields["_names"] = tuple(fields["_names"])
     built = TYPES[node["type"]](**fields)
-    if centres is not None:
-        if centres.ndim != 2 or centres.shape[1] != built.size:
-            raise ValueError(f"its modes' centres do not have {built.size} columns")
-        built = with_centres(built, built, np.asarray(centres))
     if (names := names_of(built)) and not len(names) == len(set(names)) == built.size:
         raise ValueError(f"its {built.size} columns do not have a name each")
     return built

@@ -14,7 +14,7 @@ from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.rbm.labelled import Labelled, mean_over_labels
 from rbmjax.rbm.model import RBM, transpose
 from rbmjax.rbm.rescaling import rescale
-from rbmjax.units.base import ColumnNames, UnitsBase
+from rbmjax.units.base import UnitsBase
 from rbmjax.units.naming import names_of
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
@@ -70,11 +70,11 @@ class _Encoder(nnx.Module):
         top = Layer(dbn.layers[-1], has_label=bool(dbn.num_labels))
         self.encoder = nnx.List([*map(Layer, upward(dbn)[:-1]), top])
         # For reading frames: the columns' names and labels, without the arrays.
-        visible, names = dbn.visible, ColumnNames(names_of(dbn.visible))
+        visible, names = dbn.visible, names_of(dbn.visible)
         reader = (
             Table((), visible.columns) if isinstance(visible, Table) else UnitsBase(_names=names)
         )
-        self.table = nnx.static(reader if isinstance(visible, Table) or names.labels else None)
+        self.table = nnx.static(reader if isinstance(visible, Table) or names else None)
 
     def encode(self, x: ArrayInput) -> Array:
         """The top layer's activations, which start out as those of `rj.dbn.encode`."""

@@ -1,7 +1,9 @@
 import gc
 import os
+from pathlib import Path
 
 import jax
+import pytest
 
 
 def pytest_addoption(parser):
@@ -15,6 +17,31 @@ def pytest_addoption(parser):
 def pytest_ignore_collect(collection_path, config):
     """A user's flags give one CPU device, and those tests need four."""
     return (config.getoption("--user-flags") and collection_path.name == "test_mesh.py") or None
+
+
+@pytest.fixture(autouse=True)
+def optimize_only_what_repays_it(request):
+    is_hasty = request.node.get_closest_marker("mostly_compiles") and _has_test_flags(
+        request.config
+    )
+    if is_hasty:
+        jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    if is_hasty:
+        jax.config.update("jax_disable_most_optimizations", False)
+
+
+def _has_test_flags(config):
+    """XLA aborts on a flag that it does not know."""
+    return not config.getoption("--user-flags") and jax.__version__.startswith("0.10.")
+
+
+def pytest_runtest_teardown():
+    """Each compiled loop maps its own memory, and Linux allows a process 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 def pytest_configure(config):
@@ -32,7 +59,7 @@ def pytest_configure(config):
         jax.config.update(f"jax_{name}", value)
         os.environ[f"JAX_{name.upper()}"] = str(value)
     jax.config.update("jax_include_full_tracebacks_in_locations", False)
-    if jax.__version__.startswith("0.10."):  # XLA aborts on a flag that it does not know
+    if _has_test_flags(config):
         os.environ.setdefault("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + (
             " --xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"

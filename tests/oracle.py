@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from scipy.special import expit, log_softmax, logsumexp
+from scipy.special import comb, expit, log_softmax, logsumexp
 
 
 def parameters(rbm):
@@ -124,21 +124,30 @@ def dbn_posterior_kl(dbn):
 
 def layer(units):
     """The states of any layer, each with the log of exp(-U) times its cell of a grid, if real."""
+    return _product([(x, log_w) for x, log_w, _ in sites(units)])
+
+
+def sites(units):
+    """The same for each site, with the log of that cell."""
     kind = type(units).__name__
     if kind in ("Concat", "Table"):
-        return _product([layer(part) for part in units.parts])
+        return [site for part in units.parts for site in sites(part)]
     p = {name: np.asarray(x, np.float64) for name, x in vars(units).items() if hasattr(x, "shape")}
-    sites = [dict(zip(p, values, strict=True)) for values in zip(*p.values(), strict=True)]
-    return _product([_site(kind, **site) for site in sites])
+    each = [dict(zip(p, values, strict=True)) for values in zip(*p.values(), strict=True)]
+    return [_site(kind, getattr(units, "trials", None), **site) for site in each]
 
 
-def _site(kind, *, bias=None, loc=None, log_scale=None, kink=None, skew=0, slope=0, gap=0):
+def _site(kind, trials, *, bias=None, loc=None, log_scale=None, kink=None, skew=0, slope=0, gap=0):
+    if kind == "Binomial":
+        x = np.arange(trials + 1.0)
+        return x[:, None], x * bias + np.log(comb(trials, x)), 0
     if bias is not None:
         x = {"Bernoulli": [[0], [1]], "Spin": [[-1], [1]]}.get(kind, np.eye(np.size(bias)))
-        return np.array(x), np.array(x) @ np.atleast_1d(bias)
+        return np.array(x), np.array(x) @ np.atleast_1d(bias), 0
     d, cell = np.linspace(-40 * np.exp(log_scale), 40 * np.exp(log_scale), 8001, retstep=True)
     g, t = np.exp(-2 * (log_scale + np.sign(d) * skew)), slope + np.sign(d) * gap
-    return (d + (kink if loc is None else loc))[:, None], t * d - g * d**2 / 2 + np.log(cell)
+    x = (d + (kink if loc is None else loc))[:, None]
+    return x, t * d - g * d**2 / 2 + np.log(cell), np.log(cell)
 
 
 def _product(layers):

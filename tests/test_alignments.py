@@ -26,6 +26,12 @@ def read(tmp_path):
         ("masked.fa", ">a\nMcdE\n>b\nMC-E\n"),
         ("repeat.fa", ">a\nMcDE\n>b\nMc-E\n"),
         ("rf.sto", "# STOCKHOLM 1.0\na MC..DE\nb MCw.-E\n#=GC RF xx..xx\n//\n"),
+        ("dots.sto", "# STOCKHOLM 1.0\na MC..DwE\nb\tMC..-.E\n//\n"),
+        ("only-dots.sto", "# STOCKHOLM 1.0\na MC..DE\nb MC..-E\n//\n"),
+        ("only-dots.fa", ">a\nMC..DE\n>b\nMC..-E\n"),
+        ("hh.a3m", "#x\n>ss_conf\n9871\n>aa_pred\nMCDE\n>x_consensus\nxCxE\n>a\nMCDE\n>b\nMC-E\n"),
+        ("hh.fas", ">ss_dssp\nCCHH\n>Consensus\nmCdE\n>a\nMCDE\n>b\nMC-E\n"),
+        ("hh.sto", "# STOCKHOLM 1.0\nss_pred CCHH\nx_consensus MCDE\na MCDE\nb MC-E\n//\n"),
         ("stop.fa", ">a\nMCDE*\n>b\nMC-E\n"),
         ("stops.fa", ">a\nMCDE*\n>b\nMC-E*\n"),
         ("pfam.fa", ">a\nM..CDE\n>b\nMd.C-E\n"),
@@ -39,6 +45,37 @@ def read(tmp_path):
 def test_files_as_people_have_them(read, name, text):
     family = read(name, text)
     assert (family.names, family.decode(family.rows)) == (("a", "b"), CLEAN)
+
+
+def test_sites_and_sequences_that_only_look_spare_stay(read):
+    for text in ("a M.DE\nb M..E\n", "a M.DE\nb M.-E\n#=GC RF xxxx\n"):
+        family = read("a.sto", f"# STOCKHOLM 1.0\n{text}//\n")
+        assert family.decode(family.rows) == ["M-DE", "M--E"]
+    genomes = read("a.fa", ">s1_consensus\nACGT\n>s2_consensus\nACGA\n>reference\nACGT\n")
+    assert len(genomes.names) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.sto", "# STOCKHOLM 1.0\na MCDE\n//\n# STOCKHOLM 1.0\nb WWWW\n//\n", "more than one"),
+        ("a.sto", "# STOCKHOLM 1.0\na MCDE\n//\nb WWWW\n//\n", "more than one"),
+        ("a.a3m", ">a\nMCDE\n\0\n>b\nWWWW\n\0", "more than one"),
+        ("a.sto", "# STOCKHOLM 1.0\na MCDE\n#=GC RF xx\n//\n", "RF line has 2"),
+        ("a.sto", ">a\nMCDE\n", r"Line 1 .*\.fasta"),
+    ],
+    ids=["two", "no second header", "ffdata", "RF", "FASTA"],
+)
+def test_what_is_not_one_family_is_refused(read, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(name, text)
+
+
+@pytest.mark.parametrize("name", ["a.fa", "a.sto"])
+def test_a_word_processors_dash_is_named(read, name):
+    text = ">a\nMC\N{EN DASH}E\n" if name == "a.fa" else "a MC\N{EN DASH}E\n//\n"
+    with pytest.raises(ValueError, match=r"'\N{EN DASH}'.*Write a gap as -"):
+        read(name, text)
 
 
 def test_rows_are_one_hots_with_unknown_residues_missing(read):

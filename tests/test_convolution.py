@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from scipy.special import logsumexp, softmax
 
 import rbmjax as rj
 from rbmjax import couplings
+from rbmjax.nn import nnx
 from rbmjax.training.centering import Offsets, apply_steps
 from rbmjax.training.contrastive import _free_energy_gradient
 from rbmjax.units.parts import shared_mean

@@ -156,7 +156,7 @@ def test_a_file_holds_zeros_under_the_mask(tmp_path):
 def test_a_frame_of_flags_is_read_by_the_names_of_the_data():
     frame = pd.DataFrame(ROWS, columns=[*"abcdef"])
     rbm = rj.init_rbm(KEY, 6, 4, data=frame, mask=pd.DataFrame(MASK, frame.columns)[::-1])
-    assert_identical(rbm, rj.init_rbm(KEY, 6, 4, data=ROWS, mask=MASK))
+    assert_identical(rbm, rj.init_rbm(KEY, 6, 4, data=frame, mask=MASK))
 
 
 @slow

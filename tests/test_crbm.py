@@ -8,11 +8,11 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from flax import nnx
 from scipy import sparse
 from scipy.special import logsumexp
 
 import rbmjax as rj
+from rbmjax.nn import nnx
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -21,6 +21,7 @@ from tests.helpers import (
     assert_identical,
     assert_mean,
     interrupted_after,
+    random_rbm,
     uneven,
 )
 
@@ -76,14 +77,16 @@ def test_each_row_has_its_own_log_z():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_annealing_agrees_from_both_sides():
-    options = {"context": CONTEXT[:300], "force_ais": True, "two_sided": True, "num_steps": 3000}
+    options = {"context": CONTEXT[:300], "force_ais": True, "num_steps": 3000}
     report = rj.evaluate(KEY, TRUTH, ROWS[:300], **options)
     assert abs(report.log_likelihood - score(TRUTH, 300)) < 4.5 * report.stderr < 0.03
     assert abs(report.reverse - score(TRUTH, 300)) < 4.5 * report.reverse_stderr < 0.03
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_annealing_finds_a_forecast_far_narrower_than_the_data():
     rng, crbm = np.random.default_rng(0), rj.init_crbm(KEY, rj.Gaussian.init(10), 2, 10)
     narrow = crbm.visible.replace(log_scale=jnp.full(10, np.log(0.02)))
@@ -108,14 +111,16 @@ def test_a_frame_of_context_is_read_by_its_names(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_too_short_an_anneal_is_warned_of():
-    sharp = jax.tree.map(lambda x: 6 * x, TRUTH)
-    with pytest.warns(UserWarning, match="chains of each row disagree.*Raise num_steps above 1"):
-        rj.evaluate(KEY, sharp, ROWS[:300], context=CONTEXT[:300], force_ais=True, num_steps=1)
+    large = rj.init_crbm(KEY, 500, 500, 2).replace(rbm=random_rbm(500, 500, scale=0.2))
+    with pytest.warns(UserWarning, match="chains of each row disagree.*Raise num_steps"):
+        rj.evaluate(KEY, large, np.eye(2, 500), context=CONTEXT[:2], num_steps=1, two_sided=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("hidden", "force_ais"), [(3, False), (5, False), (3, True)])
+@pytest.mark.mostly_compiles
 def test_missing_cells_are_summed_out(hidden, force_ais):
     crbm = uneven(rj.init_crbm(KEY, 4, hidden, 2))
     rows, summed = np.float32(ROWS[:100]), logsumexp(log_p(crbm).reshape(4, 2, 8), axis=1)
@@ -126,6 +131,7 @@ def test_missing_cells_are_summed_out(hidden, force_ais):
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_each_sample_follows_its_own_context_and_clamp():
     context = np.broadcast_to(PATTERNS[:2, None], (2, 8000, 2))
     for draws, p in zip(
@@ -264,7 +270,7 @@ def test_a_continuation_reads_its_past_as_past_frames_lays_it_out():
             "would belong to one context",
         ),
         (lambda: rj.crbm.given(TRUTH, CONTEXT), "use jax.vmap"),
-        (lambda: rj.generate(KEY, TRUTH, num_samples=1), "only given a context"),
+        (lambda: rj.generate(KEY, TRUTH, num_samples=1), "pass context too"),
         (lambda: rj.init_crbm(KEY, 4, 3, 2, encoder=jnp.sum), "one vector of features"),
         (lambda: rj.crbm.past_frames(ROWS, [5], order=1), "add up to 5, but there are 2000"),
         (lambda: rj.crbm.past_frames([1, 2], [2], order=1), "one column"),

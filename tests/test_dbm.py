@@ -9,7 +9,6 @@ from scipy.special import logsumexp, softmax
 
 import rbmjax as rj
 from rbmjax.dbm.inference import best_bound
-from rbmjax.dbm.posterior import annealed_log_weights
 from tests import oracle
 from tests.helpers import (
     KEY,
@@ -93,28 +92,15 @@ def test_ais_and_evaluate():
     found = rj.dbm.ais(KEY, DBM, num_steps=200, data=V)
     assert abs(found.value - LOG_Z) < 4 * found.stderr < 0.1
     assert rj.evaluate(KEY, DBM, V).log_likelihood == pytest.approx(oracle.dbm_log_prob(DBM).mean())
-    report = rj.evaluate(KEY, DBM, V, train=V, num_steps=200, force_ais=True, two_sided=True)
+    report = rj.evaluate(KEY, DBM, V, train=V, force_ais=True)
     bound = oracle.dbm_bound(DBM, rj.dbm.mean_field(DBM, V)).mean()
-    assert report.method == "elbo+ais"
-    assert_close([report.cautious, report.optimistic], [bound, bound], atol=0.05)
-    truth, error = oracle.dbm_log_prob(DBM).mean(), 4 * report.importance_stderr
-    assert abs(report.importance_weighted - truth) < error < truth - bound
+    assert (report.method, report.bound) == ("clamped+ais", pytest.approx(bound, abs=0.05))
+    truth = oracle.dbm_log_prob(DBM).mean()
+    assert abs(report.log_likelihood - truth) < 4 * report.stderr < truth - bound
 
 
-@pytest.mark.oracle
-@pytest.mark.parametrize("has_holes", [False, True])
-def test_annealed_weights_have_the_likelihood_as_their_mean(has_holes):
-    dbm = random_dbm((4, rj.Spin.init(2), rj.Categorical.init(1, 3), 2), scale=1)
-    log_f = logsumexp(oracle.dbm_log_f(dbm)[1].reshape(16, -1), axis=1)
-    rows, observed = V, None
-    if has_holes:
-        rows, log_f = np.where(np.arange(4) < 2, V[::4], np.nan), logsumexp(log_f.reshape(4, 4), 1)
-        observed = ~np.isnan(rows)
-    # So short an anneal is right only if each sweep keeps its own distribution.
-    log_weights = annealed_log_weights(KEY, dbm, rows, observed, 20_000, 3)
-    assert_mean(np.exp(log_weights - log_f), np.ones(len(rows)))
-
-
+@pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_annealing_closes_the_gap_of_mean_field():
     found = rj.dbm.annealed_log_prob(KEY, DBM, V, log_z=LOG_Z, num_chains=64)
     gaps = oracle.dbm_log_prob(DBM) - rj.dbm.elbo(KEY, DBM, V, log_z=LOG_Z)

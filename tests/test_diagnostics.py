@@ -58,7 +58,7 @@ def test_a_mode_that_random_hidden_states_miss_is_found():
     rbm = rj.RBM(
         rj.Bernoulli(np.full(12, -29.0)), rj.Bernoulli(np.zeros(32) - 2), np.ones((12, 32))
     )
-    assert not rj.sample(KEY, rbm, num_samples=48).any()
+    assert not rj.sample(KEY, rbm, num_samples=48, sampler=rj.gibbs()).any()
     with pytest.warns(UserWarning, match="have not mixed"):
         check_chains(KEY, rbm)
 

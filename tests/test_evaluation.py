@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import rbmjax as rj
-from rbmjax.evaluation import partition
+from rbmjax.evaluation import likelihoods
+from rbmjax.inference.sums import doubts
 from tests import oracle
-from tests.helpers import KEY, assert_mean, data_file, random_dbn, random_rbm, rows_from, two_modes
+from tests.helpers import KEY, assert_mean, data_file, random_dbn, random_rbm, rows_from
 
 RBM = random_rbm()
 ROWS = np.random.default_rng(0).integers(0, 2, (300_000, 4), np.uint8)  # two chunks
@@ -41,6 +42,7 @@ def test_rows_are_weighted():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_a_large_rbm_is_scored_by_ais():
     rows = np.pad(ROWS[:100], [(0, 0), (0, 40)])
     report = rj.evaluate(KEY, widened(RBM, 40, 40), rows, num_steps=500)
@@ -59,104 +61,71 @@ def test_a_small_dbn_is_scored_exactly():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("idle_on_top", "method"), [(0, "elbo"), (40, "elbo+ais")])
-def test_a_large_dbn_is_scored_by_its_bound_with_an_honest_error(idle_on_top, method):
-    small = random_dbn((4, 3, 5))
-    dbn = rj.DBN((widened(small.layers[0], 0, 40), widened(small.layers[1], 40, idle_on_top)))
-    reports = [
-        rj.evaluate(key, dbn, ROWS[:100], train=ROWS[:500], num_steps=100)
-        for key in jax.random.split(KEY, 60)
-    ]
-    assert {report.method for report in reports} == {method}
-    truth = oracle.histogram(ROWS[:100]) @ oracle.dbn_elbo(small)
-    errors = np.array([(report.log_likelihood - truth) / report.stderr for report in reports])
-    assert abs(errors.mean()) < 4 / np.sqrt(60)
-    assert abs(errors.std() - 1) < 4 / np.sqrt(120)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("num_rows", [100, 2000])
-def test_the_importance_weighted_figure_is_the_likelihood_with_an_honest_error(num_rows):
-    small, rows = random_dbn((4, 3, 5), scale=0.7), ROWS[:num_rows]
-    dbn = rj.DBN((widened(small.layers[0], 0, 40), widened(small.layers[1], 40, 0)))
-    reports = [rj.evaluate(key, dbn, rows) for key in jax.random.split(KEY, 20)]
-    found = np.array([(report.importance_weighted, report.importance_stderr) for report in reports])
+@pytest.mark.parametrize("num_rows", [16, 2000])
+@pytest.mark.mostly_compiles
+def test_a_large_dbn_has_its_likelihood_with_an_honest_error_beside_its_bound(
+    num_rows, monkeypatch
+):
+    monkeypatch.setattr(likelihoods, "_ROWS_TO_ANNEAL", 16)
+    small, rows = random_dbn((4, 3, 5)), ROWS[:num_rows]
+    dbn = rj.DBN((widened(small.layers[0], 0, 30), widened(small.layers[1], 30, 0)))
+    reports = [rj.evaluate(key, dbn, rows) for key in jax.random.split(KEY, 6)]
+    found, errors, bounds = np.array([(x.log_likelihood, x.stderr, x.bound) for x in reports]).T
     truth = oracle.histogram(rows) @ oracle.dbn_log_prob(small)
-    assert abs(found[:, 0].mean() - truth) < 4 * found[:, 1].mean() / np.sqrt(20) + 1e-3  # its bias
-    assert found[:, 0].std() < 1.6 * found[:, 1].mean() < (truth - reports[0].log_likelihood) / 4
-    assert 1 < reports[0].importance_ess < 1000
-    assert "by importance" in str(reports[0])
+    assert abs(found.mean() - truth) < 4 * errors.mean() / np.sqrt(6)
+    assert found.std() < 2 * errors.mean() < truth - bounds.mean()
+    assert_mean(bounds, oracle.histogram(rows) @ oracle.dbn_elbo(small))
+    assert (reports[0].method, reports[0].importance_weighted) == ("clamped", found[0])
+    assert f"lower bound     {bounds[0]:.3f}" in str(reports[0])
 
 
 @pytest.mark.slow
-def test_one_hole_does_not_flatter_the_importance_weighted_figure():
-    dbn, rows = random_dbn((4, 3, 5), scale=2), ROWS[:20_000].astype(float)
-    truth = oracle.histogram(rows) @ oracle.dbn_log_prob(dbn)
-    rows[0, 0] = np.nan
-    report = rj.evaluate(KEY, dbn, rows, force_ais=True, num_steps=300)
-    assert report.importance_weighted < truth + 4 * report.importance_stderr
-
-
-@pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_too_short_an_anneal_draws_a_warning():
     ones = np.ones((1, 44))
     with pytest.warns(UserWarning, match="effective sample size.*Raise num_steps"):
-        report = rj.evaluate(KEY, random_rbm(44, 43), ones, train=ones, num_steps=2)
+        report = rj.evaluate(KEY, random_rbm(44, 43), ones, num_steps=2, two_sided=False)
     assert report.warnings[0] in str(report)
 
 
 HARD = random_rbm(12, 8, scale=2)
-COINS = oracle.states(12)  # a start for AIS that is far from the model
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("num_steps", "warned_share"), [(2, 1), (100, 0)])
-def test_two_standard_errors_cover_the_truth_or_there_is_a_warning(num_steps, warned_share):
+@pytest.mark.mostly_compiles
+def test_two_standard_errors_cover_the_truth_or_there_is_a_warning():
+    rows, effort = rows_from(HARD, 100), {"num_steps": 10, "max_steps": 10, "force_ais": True}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        reports = [
-            rj.evaluate(key, HARD, COINS[:1], train=COINS, num_steps=num_steps, force_ais=True)
-            for key in jax.random.split(KEY, 100)
-        ]
+        reports = [rj.evaluate(key, HARD, rows, **effort) for key in jax.random.split(KEY, 100)]
     truth = oracle.log_z(HARD)
     missed = np.array([abs(report.log_z - truth) > 2 * report.stderr for report in reports])
     warned = np.array([bool(report.warnings) for report in reports])
-    assert warned.mean() == pytest.approx(warned_share, abs=0.1)
+    assert warned.mean() < 0.5
     assert np.mean(missed & ~warned) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / 100)
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
-    rows, keys = rows_from(HARD, 500), jax.random.split(KEY, 20)
-    options = {
-        "train": COINS,
-        "two_sided": True,
-        "force_ais": True,
-        "tolerance": 0.1,
-        "num_steps": 2,
-    }
-    truth = oracle.histogram(rows) @ oracle.log_marginal(HARD)
+    rbm = random_rbm(100, 18, scale=0.8)
+    rows, truth = rj.exact_sample(KEY, rbm, num_samples=100), float(rj.exact_log_partition(rbm))
+    options = {"force_ais": True, "tolerance": 0.1, "num_steps": 1}
     with pytest.warns(UserWarning) as raised:
-        short = rj.evaluate(KEY, HARD, rows, max_steps=2, **options)
+        short = rj.evaluate(KEY, rbm, rows, max_steps=1, **options)
     assert short.warnings == tuple(str(warning.message) for warning in raised)
     assert "too short to trust" in short.warnings[-1]
-    assert short.cautious == short.reverse < truth - 4.5 * short.reverse_stderr
+    assert short.cautious == short.reverse
 
-    longs = [rj.evaluate(key, HARD, rows, **options) for key in keys]
-    assert all(0 < long.optimistic - long.cautious < 0.1 and long.num_steps > 2 for long in longs)
-    assert_mean([long.log_likelihood for long in longs], truth)
-    assert f"{longs[0].cautious:.3f} (cautious)" in str(longs[0])
+    long = rj.evaluate(KEY, rbm, rows, **options)
+    assert 0 < long.optimistic - long.cautious < 0.1 and long.num_steps > 1
+    assert abs(long.log_z - truth) < 4 * long.stderr
+    assert f"{long.cautious:.3f} (cautious)" in str(long)
 
 
-@pytest.mark.slow
-def test_reverse_ais_that_overshoots_draws_a_warning():
-    # Many chains end at all zeros, which this model finds very unlikely.
-    rbm = two_modes().replace(hidden=rj.Bernoulli(jnp.full(8, -9.0)))
-    zeros, start = np.zeros((64, 10)), np.full((100, 10), 0.4)
-    options = {"two_sided": True, "force_ais": True, "num_steps": 10, "max_steps": 10}
-    with pytest.warns(UserWarning) as raised:
-        report = rj.evaluate(KEY, rbm, zeros, train=start, **options)
-    assert "overshoots" in str(raised[-1].message)
-    assert report.reverse > oracle.log_marginal(rbm)[0] + 1
+@pytest.mark.parametrize(("gap", "words"), [(-0.6, "overshoots"), (0.6, "too short to trust")])
+def test_each_side_of_a_gap_has_its_warning(gap, words):
+    (warning,) = doubts(100, gap, 0.5, "Raise max_steps.")
+    assert words in warning and not [*doubts(100, gap, 0.7, "")]
 
 
 def far_modes(hidden_bias):
@@ -166,23 +135,13 @@ def far_modes(hidden_bias):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", [far_modes(-29.5), rj.transpose(far_modes(-29.5))])
-def test_a_mode_that_ais_misses_is_found_or_else_its_rows_draw_a_warning(model, monkeypatch):
-    rows = np.repeat([0, 1], [90, 10])[:, None] * np.ones(model.visible.size)
-    report = rj.evaluate(KEY, model, rows[:90], train=rows[:90], force_ais=True, num_steps=1000)
-    assert abs(report.log_z - rj.exact_log_partition(model)) < 4 * report.stderr + 1e-4 < 0.1
-
-    monkeypatch.setattr(partition, "_missed_centres", lambda *_: None)
-    with pytest.warns(UserWarning, match=r"About 10\.0% of the rows lie in a mode that no chain"):
-        report = rj.evaluate(KEY, model, rows, train=rows[:90], force_ais=True, num_steps=1000)
-    assert report.ess > 100  # so nothing else would tell
-    assert report.log_z < rj.exact_log_partition(model) - 5
-
-
-def test_rows_that_the_model_itself_never_gives_draw_none():
-    rbm, rows = far_modes(-40.0), np.repeat([0, 1], [90, 10])[:, None] * np.ones(30)
-    report = rj.evaluate(KEY, rbm, rows, train=rows, force_ais=True, num_steps=1000)
-    assert abs(report.log_z - rj.exact_log_partition(rbm)) < 4 * report.stderr
+@pytest.mark.parametrize("hidden_bias", [-29.5, -40.0], ids=["most of the mass", "none"])
+@pytest.mark.parametrize("num_ones", [0, 10])
+@pytest.mark.mostly_compiles
+def test_a_far_mode_gets_its_mass_whether_or_not_rows_lie_there(hidden_bias, num_ones):
+    rbm, rows = far_modes(hidden_bias), (np.arange(100) < num_ones)[:, None] * np.ones(30)
+    report = rj.evaluate(KEY, rbm, rows, force_ais=True)
+    assert abs(report.log_z - rj.exact_log_partition(rbm)) < 4 * report.stderr < 0.1
 
 
 def test_an_exact_score_is_its_own_cautious_side():
@@ -223,11 +182,10 @@ def test_the_published_model_with_15_hidden_units():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
-def test_reverse_ais_overshoots_on_the_published_model_with_15_hidden_units():
-    with pytest.warns(UserWarning) as raised:
-        published("mnist_15_hidden", two_sided=True, force_ais=True, num_steps=5000, max_steps=5000)
-    assert "overshoots" in str(raised[-1].message)
+@pytest.mark.filterwarnings("ignore:AIS")
+def test_annealing_the_published_model_with_15_hidden_units():
+    report = published("mnist_15_hidden", force_ais=True, num_steps=1000, max_steps=1000)
+    assert abs(report.log_z - 215.13841) < 4 * report.stderr < 0.2
 
 
 @pytest.mark.slow

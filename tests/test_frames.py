@@ -1,6 +1,9 @@
 """A model that was fitted on named columns reads any frame by name."""
 
+import dataclasses
 import pickle
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,10 +13,12 @@ import polars as pl
 import pytest
 
 import rbmjax as rj
+from rbmjax.units.naming import names_of
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, uneven
 
 ROWS = clustered_rows(60)
 FRAME = pd.DataFrame(ROWS, columns=list("abcdef"))
+NAMES = tuple(FRAME)
 TURNED = FRAME[list("cfabed")]
 SHORT = {"trainer": rj.pcd(optax.adam(0.05)), "num_steps": 20, "batch_size": 30}
 RBM = uneven(rj.init_rbm(KEY, 6, 6, data=FRAME))
@@ -78,7 +83,7 @@ def test_training_leaves_the_names_of_its_own_call_alone(train, tmp_path):
     # In this order, the later calls meet what was compiled for the earlier.
     frame = polars(FRAME).cast(pl.UInt8)  # as ROWS; another type's program may round another way
     before, named, after = train(ROWS), train(frame), train(ROWS)
-    assert_identical(named, before)
+    assert_close(named, before, atol=0)
     rj.save(tmp_path / "model", named)
     for model in (named, rj.load(tmp_path / "model"), pickle.loads(pickle.dumps(named))):
         assert score(model, TURNED) == score(before, ROWS)
@@ -92,18 +97,11 @@ def test_a_row_is_read_by_name_too():
     assert_close(rj.free_energy(RBM, TURNED.iloc[0]), rj.free_energy(RBM, ROWS[0]))
 
 
-def test_names_do_not_part_two_trees():
-    difference = jax.tree.map(np.subtract, RBM, uneven(rj.init_rbm(KEY, 6, 6)))
-    assert not difference.weights.any()
-
-
-def test_other_names_are_refused_unless_the_positions_agree():
-    for frame in (TURNED.rename(columns={"a": "A"}), FRAME.drop(columns="a")):
+def test_other_names_are_refused_even_in_the_same_places():
+    renamed = [x.rename(columns={"a": "A"}) for x in (FRAME, TURNED)]
+    for frame in (*renamed, FRAME.drop(columns="a")):
         with pytest.raises(ValueError, match=r"lacks the model's columns \['a'\].*to_numpy"):
             rj.free_energy(RBM, frame)
-    with pytest.warns(UserWarning, match="read by position"):
-        found = rj.free_energy(RBM, FRAME.rename(columns=str.upper))
-    assert_close(found, rj.free_energy(RBM, ROWS))
     with pytest.raises(TypeError, match="collect it first"):
         rj.free_energy(RBM, polars(FRAME).lazy())
 
@@ -157,11 +155,103 @@ def test_a_row_with_no_weight_may_hold_nan():
     assert np.isfinite(rj.train(KEY, RBM, HOLED, sample_weight=weight, **SHORT)[0].weights).all()
 
 
-def test_a_users_jit_gives_no_model_the_names_of_another():
+def test_numbers_that_have_moved_are_not_read_by_position():
+    numbered = pd.DataFrame(ROWS)
+    from_one = numbered.rename(columns=lambda x: x + 1)
+    for own, other in [
+        (from_one, numbered),
+        (numbered, numbered.iloc[:, ::-1].rename(columns=str)),
+    ]:
+        with pytest.raises(ValueError, match="lacks the model's columns"):
+            rj.free_energy(rj.init_rbm(KEY, 6, 2, data=own), other)
+
+
+def test_a_users_jit_keeps_each_models_own_names():
+    halve = jax.jit(lambda rbm: jax.tree.map(lambda x: x / 2, rbm))
+    for data in (ROWS, FRAME, TURNED, ROWS):
+        rbm = uneven(rj.init_rbm(KEY, 6, 6, data=data))
+        assert names_of(halve(rbm).visible) == names_of(rbm.visible)
+
+
+@pytest.mark.slow
+def test_training_under_a_users_jit_keeps_the_names():
     train = jax.jit(lambda rbm: rj.train(KEY, rbm, ROWS, **SHORT)[0])
-    train(RBM)
-    unnamed = train(uneven(rj.init_rbm(KEY, 6, 6)))
-    assert_close(rj.free_energy(unnamed, TURNED), rj.free_energy(unnamed, TURNED.to_numpy()))
+    assert names_of(train(RBM).visible) == NAMES
+    assert names_of(train(rj.init_rbm(KEY, 6, 6)).visible) is None
+
+
+@pytest.mark.slow
+def test_training_on_a_frame_goes_under_scan_and_vmap():
+    def train(rbm, key):
+        return rj.train(key, rbm, TURNED, **SHORT)[0], None
+
+    keys = jax.random.split(KEY, 2)
+    for rbm in (RBM, rj.init_rbm(KEY, 6, 6)):
+        assert names_of(jax.lax.scan(train, rbm, keys)[0].visible) == names_of(rbm.visible)
+    unnamed = jax.vmap(lambda key: rj.init_rbm(key, 6, 6))(keys)
+    assert names_of(jax.vmap(train)(unnamed, keys)[0].visible) == tuple(TURNED)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: rj.init_rbm(KEY, rj.DReLU.init(6), 3, data=FRAME), {}),
+        (lambda: start(6, 3, num_labels=2, data=FRAME), {"labels": ROWS[:, 0]}),
+        (lambda: rj.dbn.add_layer(KEY, start(6, 6, data=FRAME), 6), {}),
+        (lambda: rj.dbn.untie(start(6, 3, 2, data=FRAME)), {}),
+        (lambda: DBM, {}),
+    ],
+    ids=["dReLU", "labels", "tied", "untied", "DBM"],
+)
+def test_a_fit_leaves_the_structure_of_a_named_model(make, options):
+    before = make()
+    after, _ = rj.fit(KEY, before, TURNED, **SHORT, **options)
+    assert jax.tree.structure(after) == jax.tree.structure(before)
+
+
+@pytest.mark.slow
+def test_a_state_and_a_ladder_serve_a_model_that_has_since_been_named():
+    trainer = rj.pcd(optax.adam(0.05), sampler=rj.trajectory_tempering(num_replicas=3))
+    options = SHORT | {"trainer": trainer}
+    rbm, history = rj.train(KEY, rj.init_rbm(KEY, 6, 3), ROWS, **options)
+    rbm, _ = rj.train(KEY, rbm, FRAME, state=history.state, **options)
+    assert names_of(rbm.visible) == NAMES
+    sampler = rj.trajectory_tempering(ladder=history.ladder)
+    assert rj.sample(KEY, rbm, num_samples=2, num_steps=2, sampler=sampler).shape == (2, 6)
+
+
+class Rebuilt(rj.Bernoulli):
+    def shifted(self, field):
+        return Rebuilt(self.bias + field)
+
+
+class State(NamedTuple):
+    rbm: rj.RBM
+
+
+@dataclasses.dataclass(frozen=True)
+class Rebuilding:
+    def init(self, key, rbm, data):
+        return State(rbm)
+
+    def step(self, key, state, batch, **_):
+        return State(state.rbm.replace(visible=rj.Bernoulli(batch.mean(axis=0)))), {}
+
+
+@pytest.mark.slow
+def test_a_users_units_and_trainers_need_not_know_of_names():
+    for units, trainer in (Rebuilt.init(6), SHORT["trainer"]), (6, Rebuilding()):
+        rbm, _ = rj.train(KEY, rj.init_rbm(KEY, units, 2), FRAME, **SHORT | {"trainer": trainer})
+        assert names_of(rbm.visible) == NAMES
+
+
+def test_an_old_pickle_keeps_its_names_and_drops_its_training_rows():
+    old = (Path(__file__).parent / "promises" / "named_with_centres.pickle").read_bytes()
+    rbm, cell = pickle.loads(old), np.float32(1234.5).tobytes()
+    assert names_of(rbm.visible) == ("a", "b")
+    assert cell in old and cell not in pickle.dumps(rbm)
 
 
 def test_a_trainer_takes_the_names_at_its_start():

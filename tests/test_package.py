@@ -4,6 +4,7 @@ import os
 import re
 import sysconfig
 import zipfile
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -27,11 +28,14 @@ def install(folder, **environment):
         wheel.extractall(folder / "site")
 
 
-def run_installed(folder, code):
-    """With no `.pth` file, by which an editable install would put the clone first."""
-    path = os.pathsep.join(["site", sysconfig.get_path("purelib")])
+def run_installed(folder, code, start=None):
+    """With this environment's packages, but neither its kernels nor its `.pth` files."""
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if "rbmjax" not in entry.name and not (link := folder / "site" / entry.name).exists():
+            link.symlink_to(entry)
+    path = str(folder / "site")
     options = "-S", "-W", "error::UserWarning"
-    return python(*options, "-c", code, cwd=folder, PYTHONPATH=path, **AS_A_USER)
+    return python(*options, "-c", code, cwd=start or folder, PYTHONPATH=path, **AS_A_USER)
 
 
 @pytest.mark.slow
@@ -40,22 +44,27 @@ def test_it_installs_and_runs_with_no_compiler(tmp_path):
     code = """
 import jax, rbmjax as rj
 key = jax.random.key(0)
-print(rj.backend(), rj.sample(key, rj.init_rbm(key, 4, 3), num_samples=32).shape)
+rows = rj.sample(key, rj.init_rbm(key, 4, 3), sampler=rj.gibbs(), num_samples=32)
+print(rj.backend(), rows.shape)
 """
     assert run_installed(tmp_path, code).strip() == "xla (32, 4)"
 
 
 @pytest.mark.slow
-def test_the_readme_example_runs_from_a_wheel(tmp_path):
+def test_a_wheel_has_kernels_for_itself_and_for_its_clone(tmp_path):
     install(tmp_path)
-    example = examples(ROOT / "README.md")[0]
-    assert len(example.splitlines()) <= 10
-    output = run_installed(tmp_path, example + "print(rj.__file__, rj.backend())")
-    assert rj.backend() == "xla" or rj.backend() in output
-    assert str(tmp_path / "site") in output
-    assert -20 < float(re.search(r"log-likelihood +(\S+)", output)[1]) < -16
-    (scripts,) = tmp_path.glob("site/*.dist-info/entry_points.txt")
+    code = "import rbmjax as rj; print(rj.__file__, rj.backend())"
+    for start, package in [(tmp_path, tmp_path / "site"), (ROOT, ROOT)]:
+        output = run_installed(tmp_path, code, start)
+        assert rj.backend() == "xla" or rj.backend() in output
+        assert str(package / "rbmjax" / "__init__.py") in output
+    (scripts,) = tmp_path.glob("site/rbmjax*.dist-info/entry_points.txt")
     assert "rbmjax = rbmjax.cli.main:main" in scripts.read_text()
+
+
+def test_the_readme_example_is_short():
+    """`.ci/run` runs it, after the README's own install."""
+    assert len(examples(ROOT / "README.md")[0].splitlines()) <= 10
 
 
 @pytest.mark.slow

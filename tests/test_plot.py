@@ -118,7 +118,7 @@ def test_both_estimates_are_drawn_against_the_length(ax):
     [
         (lambda ax: rj.plot.samples(IMAGES, shape=(3, 5), ax=ax), "height and width of 16"),
         (lambda ax: rj.plot.history(rj.History(STEPS), metrics="loss", ax=ax), "hidden_activity"),
-        (lambda ax: rj.plot.annealing([], ax=ax), "two_sided=True"),
+        (lambda ax: rj.plot.annealing([], ax=ax), "two-sided rj.evaluate"),
         (lambda ax: rj.plot.projection(IMAGES, IMAGES.T, ax=ax), "unlike shapes"),
         (lambda ax: rj.plot.chain(IMAGES[0], ax=ax), "steps, chains, pixels"),
     ],

@@ -94,7 +94,7 @@ def test_conditional_draws_in_a_batch_and_under_vmap():
 
 
 def test_energies_of_large_broadcast_arrays():
-    """Left to fuse their sums, jaxlib 0.10.2 gets those past row 32,768 wrong."""
+    """jaxlib 0.10.2, which the requirements exclude, gets such sums wrong past row 32,768."""
     rbm, rng = random_rbm(), np.random.default_rng(0)
     v, h = np.float32(rng.random((40, 4)) < 0.5), np.float32(rng.random((2000, 40, 3)) < 0.5)
     places = oracle.index(v), oracle.index(h)

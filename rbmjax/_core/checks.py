@@ -6,14 +6,19 @@ from collections.abc import Sized
 from numbers import Integral
 from pathlib import Path
 
+import jax
 from jax import Array
+
+from rbmjax._core.printing import cut
+
+MOST_ROWS = 2**30
 
 
 def check_count(name: str, value: object, *, least: int = 1) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(
-            f"{name} is {value!r}, but must be an int. Convert it with int() or, under jax.jit, "
-            "make it a static argument."
+            f"{name} is {cut(repr(value))}, but must be an int. Convert it with int() or, "
+            "under jax.jit, make it a static argument."
         )
     if int(value) < least:
         raise ValueError(f"{name} is {value}, but must be at least {least}.")
@@ -24,6 +29,15 @@ def check_steps(name: str, value: int, *, least: int = 1) -> None:
     check_count(name, value, least=least)
     if value >= 2**31:
         raise ValueError(f"{name} is {value:,}, but the limit is 2^31 - 1. Lower {name}.")
+
+
+def check_rows(name: str, x: object) -> None:
+    """It reads only the shape, so it goes before any pass over the rows."""
+    shape = getattr(x, "shape", ())
+    if shape and not jax.export.is_symbolic_dim(shape[0]) and shape[0] > MOST_ROWS:
+        raise ValueError(
+            f"{name} has {shape[0]:,} rows, but the limit is 2^30. Pass a sample of them."
+        )
 
 
 def check_width(name: str, x: Array, size: int) -> None:

@@ -5,11 +5,9 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from rbmjax._core.printing import warn
+from rbmjax._core.printing import some
 
 Names = tuple[str | int, ...]
-
-_NAMES_SHOWN = 8
 
 
 def is_frame(x: Any) -> bool:
@@ -58,18 +56,22 @@ def in_order(name: str, frame: Any, names: Names) -> Any:
     if order := places_of(frame, names):
         return frame.iloc[:, order]
     found = _plain(frame.columns)
-    places = {label: place for place, label in enumerate(found)}
-    absent = [label for label in names if label not in places]
-    if _are_places(names) or (_are_places(found) and len(found) == len(names)):
-        return frame  # pandas numbers the columns of an array, which names nothing
-    problem = f"{name} lacks the model's columns {_some(absent)}; it has {_some(found)}."
-    if not absent:
-        problem = f"{name} has several columns of one name among {_some(found)}."
-    advice = f"Rename them or, to go by position, pass {name}.to_numpy()."
-    if len(found) != len(names) or any(places.get(x, i) != i for i, x in enumerate(names)):
-        raise ValueError(f"{problem} {advice}")
-    warn(f"{problem} They are read by position. {advice}")
-    return frame
+    # pandas numbers the columns of an array, which names nothing unless a number has moved.
+    places = {str(label): place for place, label in enumerate(found)}
+    has_moved = any(places.get(str(label), place) != place for place, label in enumerate(names))
+    is_numbered = _are_places(names) or (_are_places(found) and len(found) == len(names))
+    if is_numbered and not has_moved:
+        return frame
+    known = set(found)
+    if absent := [label for label in names if label not in known]:
+        problem = f"lacks the model's columns {some(absent)}; it has {some(found)}"
+    elif len(known) < len(found):
+        problem = f"has several columns of one name among {some(found)}"
+    else:
+        problem = f"has the columns {some(found)}, but the model has {some(names)}"
+    raise ValueError(
+        f"{name} {problem}. Rename them or, to go by position, pass {name}.to_numpy()."
+    )
 
 
 def _other_columns(x: Any) -> Sequence[Any]:
@@ -84,8 +86,3 @@ def _plain(labels: Any) -> Names:
 
 def _are_places(names: Names) -> bool:
     return names == tuple(range(len(names)))
-
-
-def _some(names: Sequence[Any]) -> str:
-    shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
-    return f"[{shown}{', ...' * (len(names) > _NAMES_SHOWN)}]"

@@ -33,13 +33,13 @@ class Layout(NamedTuple):
 
     def to_images(self, rows: Array) -> Array:
         """From `(rows, size)` to `(rows, height, width, channels)`."""
-        blocks = rows.reshape(len(rows), *self.pooled_shape, self.pool, self.pool)
-        return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(len(rows), *self[:3])
+        blocks = rows.reshape(rows.shape[0], *self.pooled_shape, self.pool, self.pool)
+        return blocks.transpose(0, 1, 4, 2, 5, 3).reshape(rows.shape[0], *self[:3])
 
     def from_images(self, images: Array) -> Array:
         height, width, channels = self.pooled_shape
-        blocks = images.reshape(len(images), height, self.pool, width, self.pool, channels)
-        return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(len(images), self.size)
+        blocks = images.reshape(images.shape[0], height, self.pool, width, self.pool, channels)
+        return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(images.shape[0], self.size)
 
     def pooled(self, rows: Array) -> Array:
         """From `(..., size)` to the sum of each block, of shape `(..., *pooled_shape)`."""

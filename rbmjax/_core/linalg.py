@@ -21,14 +21,6 @@ def fast_matmul(x: Array, matrix: Array) -> Array:
     return jnp.matmul(x.astype(matrix.dtype), matrix, preferred_element_type=sum_dtype)
 
 
-def row_sum(x: Array) -> Array:
-    """The sum over the last axis, for terms that are products."""
-    total = jnp.sum(x, axis=-1)
-    # On a CPU, jaxlib 0.10.2 fuses such a sum with what follows, and if a factor is broadcast, gets
-    # rows past 32,768 wrong. It does not fuse through a choice that depends on the data.
-    return jnp.where(jnp.isnan(total), jnp.nan, total)
-
-
 def both_layouts(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     """`matrix` and its transpose in `dtype`, each laid out for `fast_matmul`."""
     rounded = matrix.astype(dtype)
@@ -37,8 +29,10 @@ def both_layouts(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
     return rounded, jnp.where(jnp.isnan(rounded[0, 0]), jnp.nan, rounded.T)
 
 
-def sum_of_outer_products(left: Array, right: Array, dtype: DTypeLike) -> Array:
-    """`left.T @ right`, by `fast_matmul` in `dtype`."""
+def sum_of_outer_products(left: Array, right: Array, dtype: DTypeLike | None) -> Array:
+    """`left.T @ right`, by `fast_matmul` in `dtype` or, for None, in full precision."""
+    if dtype is None:
+        return precise_matmul(left.T, right)
     columns = left.T.astype(dtype)
     if len(left) == 1:  # elementwise, it fuses with what follows
         return columns * right.astype(dtype)

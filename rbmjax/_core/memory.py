@@ -20,6 +20,8 @@ def check_fits(
     what: str, cells: int, dtype: DTypeLike, advice: str, shards: int | None = None
 ) -> None:
     """Require room for this many numbers, shared by `shards` devices: by default, all there are."""
+    if jax.export.is_symbolic_dim(cells):  # known only when the exported program is called
+        return
     needed = int(cells) * np.dtype(dtype).itemsize
     if needed < _ALWAYS_FITS:
         return
@@ -40,6 +42,8 @@ def check_layer_fits(count: int, dtype: DTypeLike) -> None:
 
 
 def check_chains_fit(name: str, count: int, rbm: Any) -> None:
+    if jax.export.is_symbolic_dim(count):
+        return
     width = rbm.visible.size + rbm.hidden.size
     advice = f"Lower {name}, or split the chains over more devices."
     check_fits(f"{count:,} chains of {width:,} units", int(count) * width, rbm.dtype, advice)

@@ -17,7 +17,7 @@ class _PytreeTypes:
 
 _table = vars(tree_util).setdefault("_registry", _PytreeTypes())
 try:
-    from flax import nnx
+    from flax import nnx  # noqa: TID251
 finally:
     if isinstance(_table, _PytreeTypes):
         del vars(tree_util)["_registry"]

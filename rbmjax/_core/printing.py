@@ -14,6 +14,20 @@ import jax
 from flax import struct
 
 _PACKAGE = str(Path(__file__).parent)
+_LONGEST_TEXT = 200
+
+
+def some(items: Iterable[Any], most: int = 8) -> str:
+    """A list for a message, of bounded length however many and long the items are."""
+    items = list(items)
+    rest = f", and {len(items) - most:,} more" if len(items) > most else ""
+    return f"[{', '.join(cut(repr(x)) for x in items[:most])}{rest}]"
+
+
+def cut(text: object) -> str:
+    """The start of what a message quotes, which may be a whole list or a line of a file."""
+    whole = str(text)
+    return whole if len(whole) <= _LONGEST_TEXT else f"{whole[:_LONGEST_TEXT]}..."
 
 
 def as_lines(facts: dict[str, str], problems: Iterable[str]) -> str:

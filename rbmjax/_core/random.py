@@ -65,10 +65,11 @@ def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     words = jax.random.key_data(key)
     if dtype == np.float64:
         return jax.random.uniform(key, shape, dtype)
-    if words.shape != (2,) or math.prod(shape) >= 2**32:
-        return jax.random.uniform(key, shape, np.float32)
+    count = math.prod(shape)
+    can_fuse = words.shape == (2,) and not jax.export.is_symbolic_dim(count) and count < 2**32
+    bits = threefry_bits(words, shape) if can_fuse else jax.random.bits(key, shape, np.uint32)
     # The midpoints of 2^23 bins, so that neither 0 nor 1 is ever drawn.
-    odd = (threefry_bits(words, shape) >> 8 | 1).astype(jnp.int32)
+    odd = (bits >> 8 | 1).astype(jnp.int32)
     return odd.astype(jnp.float32) * 2.0**-24
 
 

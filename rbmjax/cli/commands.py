@@ -10,12 +10,13 @@ import rbmjax as rj
 from rbmjax._core.checks import check_count
 from rbmjax._core.random import split_keys
 from rbmjax.cli import reading, writing
+from rbmjax.cli.given import given_rows
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.baseline import independent_mean
 from rbmjax.rbm.family import as_model, visible_of
+from rbmjax.units.naming import with_names
 
 _INITS: dict[str, Any] = {"dbn": rj.init_dbn, "dbm": rj.init_dbm}
-_IMPUTERS: dict[type, Any] = {rj.RBM: rj.impute, rj.DBN: rj.dbn.impute, rj.DBM: rj.dbm.impute}
 
 
 def fit(options: argparse.Namespace) -> None:
@@ -53,8 +54,18 @@ def evaluate(options: argparse.Namespace) -> None:
     """Print the likelihood of a file's rows, beside that of independent columns."""
     model, units = _load(options.model)
     rows = reading.read_for(units, options).rows
-    effort = {"num_steps": options.steps, "two_sided": options.two_sided}
-    print(rj.evaluate(jax.random.key(options.seed), model, rows, **effort))
+    effort = {"num_steps": options.steps, "max_steps": 3 * options.steps}
+    key = jax.random.key(options.seed)
+    print(rj.evaluate(key, model, rows, two_sided=options.two_sided, **effort))
+
+
+def score(options: argparse.Namespace) -> None:
+    """Write each row's log-probability, in nats. Unusual rows have the lowest."""
+    model, units = _load(options.model)
+    out = writing.checked_path(options.out, options.model, options.data)
+    write = writing.writer(out, with_names(one := rj.Gaussian.init(1), one, ("log_prob",)))
+    rows = reading.read_for(units, options).rows
+    write(rj.score(jax.random.key(options.seed), model, rows, max_steps=options.steps))
 
 
 def sample(options: argparse.Namespace) -> None:
@@ -62,8 +73,9 @@ def sample(options: argparse.Namespace) -> None:
     model, units = _load(options.model)
     out, key = writing.checked_path(options.out, options.model), jax.random.key(options.seed)
     check_count("--rows", options.rows)
-    write = writing.writer(out, units)
-    write(rj.generate(key, model, num_samples=options.rows, max_steps=options.steps))
+    data = given_rows(units, options.given, options.rows) if options.given else None
+    write, given = writing.writer(out, units, data), data.rows if data else None
+    write(rj.generate(key, model, num_samples=options.rows, given=given, max_steps=options.steps))
 
 
 def impute(options: argparse.Namespace) -> None:
@@ -72,16 +84,18 @@ def impute(options: argparse.Namespace) -> None:
     out = writing.checked_path(options.out, options.model, options.data)
     data = reading.read_for(units, options)
     write = writing.writer(out, units, data)
-    write(_filled(jax.random.key(options.seed), model, data.rows, options.draw))
+    one_draw: dict[str, Any] = {"draws": True, "num_samples": 1} if options.draw else {}
+    found = rj.impute(jax.random.key(options.seed), model, data.rows, **one_draw)
+    write(np.where(np.isnan(data.rows), np.reshape(found, data.rows.shape), data.rows))
 
 
 def transform(options: argparse.Namespace) -> None:
     """Write each row's features: the means of the top hidden layer."""
     model, units = _load(options.model)
-    out, view = writing.checked_path(options.out, options.model, options.data), as_model(model)
-    write = writing.writer(out, view.rbms[-1].hidden, stem="hidden")
-    rows = _filled(jax.random.key(options.seed), model, reading.read_for(units, options).rows)
-    write(view.hidden_means(rows, len(view.rbms)))
+    out = writing.checked_path(options.out, options.model, options.data)
+    write = writing.writer(out, as_model(model).rbms[-1].hidden, stem="hidden")
+    rows = reading.read_for(units, options).rows
+    write(rj.transform(model, rows, key=jax.random.key(options.seed)))
 
 
 def _print_score(history: rj.History, baseline: float) -> None:
@@ -95,15 +109,6 @@ def _print_score(history: rj.History, baseline: float) -> None:
 def _load(path: str) -> tuple[Any, rj.Units]:
     model = rj.load(path)
     return model, visible_of(as_model(model))
-
-
-def _filled(key: jax.Array, model: Any, rows: np.ndarray, draws: bool = False) -> np.ndarray:
-    rows = rows.astype(np.result_type(rows, np.float32))
-    if (is_holed := np.isnan(rows).any(axis=1)).any():
-        one_draw = {"draws": True, "num_samples": 1} if draws else {}
-        found = _IMPUTERS[type(model)](key, model, rows[is_holed], **one_draw)
-        rows[np.isnan(rows)] = np.reshape(found, -1)[np.isnan(rows[is_holed]).ravel()]
-    return rows
 
 
 def _widths(words: list[str]) -> list[int]:

@@ -8,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from rbmjax._core.printing import some
 from rbmjax.cli.numbers import HOLES, as_number, holds_numbers, is_number
 
 _SEPARATORS = ";\t|,"  # the comma last, since it may be a decimal mark
@@ -46,7 +47,7 @@ def read_cells(path: Path, options: argparse.Namespace) -> Any:
     names = [str(i) for i in cells.columns] if options.no_header else _header(cells, options.header)
     cells = cells.iloc[0 if options.no_header else 1 :].set_axis(names, axis=1)
     if unknown := [name for name in options.drop if name not in names]:
-        raise ValueError(f"--drop names {unknown}, but the columns are {names}.")
+        raise ValueError(f"--drop names {some(unknown)}, but the columns are {some(names)}.")
     cells = _with_holes(cells, options.missing or [])
     if not options.keep_lines:
         _check_rows(cells, is_cut=not text.endswith("\n"))

@@ -97,13 +97,24 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--learning-rate", type=float)
     fit.add_argument("--checkpoint", metavar="FOLDER", help="so that the same command resumes")
     evaluate = command(commands.evaluate, out=None)
-    evaluate.add_argument("--steps", type=int, default=10_000, help="of AIS")
-    evaluate.add_argument("--two-sided", action="store_true", help="check AIS by its reverse")
+    evaluate.add_argument("--steps", type=int, default=10_000, help="the longest usual anneal")
+    evaluate.add_argument(
+        "--two-sided",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="check AIS by its reverse, as it does by default",
+    )
+    numbers = "a .csv, .tsv or .npy file to write"
+    score = command(commands.score, out=numbers)
+    score.add_argument("--steps", type=int, default=30_000, help="the longest anneal")
     rows = "a .csv, .tsv, .npy or alignment file to write"
     sample = command(commands.sample, out=rows)
     sample.add_argument("--rows", type=int, default=1000, metavar="N", help="by default 1000")
+    sample.add_argument(
+        "--given", nargs="+", action="extend", metavar="COLUMN=VALUE", help="what all rows hold"
+    )
     sample.add_argument("--steps", type=int, default=3000, help="the longest anneal")
     impute = command(commands.impute, out=rows)
     impute.add_argument("--draw", action="store_true", help="random values, not the best guesses")
-    command(commands.transform, out="a .csv, .tsv or .npy file to write")
+    command(commands.transform, out=numbers)
     return parser

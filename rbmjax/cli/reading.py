@@ -12,6 +12,7 @@ import numpy as np
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of
+from rbmjax._core.printing import some
 from rbmjax.alignments import _STOCKHOLM
 from rbmjax.cli.cells import typed_frame
 from rbmjax.cli.lines import read_cells
@@ -166,7 +167,7 @@ def _load_arrays(path: Path) -> list[np.ndarray]:
         ) from error
     if len(named) != 1 and not set(_SPLITS) <= set(named):
         raise ValueError(
-            f"{path} holds {list(named)}, but must hold one array, or all of {_SPLITS}."
+            f"{path} holds {some(named)}, but must hold one array, or all of {_SPLITS}."
         )
     arrays = [*named.values()] if len(named) == 1 else [named[split] for split in _SPLITS]
     for x in arrays:

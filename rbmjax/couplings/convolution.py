@@ -68,7 +68,7 @@ class Convolution(Brief):
 
         return Products(*self._in_order(up, down))
 
-    def outer(self, v: Array, h: Array, dtype: DTypeLike) -> Weights:
+    def outer(self, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
         (below, above), (v, h) = self.layouts, self._in_order(v, h)
         return self.replace(
             filters=self._product(FILTERS, below.pooled(v), above.to_images(h), dtype)

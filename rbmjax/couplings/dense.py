@@ -44,7 +44,7 @@ class Dense(Brief):
             lambda h: product(lambda h, w: matmul(h, w.T), h, matrix, transposes_matrix=True),
         )
 
-    def outer(self, v: Array, h: Array, dtype: DTypeLike) -> Weights:
+    def outer(self, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
         def in_dtype(v: Array, h: Array) -> Array:
             return sum_of_outer_products(v, h, dtype).astype(h.dtype)
 

@@ -28,7 +28,7 @@ def products(weights: Weights, dtype: DTypeLike | None = None) -> Products:
     return _of(weights).products(dtype)
 
 
-def outer(weights: Weights, v: Array, h: Array, dtype: DTypeLike) -> Weights:
+def outer(weights: Weights, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
     return _of(weights).outer(v, h, dtype)
 
 

@@ -40,8 +40,8 @@ class Couplings(Protocol):
     def products(self, dtype: DTypeLike | None) -> Products:
         """With operands in `dtype` at the device's full speed or, for None, in full precision."""
 
-    def outer(self, v: Array, h: Array, dtype: DTypeLike) -> Weights:
-        """The gradient in the parameters of the sum of v'Wh over rows, by a product in `dtype`."""
+    def outer(self, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
+        """The gradient in the parameters of the sum of v'Wh over rows; `dtype` is as above."""
 
     def transposed(self) -> Weights:
         """W', which joins the layers the other way round."""

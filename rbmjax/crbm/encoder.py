@@ -66,7 +66,7 @@ def _replaced(structure: Any, leaves: list[Any], places: list[int], arrays: Sequ
 
 
 def _merged(graph: Any, others: Any, rebuild: Callable[..., Any], arrays: Sequence[Array]) -> Any:
-    from flax import nnx
+    from rbmjax._core.nnx import nnx
 
     return nnx.merge(graph, rebuild(arrays), others, copy=True)
 

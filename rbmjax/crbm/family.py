@@ -41,8 +41,7 @@ class CRBMModel:
     @property
     def undirected(self) -> RBM:
         raise TypeError(
-            "A CRBM is a distribution only given a context. Pass rj.crbm.given(crbm, context), or "
-            "use rj.crbm.sample."
+            "A CRBM is a distribution only given a context. Pass rj.crbm.given(crbm, context)."
         )
 
     def hidden_means(self, rows: Any, depth: int) -> Array:

@@ -5,10 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbmjax._core.checks import check_width
-from rbmjax._core.memory import check_chains_fit
+from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax.crbm.model import CRBM, check_crbm, given
 from rbmjax.data.arguments import CellMask, Context, StartingStates, compiled
-from rbmjax.sampling import chains
+from rbmjax.inference.drawing import anneals, draw, for_draws, held_cells
+from rbmjax.sampling.chains import chain_ends, check_has_start
 from rbmjax.sampling.gibbs import check_clamp
 from rbmjax.sampling.protocol import Sampler
 
@@ -24,14 +25,14 @@ def sample(
     start: StartingStates = None,
     clamp: CellMask = None,
 ) -> Array:
-    """One draw from p(v | context) for each row of context, each by a chain of its own.
+    """One draw from p(v | context) for each row of context, as in `rj.sample`.
 
     Args:
         key: A random key.
         crbm: The model.
         context: Of shape `(..., context_size)`.
-        num_steps: Steps of `sampler` that each chain takes. It is static.
-        sampler: The Markov chain; by default one Gibbs sweep a step.
+        num_steps: The most sweeps that a chain may spend. It is static.
+        sampler: A Markov chain, for one plain chain a row.
         start: `(visible,)` or `(..., visible)`, as in `rj.sample`.
         clamp: True at the cells that keep their value in `start`. The others may be NaN there.
 
@@ -44,6 +45,7 @@ def sample(
     """
     check_crbm(crbm)
     check_width("context", context, crbm.context_size)
+    check_steps_fit("num_steps", num_steps, least=0)
     rows, size = context.reshape(-1, crbm.context_size), crbm.visible.size
     shape = (*context.shape[:-1], size)
     check_chains_fit("the number of rows in context", len(rows), crbm.rbm)
@@ -52,18 +54,18 @@ def sample(
             f"start has shape {start.shape}, but expected {shape}, or {(size,)} for all."
         )
     if clamp is not None:
+        check_has_start(start)
         check_clamp(clamp, jnp.zeros(shape))
+    start, clamp = jax.tree.map(
+        lambda x: jnp.broadcast_to(x, shape).reshape(-1, size), (start, clamp)
+    )
+    if len(rows) and anneals(num_steps, sampler, start, clamp):
+        answer = draw(key, crbm, held_cells(start, clamp), rows, for_draws(1, num_steps))
+        return answer.draws.reshape(shape)
 
-    def draw(key: Array, context: Array, start: Array | None, clamp: Array | None) -> Array:
-        return chains.sample(
-            key,
-            given(crbm, context),
-            num_samples=1,
-            num_steps=num_steps,
-            sampler=sampler,
-            start=start,
-            clamp=clamp,
-        )
+    def plain_chain(key: Array, context: Array, start: Array | None, clamp: Array | None) -> Array:
+        own = jax.tree.map(lambda x: x[None], (start, clamp))
+        return chain_ends(key, given(crbm, context), 1, num_steps, sampler, *own)
 
-    by_row = jax.tree.map(lambda x: jnp.broadcast_to(x, shape).reshape(-1, size), (start, clamp))
-    return jax.vmap(draw)(jax.random.split(key, len(rows)), rows, *by_row).reshape(shape)
+    keys = jax.random.split(key, len(rows))
+    return jax.vmap(plain_chain)(keys, rows, start, clamp).reshape(shape)

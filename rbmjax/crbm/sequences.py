@@ -77,8 +77,8 @@ def continuation(
         frames: A piece so far, of shape `(frames, visible)`, or several of one length, as
             `(..., frames, visible)`. With no frames, it draws a new piece.
         num_frames: The number of frames to draw.
-        num_steps: Steps of `sampler` for each.
-        sampler: The Markov chain; by default one Gibbs sweep a step.
+        num_steps: The most sweeps that a chain may spend on each.
+        sampler: A Markov chain, for plain chains.
 
     Returns:
         The new frames, of shape `(..., num_frames, visible)`.

@@ -20,7 +20,7 @@ from rbmjax.data.minibatches import make_minibatches
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.energies import free_energy, hidden_mean
 from rbmjax.rbm.model import RBM
-from rbmjax.sampling.chains import sample
+from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.training.centering import apply_steps
 from rbmjax.training.contrastive import Contrastive, cd, chosen_trainer
@@ -225,9 +225,7 @@ def _chains(key: Array, crbm: CRBM, batch: Batch, sampler: Sampler) -> tuple[Bat
         rbm, v = shifted(crbm.rbm, *shifts(crbm, context)), v[None]
         if observed is not None:
             start = jnp.where(observed, v, jnp.nan)
-            v = sample(
-                keys[0], rbm, num_samples=1, num_steps=_FILLING_SWEEPS, start=start, clamp=observed
-            )
+            v = chain_ends(keys[0], rbm, 1, _FILLING_SWEEPS, None, start, observed)
         ends = sampler.step(keys[1], rbm, sampler.init(keys[2], rbm, v))[0].v
         return v[0], ends[0].astype(v.dtype)
 

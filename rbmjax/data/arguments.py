@@ -12,16 +12,16 @@ from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
 from rbmjax._core.checks import check_count
-from rbmjax._core.frames import Names
 from rbmjax.data.arrays import as_array, as_mask, is_traced, refuse_missing, refuse_unmasked
 from rbmjax.data.context import context_reader, refuse_holes
 from rbmjax.data.labels import checked_labels
 from rbmjax.data.support import check_clamped, check_whole_sites
-from rbmjax.units.naming import names_for, names_of, with_names
+from rbmjax.units.naming import names_for, with_names
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -118,47 +118,47 @@ def compiled(
         @functools.wraps(function)
         def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
             bound = signature.bind(*args, **kwargs)
-            visible, names = _convert(bound.arguments, kinds)
+            _convert(bound.arguments, kinds)
             for name in bound.arguments.keys() & static:
                 if isinstance(value := bound.arguments[name], list):
                     bound.arguments[name] = tuple(value)
                 elif isinstance(value, jax.Array | np.ndarray):
                     check_count(name, value)  # raises, and more clearly than jit would
             nodes = {name for name in static if _is_node_of_arrays(bound.arguments.get(name))}
-            result = jitted(frozenset(static) - nodes)(*bound.args, **bound.kwargs)
-            return result if visible is None else named_result(result, names)
+            for name in (bound.arguments.keys() & static) - nodes:
+                _check_hashable(name, bound.arguments[name])
+            return jitted(frozenset(static) - nodes)(*bound.args, **bound.kwargs)
 
         return call
 
     return decorate
 
 
-def named_result(result: Any, names: Names | None) -> Any:
-    """A model, a pair of a model and more, or a trainer's state, with these column names."""
-    if type(result) is tuple and len(result) == 2:
-        return named_result(result[0], names), result[1]
-    visible = _visible_units(result)
-    return result if visible is None else with_names(result, visible, names)
-
-
-def _convert(arguments: dict[str, Any], kinds: dict[str, Any]) -> tuple[Any, Names | None]:
-    """Convert them in place. Give the visible units of the model, and the names for the result."""
+def _convert(arguments: dict[str, Any], kinds: dict[str, Any]) -> None:
+    """Convert them in place. A model without names takes those of a frame that it trains on."""
     given = {name: kinds[name] for name, x in arguments.items() if name in kinds and x is not None}
 
     def of_kind(*wanted: Any) -> Any:
         return next((arguments[name] for name, kind in given.items() if kind in wanted), None)
 
-    pairs = ((x, _visible_units(x)) for x in arguments.values())
-    model, visible = next((pair for pair in pairs if pair[1] is not None), (None, None))
+    place = next((name for name, x in arguments.items() if _visible_units(x) is not None), "")
+    model = arguments.get(place)
+    visible = _visible_units(model)
     names = names_for(visible, of_kind(TrainingRows, FirstTrainingRows))
+    if names and _may_take_names(model):
+        arguments[place] = with_names(model, visible, names)
     call = _Call(
         model, with_names(visible, visible, names), of_kind(*_ROW_KINDS), None, of_kind(RowWeights)
     )
     for name, kind in sorted(given.items(), key=lambda pair: pair[1] is not CellMask):
         arguments[name] = kind.__metadata__[0](name, arguments[name], call)
         call = call._replace(mask=arguments[name]) if kind is CellMask else call
-    # A caller's own jit would hand a traced model's names to the next model of its shape.
-    return visible, None if names_of(visible) and is_traced(visible) else names
+
+
+def _may_take_names(model: Any) -> bool:
+    """Not a trainer's state, which has copies of the model, nor what may be the carry of a scan."""
+    # Under jit and scan, but not under vmap and grad, even an operation on constants is traced.
+    return hasattr(model, "visible") and not (is_traced(model) and is_traced(jnp.negative(0)))
 
 
 def _visible_units(x: Any) -> Any:
@@ -175,3 +175,17 @@ def _visible_units(x: Any) -> Any:
 def _is_node_of_arrays(x: object) -> bool:
     is_node = isinstance(x, struct.PyTreeNode)
     return is_node and all(hasattr(leaf, "shape") for leaf in jax.tree.leaves(x))
+
+
+def _check_hashable(name: str, x: object) -> None:
+    try:
+        hash(x)
+    except TypeError as error:
+        if not any(hasattr(item, "step") for item in (x if type(x) is tuple else [x])):
+            return  # jit's own message will do
+        raise TypeError(
+            f"{name} cannot be hashed ({error}), so it cannot be static. If a trainer or a sampler "
+            "holds an array, or a number that varies under vmap or jit, derive its class from "
+            "flax.struct.PyTreeNode, and declare each field that is no array with "
+            "struct.field(pytree_node=False). Otherwise make it a frozen dataclass."
+        ) from error

@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rbmjax._core.checks import check_rows
 from rbmjax._core.compiling import hasty_jit
 from rbmjax._core.frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._core.hosts import check_same_everywhere, failing_together, spans_processes
+from rbmjax._core.printing import cut
 from rbmjax.data.source import Chunks, Source, find_cells, has_missing, map_chunks
 from rbmjax.units.naming import names_of
 from rbmjax.units.protocol import Units
@@ -20,8 +22,8 @@ ArrayInput: TypeAlias = Any
 
 _ROWS_TO_COMPARE = 16
 _FILL_THEM = (
-    "Fill them first, with rj.impute. For an expectation over the missing cells, average the "
-    "results on the rows of rj.impute(..., draws=True)."
+    "rj.score and rj.transform take rows with holes. Otherwise fill them first, with rj.impute, or "
+    "average the results on the rows of rj.impute(..., draws=True)."
 )
 
 
@@ -30,6 +32,7 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
 
     If `units` know their columns' names, they read a DataFrame, or a row of one, by those.
     """
+    check_rows(name, x)
     if isinstance(x, jax.Array):
         return x
     if _is_a_named_row(x, units):
@@ -56,7 +59,7 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
         return jnp.asarray(x)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} is not a table of numbers ({error}). Give every row the same length, "
+            f"{name} is not a table of numbers ({cut(error)}). Give every row the same length, "
             "encode text as numbers (rj.Table does), and write missing cells as NaN."
         ) from error
     if array.dtype.kind in "USMmc":
@@ -88,6 +91,7 @@ def as_source(name: str, x: Any, units: Any) -> Any:
     """What `as_array` takes, or a sparse matrix, as a `Source`. A traced array stays as it is."""
     if isinstance(x, Source):
         return x
+    check_rows(name, x)
     with failing_together():
         source = _new_source(name, x, units)
     if spans_processes() and isinstance(source, Source) and len(source.shape) == 2:
@@ -173,7 +177,7 @@ def refuse_unmasked(name: str, x: Any, weight: Any) -> None:
 
 
 def check_finite_model(model: Any) -> None:
-    if not all_finite(model):
+    if not is_traced(is_finite := all_finite(model)) and not is_finite:
         raise ValueError(
             "model has NaN or infinite parameters, so its training has diverged. Start again "
             "from an earlier model, with a lower learning rate."

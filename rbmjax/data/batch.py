@@ -8,13 +8,11 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._core.checks import check_shape, check_table
+from rbmjax._core.checks import MOST_ROWS, check_shape, check_table
 from rbmjax._core.random import numpy_generator, systematic_draws
 from rbmjax.data.arrays import as_array
 from rbmjax.data.labels import Labels, check_one_a_row
 from rbmjax.data.source import sample_size
-
-MOST_ROWS = 2**30
 
 
 class Batch(struct.PyTreeNode):
@@ -102,6 +100,12 @@ def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
         )
     if not weight.any():
         raise ValueError("sample_weight is zero in every row. Give at least one row some weight.")
-    if not (weight % 1).any() and weight.sum() <= MOST_ROWS:
+    if not (weight % 1).any():
+        if weight.sum() > MOST_ROWS:
+            raise ValueError(
+                f"sample_weight holds whole numbers, which count copies of rows. They add up to "
+                f"{weight.sum():.4g}, but the limit is 2^30. For only their proportions to count, "
+                "divide them by their sum."
+            )
         return None if (weight == 1).all() else weight.astype(np.int64)
     return weight / weight.mean() if np.ptp(weight) else None

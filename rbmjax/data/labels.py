@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
+from rbmjax._core.printing import cut
 from rbmjax.data.arrays import is_traced
 
 
@@ -50,7 +51,7 @@ def checked_labels(name: str, labels: Any, count: int) -> Labels | None:
         codes = np.asarray(labels, np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"{name} are not numbers ({error}). {rule} np.unique({name}, return_inverse=True) "
+            f"{name} are not numbers ({cut(error)}). {rule} np.unique({name}, return_inverse=True) "
             "gives such codes."
         ) from error
     codes = np.where(np.isnan(codes), -1, codes)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
-from rbmjax._core.checks import check_count
+from rbmjax._core.checks import MOST_ROWS, check_count
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import by_rows
-from rbmjax.data.batch import MOST_ROWS, Batch
+from rbmjax.data.batch import Batch
 from rbmjax.data.shuffling import make_salt, salt_of_epochs, shuffle
 from rbmjax.data.source import sample_size
 from rbmjax.data.sparse import SparseWindow
@@ -130,8 +130,6 @@ class Minibatches(struct.PyTreeNode):
 def make_minibatches(data: Batch, batch_size: int, **options: Any) -> Minibatches:
     check_count("batch_size", batch_size)
     length, width = data.values.shape
-    if length > MOST_ROWS:
-        raise ValueError(f"data has {length:,} rows, but the limit is 2^30. Train on a sample.")
     num_rows = data.num_rows if data.has_counts else length
     batch_size = min(batch_size, num_rows)
     check_fits(

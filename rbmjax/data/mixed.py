@@ -6,7 +6,7 @@ import numpy as np
 
 from rbmjax._core.frames import Names, as_pandas, column_names, in_order, is_frame
 from rbmjax.data.arrays import as_array
-from rbmjax.units.naming import reader_for
+from rbmjax.units.naming import names_of, reader_for
 
 
 class Comparable(NamedTuple):
@@ -44,7 +44,7 @@ def comparable(**tables: Any) -> Comparable:
     if not any(holds_labels(series) for frame in frames for _, series in frame.items()):
         reader = reader_for(*tables.values())
         arrays = [np.asarray(as_array(name, x, reader)) for name, x in tables.items()]
-        return Comparable(arrays, reader._names.labels)
+        return Comparable(arrays, names_of(reader))
     frames = aligned_frames(**tables)
     whole, blocks = pd.concat([frame.astype(object) for frame in frames]), {}
     for name, series in whole.items():

@@ -171,6 +171,9 @@ def find_cells(
 
 
 def has_missing(rows: Any) -> bool:
+    """Traced rows of floats may have."""
     if isinstance(rows, Source):
         return bool(rows.missing_counts.any())
-    return jnp.issubdtype(rows.dtype, jnp.floating) and bool((rows != rows).any())
+    if not jnp.issubdtype(rows.dtype, jnp.floating):
+        return False
+    return isinstance(found := (rows != rows).any(), jax.core.Tracer) or bool(found)

@@ -5,8 +5,9 @@ from rbmjax.dbm.inference import elbo, mean_field
 from rbmjax.dbm.likelihood import ais, exact_log_partition, exact_log_prob
 from rbmjax.dbm.model import as_rbm, energy
 from rbmjax.dbm.posterior import annealed_log_prob
-from rbmjax.dbm.sampling import gibbs_step, impute, sample
+from rbmjax.dbm.sampling import gibbs_step, sample
 from rbmjax.dbm.training import pretrain, train
+from rbmjax.inference.impute import impute
 
 __all__ = [
     "ais",

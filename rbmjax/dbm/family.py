@@ -5,21 +5,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from rbmjax.data.source import has_missing
-from rbmjax.dbm import inference, likelihood
+from rbmjax.dbm import inference
 from rbmjax.dbm.model import DBM, as_rbm, check_dbm
-from rbmjax.dbm.posterior import annealed_log_weights
+from rbmjax.dbm.posterior import draw_even_layers
 from rbmjax.dbm.training import Joint, sampled_joint
-from rbmjax.likelihood.estimate import Estimate, log_mean
-from rbmjax.rbm.energies import sample_hidden
+from rbmjax.likelihood.asking import Rows, ask
+from rbmjax.likelihood.clamped import ClampedRBM
+from rbmjax.likelihood.question import Question
 from rbmjax.rbm.family import Model, Part, as_model
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.target import Target
 from rbmjax.units.parts import describe
 
-_STEPS_FOR_A_BOUND, _CHAINS_FOR_AN_ESTIMATE = 25, 10
+_FOR_A_BOUND = Question(num_steps=25, num_sweeps=150, spare_work=0, has_few_modes=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +40,7 @@ class DBMModel:
 
     @property
     def undirected(self) -> RBM:
-        return likelihood.odd_first(self.parameters)
+        return as_rbm(self.parameters)
 
     def describe(self) -> str:
         return f"DBM of {', '.join(map(describe, self.parameters.units))}"
@@ -66,10 +67,10 @@ class DBMModel:
         return self.with_parameters(results[0]) if results else self
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
-        return likelihood.draw_odd_layers(key, self.parameters, rows, _observed(rows))
+        return draw_even_layers(key, self.parameters, rows, _observed(rows))
 
     def from_undirected(self, key: Array, x: Array) -> Array:
-        return sample_hidden(key, self.undirected, x)[:, : self.parameters.visible.size]
+        return x[:, : self.parameters.visible.size]
 
     def hidden_means(self, rows: Any, depth: int) -> Array:
         if not 1 <= depth <= len(self.rbms):
@@ -81,26 +82,13 @@ class DBMModel:
 
     def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
         if self.samples_posterior:
-            return [*self._annealed(key, rows, 2, _STEPS_FOR_A_BOUND)]
+            answer = ask(key, self.parameters, Rows(rows), _FOR_A_BOUND)
+            return [answer.log_sum + answer.stderr, answer.log_sum - answer.stderr]
         num_steps = inference.MEAN_FIELD_STEPS
         return [inference.best_bound(key, self.parameters, rows, _observed(rows), 1, num_steps)]
 
-    def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> Estimate:
-        num_steps = max(num_draws // _CHAINS_FOR_AN_ESTIMATE, 1)
-        return log_mean(self._annealed(key, rows, _CHAINS_FOR_AN_ESTIMATE, num_steps))
-
-    def exact_log_prob(self, rows: Any) -> Array:
-        return likelihood.exact_log_prob(self.parameters, rows)
-
-    def enumeration_cost(self, num_rows: int) -> float:
-        return likelihood.enumeration_cost(self.parameters, num_rows)
-
-    def split_at_first_hidden(self) -> tuple[RBM, None]:
-        return as_rbm(self.parameters), None
-
-    def _annealed(self, key: Array, rows: Any, num_chains: int, num_steps: int) -> Array:
-        dbm = self.parameters
-        return annealed_log_weights(key, dbm, rows, _observed(rows), num_chains, num_steps)
+    def target(self, row: Array | None) -> Target:
+        return ClampedRBM.of(self.undirected, row)
 
 
 @as_model.register
@@ -110,4 +98,4 @@ def _(dbm: DBM) -> Model:
 
 
 def _observed(rows: Any) -> Any:
-    return ~np.isnan(rows) if has_missing(rows) else None
+    return rows == rows if has_missing(rows) else None

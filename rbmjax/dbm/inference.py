@@ -10,7 +10,6 @@ from jax.typing import ArrayLike
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_steps, check_width
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput
@@ -182,9 +181,9 @@ def log_weight(
     is its mean under q: the bound plus log Z.
     """
     pairs = zip(dbm.weights, states, states[1:], strict=False)
-    total = sum(row_sum(couplings.up(weights, x) * y) for weights, x, y in pairs)
+    total = sum(jnp.sum(couplings.up(weights, x) * y, axis=-1) for weights, x, y in pairs)
     for layer in free_layers(dbm, observed):
-        total += dbm.units[layer].cgf(fields[layer]) - row_sum(fields[layer] * states[layer])
+        total += dbm.units[layer].cgf(fields[layer]) - (fields[layer] * states[layer]).sum(-1)
     if observed is None:
         return total - dbm.visible.energy(states[0])
     return total + log_marginal(dbm.visible, states[0], fields[0], observed)

@@ -18,7 +18,7 @@ from rbmjax.dbm.model import DBM, as_rbm, check_dbm
 from rbmjax.likelihood import ais as annealing
 from rbmjax.likelihood import exact
 from rbmjax.likelihood.estimate import Estimate
-from rbmjax.rbm.model import RBM, transpose
+from rbmjax.rbm.model import transpose
 
 
 @compiled()
@@ -89,29 +89,12 @@ def ais(
         7
     """
     draw_key, ais_key = jax.random.split(key)
-    rbm = odd_first(dbm)
+    rbm = transpose(as_rbm(dbm))
     if data is not None:
         check_table("data", data.shape, dbm.visible.size)
-        data = draw_odd_layers(draw_key, dbm, data, ~jnp.isnan(data))
+        fields = fit_mean_field(dbm, data, ~jnp.isnan(data), MEAN_FIELD_STEPS).fields[1::2]
+        data = rbm.visible.sample(draw_key, jnp.concatenate(fields, axis=-1))
     return annealing.ais(ais_key, rbm, num_chains=num_chains, num_steps=num_steps, data=data)
-
-
-def odd_first(dbm: DBM) -> RBM:
-    return transpose(as_rbm(dbm))
-
-
-@jax.jit
-def draw_odd_layers(key: Array, dbm: DBM, v: Array, observed: Array | None) -> Array:
-    """States for the visible layer of `odd_first`, from q(h | v)."""
-    fields = fit_mean_field(dbm, v, observed, MEAN_FIELD_STEPS).fields[1::2]
-    return odd_first(dbm).visible.sample(key, jnp.concatenate(fields, axis=-1))
-
-
-def enumeration_cost(dbm: DBM, num_rows: int) -> float:
-    """The number of terms in `exact_log_prob`; infinite if it would refuse."""
-    hidden = DBM(dbm.units[1:], dbm.weights[1:])
-    of_a_row = exact.partition_cost(as_rbm(hidden)) if hidden.weights else 0
-    return exact.partition_cost(as_rbm(dbm)) + num_rows * of_a_row
 
 
 def _check_size(dbm: DBM, advice: str) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
@@ -152,7 +151,7 @@ def by_parity(dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Array, Array]:
     for index, (x, units) in enumerate(zip(states, dbm.units, strict=True)):
         check_width(f"states[{index}]", x, units.size)
         refuse_missing(f"states[{index}]", x)
-    shape = np.broadcast_shapes(*(x.shape[:-1] for x in states))
+    shape = jnp.broadcast_shapes(*(x.shape[:-1] for x in states))
     states = [jnp.broadcast_to(x, (*shape, x.shape[-1])) for x in states]
     return jnp.concatenate(states[::2], axis=-1), jnp.concatenate(states[1::2], axis=-1)
 

@@ -7,7 +7,8 @@ from rbmjax.dbn.building import add_labels, add_layer, untie
 from rbmjax.dbn.exact import exact_elbo, exact_log_prob, exact_posterior_kl
 from rbmjax.dbn.fine_tuning import up_down, wake_sleep
 from rbmjax.dbn.passes import decode, encode, label_log_prob
-from rbmjax.dbn.sampling import impute, sample
+from rbmjax.dbn.sampling import sample
+from rbmjax.inference.impute import impute
 
 __all__ = [
     "add_labels",

@@ -15,6 +15,7 @@ from rbmjax import couplings
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import shard, takes_mesh
+from rbmjax._core.printing import cut
 from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
@@ -27,6 +28,7 @@ from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
 from rbmjax.units.maps import Maps
 from rbmjax.units.matching import neutral
+from rbmjax.units.naming import without_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
 
@@ -58,8 +60,8 @@ def init_dbn(
     """
     if not isinstance(sizes, Sized) or len(sizes) < 2:
         raise ValueError(
-            f"sizes is {sizes!r}, but must be a tuple of the visible width and at least one hidden "
-            "width, such as (784, 500, 2000)."
+            f"sizes is {cut(repr(sizes))}, but must be a tuple of the visible width and at least "
+            "one hidden width, such as (784, 500, 2000)."
         )
     units = as_layers(key, {f"sizes[{index}]": size for index, size in enumerate(sizes)})
     dbn = DBN(
@@ -205,7 +207,7 @@ def add_layer(
         )
     *lower, old = downward(dbn)
     if tied:
-        new = shard(_mirror_image(key, old, size))
+        new = shard(_mirror_image(key, without_names(old), size))
     else:
         size_of("size", size)
         new = init_rbm(key, neutral(old.hidden), size)

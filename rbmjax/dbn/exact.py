@@ -118,16 +118,24 @@ def _cells(dbn: DBN, v: Array, reduce: _Reduction) -> float:
 
 @functools.partial(light_jit, static_argnames="reduce", cells=_cells)
 def _enumerate(dbn: DBN, v: Array, reduce: _Reduction) -> Array:
-    *lower, top = dbn.layers
-    log_z = exact_log_partition(top)
+    values = _values(dbn, reduce)(v.reshape(-1, v.shape[-1]))
+    return values.reshape(v.shape[:-1]) - exact_log_partition(dbn.layers[-1])
 
-    def top_value(x: Array) -> Array:
-        return top_log_f(dbn, x) - log_z
 
-    value: Callable[[Array], Array] = top_value
-    for rbm, q in zip(reversed(lower), reversed(upward(dbn)[:-1]), strict=True):
+def log_f_by_tables(dbn: DBN, allowed_labels: Array | None) -> Callable[[Array], Array]:
+    """From rows to their log p + log Z."""
+    return _values(dbn, _marginalise, allowed_labels)
+
+
+def _values(
+    dbn: DBN, reduce: _Reduction, allowed_labels: Array | None = None
+) -> Callable[[Array], Array]:
+    value: Callable[[Array], Array] = functools.partial(
+        top_log_f, dbn, allowed_labels=allowed_labels
+    )
+    for rbm, q in zip(reversed(dbn.layers[:-1]), reversed(upward(dbn)[:-1]), strict=True):
         value = _value_below(rbm, q, value, reduce)
-    return value(v.reshape(-1, v.shape[-1])).reshape(v.shape[:-1])
+    return value
 
 
 def _value_below(

@@ -12,9 +12,10 @@ from jax import Array
 from rbmjax._core.compiling import hasty_jit
 from rbmjax._core.random import split_keys
 from rbmjax.data.source import has_missing
-from rbmjax.dbn import exact, passes
+from rbmjax.dbn import passes
 from rbmjax.dbn.bounds import log_weights, observed_log_weights, resampled_states
 from rbmjax.dbn.building import untie
+from rbmjax.dbn.clamped import ClampedDBN
 from rbmjax.dbn.model import (
     DBN,
     check_dbn,
@@ -26,10 +27,12 @@ from rbmjax.dbn.model import (
 )
 from rbmjax.dbn.stacking import pass_through
 from rbmjax.dbn.trainers import NUM_SAMPLES, UpDown, WakeSleep
-from rbmjax.likelihood.estimate import Estimate, log_mean
+from rbmjax.likelihood.clamped import ClampedRBM
+from rbmjax.likelihood.estimate import log_mean
 from rbmjax.rbm.family import Model, Part, as_model
 from rbmjax.rbm.labelled import Labelled
 from rbmjax.rbm.model import RBM, check_rbm
+from rbmjax.rbm.target import Target
 from rbmjax.sampling.missing import fill
 
 _DRAWS_OF_MISSING_CELLS, _DRAWS_IN_FINE_TUNING = 4, 10
@@ -96,7 +99,7 @@ class DBNModel:
         *lower, _ = layers = upward(self.parameters)
         if has_missing(rows):
             key, fill_key = split_keys(key)
-            rows = fill(fill_key, layers[0], rows, ~np.isnan(rows))
+            rows = fill(fill_key, layers[0], rows, rows == rows)
         if self.num_labels:
             key, label_key = split_keys(key)
         if upward_pass := pass_through(lower):
@@ -119,24 +122,25 @@ class DBNModel:
     def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
         has_holes = has_missing(rows)
         keys = split_keys(key, 1 if len(self.rbms) == 1 and not has_holes else 2)
-        if not has_holes and not self.is_reweighted:
-            return [log_weights(key, self.parameters, rows, num_draws // 2).mean(0) for key in keys]
         count = _DRAWS_IN_FINE_TUNING if self.is_reweighted else _DRAWS_OF_MISSING_CELLS
-        return [self.importance_estimate(key, rows, count).value for key in keys]
+        weigh, dbn = observed_log_weights if has_holes else log_weights, self.parameters
 
-    def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> Estimate:
-        weigh = observed_log_weights if has_missing(rows) else log_weights
-        return _log_mean(weigh(key, self.parameters, rows, num_draws))
+        def estimate(key: Array) -> Array:
+            if self.is_reweighted:
+                return _log_mean(weigh(key, dbn, rows, count)).value
+            if not has_holes:
+                return log_weights(key, dbn, rows, num_draws // 2).mean(0)
+            # A whole row has the same bound whatever the others are.
+            of_holed = _log_mean(weigh(key, dbn, rows, count)).value
+            of_whole = log_weights(key, dbn, jnp.nan_to_num(rows), num_draws // 2).mean(0)
+            return jnp.where(jnp.isnan(rows).any(axis=1), of_holed, of_whole)
 
-    def exact_log_prob(self, rows: Any) -> Array:
-        return exact.exact_log_prob(self.parameters, rows)
+        return [*map(estimate, keys)]
 
-    def enumeration_cost(self, num_rows: int) -> float:
-        return exact.enumeration_cost(self.parameters, num_rows)
-
-    def split_at_first_hidden(self) -> tuple[RBM, Model | None]:
-        first, *above = self.parameters.layers
-        return first, DBNModel(DBN(tuple(above), None, self.num_labels)) if above else None
+    def target(self, row: Array | None) -> Target:
+        if row is None or len(self.rbms) == 1:
+            return ClampedRBM.of(self.undirected, row)
+        return ClampedDBN.of(self.parameters, row)
 
     def _is_stacked(self, first_layer: int) -> bool:
         return self.parameters.recognition is None or first_layer != 0

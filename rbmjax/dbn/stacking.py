@@ -27,6 +27,7 @@ from rbmjax.training.history import History, by_layer
 from rbmjax.training.loop import Monitor, scan_updates
 from rbmjax.training.protocol import Trainer
 from rbmjax.training.supervised import check_unsupervised
+from rbmjax.units.naming import named_like, without_names
 
 Propagate = Literal["sample", "mean"]
 
@@ -142,7 +143,8 @@ def greedy_stack(
     records = [blank_records(group) for group in range(len(spans))]
     places = [(group, position) for group in trained for position in range(len(spans[group]))]
     (stacks, records), _ = lax.scan(scan_body, (stacks, records), jnp.array(places, jnp.int32))
-    dbn = with_layers(dbn, first_layer, _unstack(stacks, spans)[first_layer:])
+    results = [*map(named_like, _unstack(stacks, spans), dbn.layers)]
+    dbn = with_layers(dbn, first_layer, results[first_layer:])
     return dbn, by_layer(_unstack(records, spans))
 
 
@@ -189,7 +191,7 @@ def _group(layers: Sequence[RBM], recipes: Sequence[Any]) -> list[range]:
     """Split the layers into runs of neighbours with the same structure, shapes and recipe."""
 
     def signature(index: int) -> Any:
-        leaves, structure = jax.tree.flatten(layers[index])
+        leaves, structure = jax.tree.flatten(without_names(layers[index]))
         return structure, [(x.shape, x.dtype) for x in leaves], recipes[index]
 
     runs = [list(run) for _, run in itertools.groupby(range(len(layers)), signature)]
@@ -197,7 +199,9 @@ def _group(layers: Sequence[RBM], recipes: Sequence[Any]) -> list[range]:
 
 
 def _stack(layers: Sequence[RBM]) -> RBM:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *layers)
+    return jax.tree.map(
+        lambda *leaves: jnp.stack(leaves), *(named_like(x, layers[0]) for x in layers)
+    )
 
 
 def _pick(stack: Any, position: Any) -> Any:

@@ -8,27 +8,22 @@ from jax import Array
 from jax.sharding import Mesh
 
 from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.printing import warn_all
 from rbmjax._core.random import split_keys
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context
-from rbmjax.data.source import has_missing, row_chunks
 from rbmjax.data.support import checked_table
 from rbmjax.evaluation.baseline import independent_mean
-from rbmjax.evaluation.conditional import ConditionalScore, settled_score
-from rbmjax.evaluation.importance import importance_weighted_mean
-from rbmjax.evaluation.missing import annealed_mean, exact_mean
-from rbmjax.evaluation.partition import log_partition, problems, two_sided_log_partition
+from rbmjax.evaluation.likelihoods import LogPartition, log_partition, mean_log_f, mean_log_z
 from rbmjax.evaluation.report import Method, Report
-from rbmjax.evaluation.scores import Budget, RowMean, mean_bound, mean_over_rows
-from rbmjax.likelihood.exact import partition_cost
+from rbmjax.inference import sums
 from rbmjax.rbm.family import Model, as_model, visible_of
 
-_EXACT_TERMS = 2**32  # a few seconds on a laptop
-_DRAWS_PER_ROW = 16
-_ROWS_FOR_AIS = 4096
+# By whether the rows were annealed, and then log Z.
+_METHODS: list[list[Method]] = [["exact", "ais"], ["clamped", "clamped+ais"]]
 
 
 @takes_mesh
@@ -40,43 +35,40 @@ def evaluate(
     train: ArrayInput = None,
     context: ArrayInput = None,
     sample_weight: ArrayInput = None,
-    num_chains: int = 128,
-    num_steps: int = 10_000,
-    two_sided: bool = False,
-    tolerance: float = 0.5,
-    max_steps: int = 100_000,
+    num_chains: int = sums.NUM_CHAINS,
+    num_steps: int = sums.NUM_STEPS,
+    two_sided: bool = True,
+    tolerance: float = sums.TOLERANCE,
+    max_steps: int = sums.MAX_STEPS,
     force_ais: bool = False,
-    num_samples: int = 1000,
+    num_samples: int = sums.SWEEPS_A_DEEP_ROW,
     mesh: Mesh | None = None,
 ) -> Report:
     """The mean log-likelihood of `data`, with its method and its error.
 
-    It is exact where the sum has at most 2^32 terms. Past that, log Z comes from AIS, and a deep
-    model is scored by its lower bound, beside which it has a tighter `importance_weighted`
-    figure. A label is summed out. Rows go through in chunks, so memory does not grow with them.
-    More chains look for modes that AIS missed, and a warning tells of rows in an unreached one.
+    Each sum is exact where that is cheap. Otherwise chains anneal from inside each mode, and
+    reverse AIS checks log Z from the other side. A label is summed out. Rows go through in chunks.
 
     Args:
         key: A random key.
         model: An RBM, a DBN, a DBM or a CRBM.
         data: `(rows, visible)` states, in any form that `fit` takes. NaN marks a missing cell, and
-            its row is scored on the others: by a sum if that is as short, or else by AIS with those
-            clamped, or by a deep model's bound.
-        train: The training rows, whose moments are the best start for AIS. Without them it starts
-            from the model's own chains, and the report's independent columns are fitted to `data`.
-        context: `(rows, context_size)`, for a CRBM. Each row then has its own log Z. If that takes
-            AIS, a row gets a sixteenth of `num_chains`, and many rows a thirtieth of `num_steps`.
+            its row is scored on the others.
+        train: The training rows, from which more modes are sought. Without them, the report's
+            independent columns are fitted to `data`.
+        context: `(rows, context_size)`, for a CRBM. Each row then has its own log Z.
         sample_weight: `(rows,)`, for a weighted mean.
-        num_chains: AIS's chains.
-        num_steps: AIS's steps.
-        two_sided: Run reverse AIS too, for `report.cautious` beside `report.optimistic`. The anneal
-            grows threefold at a time until they agree and the effective sample size is sound.
-        tolerance: The gap, in nats, that counts as agreement.
-        max_steps: The longest that the anneal may grow. Problems that are left become warnings.
-        force_ais: Anneal even where an exact sum is cheap, to see how annealing does.
-        num_samples: Draws from q behind `importance_weighted`, for each of up to 512 rows. A DBM
-            takes as many sweeps instead, shared among ten chains that anneal from mean field.
-        mesh: Devices to split AIS's chains over, as in `fit`.
+        num_chains: The chains behind log Z. They are rounded up to whole groups, and to 8.
+        num_steps: The longest that they anneal, unless log Z is in doubt. Rows with holes, or with
+            a context, share as many sweeps again, and each may spend at least half this number.
+        two_sided: Whether to run reverse AIS, for `report.cautious` beside `report.optimistic`.
+        tolerance: The gap between the two sides, in nats, that counts as agreement.
+        max_steps: The longest that the anneal may grow while they disagree, or its effective chains
+            are few. Doubts that are left become warnings.
+        force_ais: Anneal log Z and deep layers even where a sum is cheap, to see how that does.
+        num_samples: The sweeps that a deep model may spend on the hidden layers of a whole row. Of
+            many rows, 512 show how far the likelihood lies above the bound of all.
+        mesh: Devices to split the chains over, as in `fit`.
 
     Returns:
         A `Report`, which prints as a few lines.
@@ -87,13 +79,12 @@ def evaluate(
         >>> report.method, round(report.log_likelihood, 3)
         ('exact', -2.079)
     """
-    check_untraced(
-        "evaluate", "rj.ais and rj.log_prob", key, model, data, train, context, sample_weight
-    )
+    check_untraced("evaluate", "rj.score", key, model, data, train, context, sample_weight)
     model = as_model(model)
     model = model.with_parameters(shard(model.parameters))
     check_finite_model(model.parameters)
     check_count("num_chains", num_chains, least=2)
+    check_chains_fit("num_chains", num_chains, model.rbms[-1])
     check_steps("num_steps", num_steps)
     check_count("max_steps", max_steps)
     check_count("num_samples", num_samples, least=2)
@@ -103,100 +94,53 @@ def evaluate(
     table = checked_table("data", data, visible, missing=True)
     context = checked_context("context", context, model, table)
     data = Batch(table, checked_weights(sample_weight, len(table)), context=context)
-    train_key, partition_key, row_key, importance_key = split_keys(key, 4)
     fitted_to = data
     if train is not None:
         fitted_to = Batch(checked_table("train", train, visible, means=True, missing=True))
-        train = fitted_to.sample(train_key, _ROWS_FOR_AIS).values
 
-    budget = Budget(0 if force_ais else _EXACT_TERMS, num_chains, num_steps, _DRAWS_PER_ROW)
-    facts: dict[str, Any] = {
-        "num_rows": data.num_rows if data.has_counts else len(table),
-        "independent": independent_mean(visible, fitted_to, data),
-    }
+    of_log_z = sums.for_log_z(num_chains, num_steps)
+    of_rows = sums.for_rows(
+        max(of_log_z.num_sweeps // len(table), -(-num_steps // 2)), num_steps, len(table)
+    )
+    options: dict[str, Any] = {"may_sum": not force_ais}
+    row_key, partition_key = split_keys(key)
+    if len(model.rbms) > 1:
+        of_rows = of_rows._replace(**options)
+    rows, scores, bound = mean_log_f(row_key, model, data, of_rows, num_samples)
+    options |= {"tolerance": tolerance, "max_steps": max_steps} if two_sided else {}
     if model.context_size:
-        train = data.sample(train_key, _ROWS_FOR_AIS).values if train is None else train
-        most_steps = max_steps if two_sided else None
-        score, found = settled_score(row_key, model, data, train, budget, tolerance, most_steps)
-        return _conditional_report(score, found, has_missing(table), facts)
-    if two_sided:
-        log_z = two_sided_log_partition(
-            partition_key, model, train, data, budget, tolerance, max_steps
-        )
+        assert scores is not None
+        log_z, each = mean_log_z(partition_key, model, data, of_rows._replace(**options))
+        rows = rows._replace(std=each.mean_of(scores.value - each.value).std)
     else:
-        log_z = log_partition(partition_key, model, train, budget, data)
-    rows, kind, bias = _score_rows(row_key, model, data, log_z.value, budget)
-    method: Any = kind if log_z.ess is None else "ais" if kind == "exact" else f"{kind}+ais"
-    reverse = reverse_stderr = None
-    if log_z.reverse:
-        reverse = rows.value - log_z.reverse.value
-        reverse_stderr = math.hypot(log_z.reverse.stderr, rows.stderr)
-    weighted = None
-    if kind == "elbo":
-        weighted = importance_weighted_mean(importance_key, model, data, rows, budget, num_samples)
+        seeds = None if train is None else fitted_to
+        log_z = log_partition(partition_key, model, data, seeds, of_log_z._replace(**options))
+
+    row_ess, bias = (scores.median_ess, scores.bias) if scores else (None, 0)
+    is_checked = two_sided and log_z.ess is not None
+    efforts = "num_samples or, for rows with holes, num_steps" if bound else "num_steps"
+    problems = [
+        *_doubts_of(log_z, model, tolerance, "max_steps" if two_sided else "num_steps"),
+        *sums.doubts_of_rows(bias + log_z.bias, tolerance, f"Raise {efforts}."),
+    ]
     return Report(
         log_likelihood=rows.value - log_z.value,
         stderr=math.hypot(log_z.stderr, rows.stderr),
-        method=method,
+        method=_METHODS[row_ess is not None][log_z.ess is not None],
         log_z=log_z.value,
-        warnings=warn_all(
-            [*problems(log_z, tolerance), *_problems_of_bias(bias, tolerance, num_steps)]
-        ),
+        warnings=warn_all(problems),
         row_std=rows.std,
+        num_rows=data.num_rows if data.has_counts else len(table),
         ess=log_z.ess,
         num_steps=log_z.num_steps,
-        reverse=reverse,
-        reverse_stderr=reverse_stderr,
-        importance_weighted=weighted.value - log_z.value if weighted else None,
-        importance_stderr=math.hypot(log_z.stderr, weighted.stderr) if weighted else None,
-        importance_ess=weighted.ess if weighted else None,
-        **facts,
+        reverse=rows.value - log_z.value - log_z.gap if is_checked else None,
+        reverse_stderr=math.hypot(log_z.gap_stderr, rows.stderr) if is_checked else None,
+        bound=bound.value - log_z.value if bound else None,
+        importance_ess=row_ess,
+        independent=independent_mean(visible, fitted_to, data),
     )
 
 
-def _conditional_report(
-    score: ConditionalScore, problems: list[str], has_holes: bool, facts: dict[str, Any]
-) -> Report:
-    return Report(
-        log_likelihood=score.rows.value,
-        stderr=score.rows.stderr,
-        method="exact" if score.ess is None else "clamped+ais" if has_holes else "ais",
-        log_z=score.log_z,
-        warnings=warn_all(problems),
-        row_std=score.rows.std,
-        ess=score.ess,
-        num_steps=score.num_steps,
-        reverse=score.reverse.value if score.reverse else None,
-        reverse_stderr=score.reverse.stderr if score.reverse else None,
-        **facts,
-    )
-
-
-def _score_rows(
-    key: Array, model: Model, data: Batch, log_z: float, budget: Budget
-) -> tuple[RowMean, Method, float]:
-    """The mean score plus log Z, its method, and any bias that was taken from it."""
-    is_deep, table = len(model.rbms) > 1, data.values
-    if has_missing(table):
-        # A deep model's sums hold its exact log Z.
-        may_sum = not is_deep or partition_cost(model.undirected) <= budget.exact_terms
-        if may_sum and (rows := exact_mean(model, data, log_z, _EXACT_TERMS)):
-            return rows, "exact", 0
-        if not is_deep:
-            rows, bias = annealed_mean(key, model, data, budget)
-            return rows, "clamped", bias
-    elif is_deep:
-        lengths = (len(range(len(table))[rows]) for rows in row_chunks(table))
-        if sum(map(model.enumeration_cost, lengths)) <= budget.exact_terms:
-            rows = mean_over_rows(lambda chunk: [model.exact_log_prob(table[chunk])], data)
-            return rows._replace(value=rows.value + log_z), "exact", 0
-    return mean_bound(key, model, data, budget), "elbo" if is_deep else "exact", 0
-
-
-def _problems_of_bias(bias: float, tolerance: float, num_steps: int) -> Iterator[str]:
-    if not bias <= tolerance / 5:
-        yield (
-            f"The chains that sum out the missing cells disagree, by {bias:.2f} nats a row, so the "
-            "likelihood may be too low by more than its error bar. Raise num_steps above "
-            f"{num_steps}."
-        )
+def _doubts_of(log_z: LogPartition, model: Model, tolerance: float, limit: str) -> Iterator[str]:
+    ess = math.inf if log_z.ess is None or model.context_size else log_z.ess
+    return sums.doubts(ess, log_z.gap, tolerance, f"Raise {limit}.")

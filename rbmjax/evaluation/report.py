@@ -6,15 +6,13 @@ from typing import Literal
 
 from rbmjax._core.printing import as_lines
 
-Method = Literal["exact", "ais", "elbo", "elbo+ais", "clamped", "clamped+ais"]
+Method = Literal["exact", "ais", "clamped", "clamped+ais"]
 
 _METHOD_IN_WORDS = {
     "exact": "exact, by enumeration",
-    "ais": "log Z by AIS, which errs towards a higher likelihood",
-    "elbo": "a lower bound (the ELBO), with an exact log Z",
-    "elbo+ais": "an estimate of a lower bound (the ELBO), with log Z by AIS",
-    "clamped": "missing cells summed out by AIS, with an exact log Z",
-    "clamped+ais": "missing cells summed out by AIS, and log Z by AIS",
+    "ais": "log Z by AIS",
+    "clamped": "each row by AIS with its cells clamped, and an exact log Z",
+    "clamped+ais": "each row by AIS with its cells clamped, and log Z by AIS",
 }
 
 
@@ -23,10 +21,10 @@ class Report:
     """A model's score on some rows, and how far to trust it.
 
     Attributes:
-        log_likelihood: The mean over rows, in nats; a bound on it if the method says "elbo".
-        stderr: The estimator's standard error, which is 0 for the exact method.
-        method: `"exact"`, `"ais"`, `"elbo"` or `"elbo+ais"`. Where AIS sums out missing cells,
-            `"clamped"` or `"clamped+ais"`.
+        log_likelihood: The best estimate of the mean over rows, in nats.
+        stderr: Its standard error, which is 0 for the exact method.
+        method: `"exact"`, or `"ais"` if only log Z is annealed. Where AIS also sums out holes or
+            deep layers, `"clamped"` or `"clamped+ais"`.
         log_z: The log partition function; for a DBN, its top RBM's, and for a CRBM the rows' mean.
         warnings: Reasons to doubt the figure, in plain words.
         row_std: The standard deviation over rows.
@@ -35,12 +33,8 @@ class Report:
         num_steps: The length of the last anneal, or None without AIS.
         reverse: `log_likelihood` by reverse AIS, or None if that was not run.
         reverse_stderr: Its standard error.
-        importance_weighted: Beside an ELBO, the estimate of `rj.dbn.log_prob` or
-            `rj.dbm.annealed_log_prob` with the same log Z; otherwise None. It errs low too, but by
-            less.
-        importance_stderr: Its standard error.
-        importance_ess: The effective number of draws in the median row. If that is only a few,
-            a long anneal by the family's `annealed_log_prob` finds more.
+        bound: For a deep model, the variational lower bound, with the same log Z.
+        importance_ess: The effective number of chains in the median row that was annealed.
         independent: The mean log-likelihood of independent columns, with the model's kind of units
             and no hidden layer. They are fitted to `train` or, without it, to the scored rows.
     """
@@ -56,17 +50,13 @@ class Report:
     num_steps: int | None
     reverse: float | None
     reverse_stderr: float | None
-    importance_weighted: float | None = None
-    importance_stderr: float | None = None
+    bound: float | None = None
     importance_ess: float | None = None
     independent: float | None = None
 
     @property
     def optimistic(self) -> float:
-        """The higher of the estimates, which is AIS's unless reverse AIS overshot.
-
-        If the method says "elbo", both are estimates of a bound, and log p(v) may lie above both.
-        """
+        """The higher of the estimates, which is AIS's unless reverse AIS overshot."""
         return max(self.log_likelihood, -math.inf if self.reverse is None else self.reverse)
 
     @property
@@ -76,19 +66,25 @@ class Report:
             return self.log_likelihood if self.ess is None else None
         return min(self.log_likelihood, self.reverse)
 
+    @property
+    def importance_weighted(self) -> float | None:
+        """A deep model's `log_likelihood`, as against its `bound`; otherwise None."""
+        return None if self.bound is None else self.log_likelihood
+
+    @property
+    def importance_stderr(self) -> float | None:
+        """Its standard error."""
+        return None if self.bound is None else self.stderr
+
     def __repr__(self) -> str:
         error = f" +/- {self.stderr:.3f}" if self.method != "exact" else ""
         facts = {"log-likelihood": f"{self.log_likelihood:.3f}{error} nats a row"}
         if self.reverse is not None:
             facts["in reverse"] = f"{self.reverse:.3f} +/- {self.reverse_stderr:.3f}"
-            label = "bound's range" if "elbo" in self.method else "range"
-            facts[label] = f"{self.cautious:.3f} (cautious) to {self.optimistic:.3f} (optimistic)"
+            facts["range"] = f"{self.cautious:.3f} (cautious) to {self.optimistic:.3f} (optimistic)"
         facts["method"] = _METHOD_IN_WORDS[self.method]
-        if self.importance_weighted is not None:
-            facts["by importance"] = (
-                f"{self.importance_weighted:.3f} +/- {self.importance_stderr:.3f}, which is "
-                f"tighter ({self.importance_ess:.0f} effective draws a row)"
-            )
+        if self.bound is not None:
+            facts["lower bound"] = f"{self.bound:.3f}, the ELBO"
         if self.independent is not None:
             gain = self.log_likelihood - self.independent
             facts["baseline"] = (

@@ -14,29 +14,20 @@ from rbmjax.data.source import Source, row_chunks
 from rbmjax.rbm.family import Model
 
 
-class Budget(NamedTuple):
-    """What a score may cost."""
-
-    exact_terms: float  # the longest exact sum
-    num_chains: int
-    num_steps: int
-    num_draws: int  # from q, for each row; even
-
-
 class RowMean(NamedTuple):
     value: float
     stderr: float  # from drawing, not from the choice of rows
     std: float
 
 
-def mean_bound(key: Array, model: Model, data: Batch, budget: Budget) -> RowMean:
+def mean_bound(key: Array, model: Model, data: Batch, num_draws: int) -> RowMean:
     """The mean ELBO plus log Z. With one layer the ELBO is the likelihood, and nothing is drawn."""
     table = data.values
 
     def estimate(rows: slice) -> list[Array]:
         places = np.arange(*rows.indices(len(table)))
         cells = table.on_devices(places) if isinstance(table, Source) else table[rows]
-        return model.variational_bound(fold_in(key, rows.start), cells, budget.num_draws)
+        return model.variational_bound(fold_in(key, rows.start), cells, num_draws)
 
     return mean_over_rows(estimate, data)
 

@@ -10,7 +10,7 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import shard
 from rbmjax._core.random import numpy_generator, systematic_draws
-from rbmjax.likelihood.modes import Annealed
+from rbmjax.fitting.modes import Weighed
 from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.strata import NUM_CELLS, Cells, Strata, Tally, cells_of
@@ -24,25 +24,23 @@ _SMALL_ERROR = 0.01  # nats of log Z
 _NEVER = -1e9  # a log weight that keeps sums finite
 
 
-def rebalance(
-    key: Array, rbm: RBM, strata: Strata, annealed: Annealed
-) -> tuple[RBM, Strata, float]:
+def rebalance(key: Array, rbm: RBM, strata: Strata, annealed: Weighed) -> tuple[RBM, Strata, float]:
     """Join the cells that share a mode, set the modes' odds, and draw the chains anew.
 
     The last result is the new model's log Z.
     """
     strata = jax.tree.map(to_host, strata)
     cells, tally = strata.cells, strata.tally
-    # Truncation tames a noisy anneal, but takes a little from the small modes of a good one.
-    whole = annealed.log_weights.ravel() - annealed.log_z
-    log_weights = whole if annealed.stderr < _SMALL_ERROR else annealed.truncated
+    # Evening the weights out tames a noisy anneal, but would bias a good one a little.
+    whole = annealed.log_weights - annealed.log_z
+    log_weights = whole if annealed.stderr < _SMALL_ERROR else annealed.log_chances
     v, log_weights = annealed.v, np.maximum(log_weights, _NEVER)
     cell = to_host(cells_of(cells, v))
-    of_cell = _joined(annealed.regions.mode_of_group, cell.reshape(len(annealed.ends), -1))
+    of_cell = _joined(annealed, cell)
     shares = np.bincount(of_cell, tally.weights, NUM_CELLS) / tally.weights.sum(dtype=np.float64)
     wanted = _with_shares(log_weights, of_cell[cell], shares)
     rbm, gains = _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE)
-    log_z = np.logaddexp.reduce(annealed.log_weights.ravel() + gains)
+    log_z = np.logaddexp.reduce(annealed.log_weights + gains)
 
     cells, of_chain = cells.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
     chains = _draw_chains(key, v, log_weights + gains, cells, of_cell == of_chain[:, None])
@@ -54,18 +52,18 @@ def rebalance(
     return rbm, jax.tree.map(lambda x, old: x.astype(old.dtype), fresh, strata), float(log_z)
 
 
-def fitted_to_rows(rbm: RBM, cells: Cells, rows: np.ndarray, annealed: Annealed) -> RBM:
+def fitted_to_rows(rbm: RBM, cells: Cells, rows: np.ndarray, annealed: Weighed) -> RBM:
     """The model with the biases that fit these rows best, as far as the annealed chains tell."""
-    v, log_weights = np.vstack([annealed.v, rows]), np.maximum(annealed.truncated, _NEVER)
+    v, log_weights = np.vstack([annealed.v, rows]), np.maximum(annealed.log_chances, _NEVER)
     log_weights = np.append(log_weights, np.full(len(rows), _NEVER))
     wanted = (np.arange(len(v)) >= len(annealed.v)) / len(rows)
     return _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE_FOR_ROWS)[0]
 
 
-def _joined(mode_of_group: np.ndarray, cells_of_ends: np.ndarray) -> np.ndarray:
-    """The stratum of each cell: its group's mode, unless all of that mode's chains have left it."""
-    modes = mode_of_group[:NUM_CELLS]
-    is_visited = [i in cells_of_ends[mode_of_group == mode] for i, mode in enumerate(modes)]
+def _joined(annealed: Weighed, cell: np.ndarray) -> np.ndarray:
+    """The stratum of each cell: its centre's mode, unless no state of that mode lies in it."""
+    modes = annealed.mode_of_seed
+    is_visited = [i in cell[annealed.modes == mode] for i, mode in enumerate(modes)]
     return np.unique(np.where(is_visited, modes, -1 - np.arange(NUM_CELLS)), return_inverse=True)[1]
 
 

@@ -13,6 +13,7 @@ from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays, Store
 
+_MOST_DIFFERENCES = 8
 _FOR_TABLES = " If its Table had only Gaussian numbers, make this one with kinds='gaussian'."
 
 
@@ -131,9 +132,11 @@ class Checkpointer:
 
     def _refuse(self, *differences: str) -> None:
         if differences:
+            rest = len(differences) - _MOST_DIFFERENCES
+            shown = [*differences[:_MOST_DIFFERENCES], *[f"and {rest} more"] * (rest > 0)]
             raise ValueError(
                 f"The checkpoint in {self._store.folder} is from another run. It differs in "
-                f"{'; '.join(differences)}. Repeat that run's call, in which only the num_steps of "
+                f"{'; '.join(shown)}. Repeat that run's call, in which only the num_steps of "
                 "the last layer begun may grow, or pass another folder."
                 + _FOR_TABLES
                 * any("Piecewise" in x for x in differences)

@@ -1,15 +1,18 @@
 """Validation of a conditional model, whose rows each have their own log Z."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from rbmjax._core.random import split_keys
 from rbmjax.data.batch import Batch
-from rbmjax.evaluation.conditional import conditional_score
-from rbmjax.evaluation.scores import Budget, RowMean
+from rbmjax.evaluation.likelihoods import log_fs, mean_log_z
+from rbmjax.evaluation.scores import RowMean
 from rbmjax.fitting.decay import rebalanced_by_slopes
+from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.validation import Subset, Validator
+from rbmjax.likelihood.question import Question
 from rbmjax.rbm.family import Part
 from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.ladder import Ladder
@@ -17,15 +20,15 @@ from rbmjax.training.history import TrainState
 from rbmjax.units.matching import match
 
 _TRAINING_ROWS, _VALIDATION_ROWS, _ROWS_TO_WATCH = 512, 2048, 128
-_BUDGET = Budget(exact_terms=2**26, num_chains=4, num_steps=50, num_draws=0)
-_STEPS_TO_WATCH, _SWEEPS_FOR_SLOPES = 10, 25
+_QUESTION = Question(num_steps=50, num_sweeps=200, spare_work=2**31, has_few_modes=True)
+_EXACT_TERMS, _SWEEPS_FOR_SLOPES = 2**26, 25
 
 
 class ConditionalValidator(Validator):
     def gain_upper_bound(self, model: Any) -> float:
         """A short anneal errs high."""
         rows = _some(self._splits[0], _ROWS_TO_WATCH)
-        score = self._score(model, rows, _BUDGET._replace(num_steps=_STEPS_TO_WATCH))
+        score = self._score(model, rows)
         return score.value - self._independent(match(self._visible, rows.values), rows.values)
 
     def score_units(self, units: Any) -> float:
@@ -40,14 +43,19 @@ class ConditionalValidator(Validator):
         return state.replace(trainer=rebalanced_by_slopes(state.trainer, *slopes))
 
     def _likelihoods(
-        self, model: Any, num_updates: int, ladder: Ladder | None
+        self, model: Any, plan: Plan, ladder: Ladder | None
     ) -> tuple[list[float], float]:
         splits = map(_some, self._splits, (_TRAINING_ROWS, _VALIDATION_ROWS))
-        scores = [self._score(model, rows, _BUDGET) for rows in splits]
+        scores = [self._score(model, rows) for rows in splits]
         return [x.value for x in scores], scores[-1].stderr
 
-    def _score(self, model: Any, rows: Batch, budget: Budget) -> RowMean:
-        return conditional_score(self._key, model, rows, self._few_rows, budget).rows
+    def _score(self, model: Any, rows: Batch) -> RowMean:
+        (row_key, partition_key), terms = split_keys(self._key), _EXACT_TERMS / len(rows.values)
+        log_f = log_fs(row_key, model, rows, _QUESTION).mean
+        log_z = mean_log_z(partition_key, model, rows, _QUESTION, terms)[0]
+        return log_f._replace(
+            value=log_f.value - log_z.value, stderr=math.hypot(log_f.stderr, log_z.stderr)
+        )
 
 
 def _some(split: Subset, count: int | None = None) -> Batch:

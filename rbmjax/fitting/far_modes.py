@@ -6,9 +6,9 @@ from jax import Array
 
 from rbmjax._core.hosts import to_host
 from rbmjax._core.random import fold_in, split_keys
-from rbmjax.evaluation.partition import LogPartition
 from rbmjax.fitting.balancing import fitted_to_rows
-from rbmjax.likelihood.modes import anneal_in_modes
+from rbmjax.fitting.modes import weigh_modes
+from rbmjax.likelihood.estimate import Estimate
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.strata import find_cells
@@ -18,23 +18,21 @@ _GAINED_NATS, _MOST_ROUNDS = 0.5, 4
 
 
 def without_far_modes(
-    key: Array, rbm: RBM, rows: np.ndarray, plain: LogPartition, num_steps: int
+    key: Array, rbm: RBM, rows: np.ndarray, plain: Estimate, num_steps: int
 ) -> RBM:
     """The model itself or, if scattered chains find far more mass than `plain`, with new biases.
 
     One such mode can hide another, so the search goes on for as long as the rows gain by it.
     """
-    if plain.ess is None:  # an exact sum misses nothing
-        return rbm
     cell_key, key = split_keys(key)
     cells = jax.tree.map(to_host, find_cells(cell_key, rbm.visible, rows))
-    annealed = anneal_in_modes(fold_in(key, 0), rbm, cells.centres[::2], num_steps)
-    if not annealed.log_z > plain.value + 2 * plain.stderr + _HIDDEN_NATS:
+    annealed = weigh_modes(fold_in(key, 0), rbm, cells.centres, num_steps)
+    if not annealed.log_z > float(plain.value) + 2 * float(plain.stderr) + _HIDDEN_NATS:
         return rbm
     for count in range(_MOST_ROUNDS):
         before = _mean_log_f(rbm, rows) - annealed.log_z
         moved = fitted_to_rows(rbm, cells, rows, annealed)
-        annealed = anneal_in_modes(fold_in(key, count + 1), moved, cells.centres[::2], num_steps)
+        annealed = weigh_modes(fold_in(key, count + 1), moved, cells.centres, num_steps)
         if not _mean_log_f(moved, rows) - annealed.log_z > before + _GAINED_NATS:
             break
         rbm = moved

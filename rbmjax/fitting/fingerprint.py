@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import to_host
+from rbmjax._core.printing import cut
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
 from rbmjax.data.source import Chunks, Source, map_chunks
@@ -97,7 +98,7 @@ def agree(old: Any, new: Any) -> bool:
 def _contrast(old: Any, new: Any) -> str:
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new) > 2:
         return next(_contrast(*pair) for pair in zip(old, new, strict=True) if not agree(*pair))
-    return f"{_shown(old)} there, but {_shown(new)} here"
+    return f"{cut(_shown(old))} there, but {cut(_shown(new))} here"
 
 
 def _shown(value: Any) -> str:

@@ -8,10 +8,8 @@ from typing import Any, TypeVar
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._core.frames import Names
 from rbmjax._core.mesh import off_the_mesh, takes_mesh
 from rbmjax._core.printing import warn
-from rbmjax.data.arguments import named_result
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context, with_names_of
@@ -25,7 +23,7 @@ from rbmjax.fitting.run import Run
 from rbmjax.fitting.signals import signals_in_step, sigterm_as_exit
 from rbmjax.fitting.store import locked_store
 from rbmjax.fitting.warnings import (
-    lower_the_rate,
+    cure_for_divergence,
     warn_if_depth_hurts,
     warn_if_poor,
     warn_if_restarted,
@@ -36,7 +34,7 @@ from rbmjax.rbm.family import Model, as_model, visible_of
 from rbmjax.training.history import History
 from rbmjax.training.loop import Monitor
 from rbmjax.training.protocol import Trainer
-from rbmjax.units.naming import names_for
+from rbmjax.units.naming import names_for, with_names
 
 _Model = TypeVar("_Model")
 
@@ -159,8 +157,9 @@ def fit(
         checkpoint=checkpoint is None,
     )
     check_finite_model(view.parameters)
-    names = names_for(visible_of(view), data)
-    view = with_names_of(context, view.with_parameters(named_result(view.parameters, names)))
+    visible = visible_of(view)
+    view = view.with_parameters(with_names(view.parameters, visible, names_for(visible, data)))
+    view = with_names_of(context, view)
     rows = _training_rows(view, data, sample_weight, labels, context)
     held_out = _validation_rows(view, valid, valid_labels, valid_context)
     options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
@@ -180,9 +179,9 @@ def fit(
             if run.has_diverged:
                 raise DivergenceError(
                     f"Training diverged {_where(run)}: the next update made parameters NaN or "
-                    f"infinite. {lower_the_rate(run)}. This error's .model is the last good "
+                    f"infinite. {cure_for_divergence(run)}. This error's .model is the last good "
                     "model.",
-                    *_result(run, names),
+                    *_result(run),
                 )
             warn_if_restarted(run)
             if not run.watcher.has_stopped:
@@ -194,7 +193,7 @@ def fit(
                 for stage in run.stages.values():
                     stage.record()
             warn(f"fit was interrupted {_where(run)}, and returns the model so far.")
-    return _result(run, names)
+    return _result(run)
 
 
 def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any, context: Any) -> Batch:
@@ -218,11 +217,8 @@ def _validation_rows(model: Model, valid: Any, labels: Any, context: Any) -> Bat
     return Batch(table, labels=labels, context=context)
 
 
-def _result(run: Run, names: Names | None) -> tuple[Any, History]:
-    model, history = named_result(off_the_mesh((run.model.unwrapped, run.history)), names)
-    if any(x.plan.is_stratified or x.plan.is_tempered for x in run.stages.values()):
-        model = run.validator.with_centres(as_model(model)).unwrapped
-    return model, history
+def _result(run: Run) -> tuple[Any, History]:
+    return off_the_mesh((run.model.unwrapped, run.history))
 
 
 def _where(run: Run) -> str:

@@ -10,8 +10,8 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
 from rbmjax._core.random import split_keys, systematic_draws
 from rbmjax.fitting.balancing import rebalance
-from rbmjax.likelihood.modes import CHAINS_PER_ROUND, anneal_in_modes, most_rounds
-from rbmjax.sampling.strata import NUM_CELLS, Strata, cells_of
+from rbmjax.fitting.modes import CHAINS_PER_ROUND, most_rounds, weigh_modes
+from rbmjax.sampling.strata import Strata, cells_of
 from rbmjax.training.descent import DescentState
 from rbmjax.training.history import TrainState, parts_of, with_parts
 from rbmjax.units.scaling import binary_scales
@@ -50,10 +50,8 @@ def have_stuck(
 def can_weigh_strata(key: Array, state: TrainState) -> bool:
     """Whether short anneals find their odds. If not, rebalancing would only add error."""
     part = _sampled_part(state)
-    annealed = anneal_in_modes(
-        key, part.rbm, to_host(part.chains.cells.centres), _FEWEST_LAST_STEPS
-    )
-    return bool(np.median(annealed.deviations[:NUM_CELLS]) <= _MOST_DEVIATION)
+    centres = to_host(part.chains.cells.centres)
+    return weigh_modes(key, part.rbm, centres, _FEWEST_LAST_STEPS).deviation <= _MOST_DEVIATION
 
 
 def samples_of(state: TrainState) -> np.ndarray:
@@ -85,9 +83,9 @@ def rebalanced(
         rounds = min(max(steps // fewest, cheap, 1), most_rounds(part.rbm))
     steps = min(max(steps // rounds, fewest), _MOST_STEPS)
     (first_key, second_key, key), centres = split_keys(key, 3), to_host(part.chains.cells.centres)
-    annealed = anneal_in_modes(first_key, part.rbm, centres, steps, rounds)
+    annealed = weigh_modes(first_key, part.rbm, centres, steps, rounds)
     if is_last and annealed.stderr > _MOST_LAST_ERROR:
-        longer = anneal_in_modes(second_key, part.rbm, centres, _LENGTHENING * steps, rounds)
+        longer = weigh_modes(second_key, part.rbm, centres, _LENGTHENING * steps, rounds)
         annealed = min(annealed, longer, key=lambda x: x.stderr)
     rbm, strata, log_z = rebalance(key, part.rbm, part.chains, annealed)
     return shard(_with_sampled_part(state, rbm=rbm, chains=strata)), log_z

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -46,6 +47,7 @@ class Stage:
 
     first_plan: Plan  # with the present sampler, but before any cut of the rate
     progress: Progress
+    has_read_holes = False  # whether that is why its trainer diverged
 
     def __init__(
         self,
@@ -125,6 +127,7 @@ class Stage:
             elif length > 1:
                 piece = 1  # go through the piece again, to stop at the very step
             else:
+                self.has_read_holes = self._fails_only_on_holes()
                 self._keep_a_sound_model()
                 break
         self._stream.release()
@@ -336,6 +339,16 @@ class Stage:
         )
         return good.step - int(now.state.step)
 
+    def _fails_only_on_holes(self) -> bool:
+        """Whether the next step is sound once the missing cells hold zeros in place of NaN."""
+        now, batches = self.progress, self._stream.at(self.step)
+        if self.plan.is_default or batches.table.observed is None:
+            return False
+        trainer: Any = _OnZeros(self.plan.trainer)
+        return bool(
+            all_finite(advance(self._keys, now.state, batches, trainer, 1, now.totals)[0].model)
+        )
+
     def _keep_a_sound_model(self) -> None:
         """After a divergence, choose a sound model: the last finite one may be vast already."""
         self.has_diverged = True
@@ -387,6 +400,16 @@ class Stage:
         if self._recorded_step < self.step and not self._keeps_to_records:
             return Snapshot(self.step, now.state.model), now.state.ladder
         return now.best, now.best_ladder if now.best.step else None
+
+
+class _OnZeros:
+    """A trainer whose batches have 0 in their missing cells."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def step(self, key: Array, state: Any, batch: Array, **options: Any) -> tuple[Any, Any]:
+        return self._trainer.step(key, state, jnp.nan_to_num(batch), **options)
 
 
 def _steps_per_piece(steps_per_second: float) -> int:

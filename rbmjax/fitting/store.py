@@ -15,7 +15,7 @@ import numpy as np
 
 from rbmjax._core.checks import local_path
 from rbmjax._core.hosts import failing_together, gathered, is_leader
-from rbmjax._core.printing import warn
+from rbmjax._core.printing import cut, warn
 from rbmjax.fitting.signals import signals_held
 from rbmjax.io import checksum
 
@@ -24,6 +24,7 @@ Arrays = dict[str, np.ndarray]
 _FORMAT_VERSION = 2
 _KEPT = 2
 _NAME = re.compile(r"checkpoint-(\d+)")
+_UNFINISHED_NAME = r"checkpoint-\d{6}\.orbax-checkpoint-tmp"
 _UNFINISHED = "checkpoint-*.orbax-checkpoint-tmp*"
 
 
@@ -31,10 +32,14 @@ class Store:
     def __init__(self, folder: Path, is_writable: bool) -> None:
         import orbax.checkpoint as orbax
 
+        from rbmjax.fitting.array_handler import HANDLERS
+
         own = jax.process_index()
         alone = orbax.options.MultiprocessingOptions(primary_host=own, active_processes={own})
         # orbax's packed format cannot be read back from a path that has brackets in it.
-        handler = orbax.PyTreeCheckpointHandler(use_ocdbt=False, multiprocessing_options=alone)
+        handler = orbax.PyTreeCheckpointHandler(
+            use_ocdbt=False, multiprocessing_options=alone, type_handler_registry=HANDLERS
+        )
         self._orbax = orbax.Checkpointer(handler, multiprocessing_options=alone)
         logging.getLogger("absl").addFilter(_is_news)
         self.folder, self._is_writable = folder, is_writable
@@ -50,7 +55,7 @@ class Store:
                 if tree["crc32"] != checksum(text, arrays):
                     raise ValueError("its checksum is wrong")
             except Exception as error:  # orbax raises many kinds, the bare one among them
-                warn(f"{path} is damaged ({str(error)[:200]}), so the one before it is tried.")
+                warn(f"{path} is damaged ({cut(error)}), so the one before it is tried.")
                 continue
             manifest = json.loads(text)
             if manifest["format_version"] > _FORMAT_VERSION:
@@ -88,7 +93,7 @@ class Store:
                 _remove(old for old in self._paths() if old not in self._sound)
             except Exception as error:  # whatever it is, it must not cost the model in memory
                 warn(
-                    f"No checkpoint could be written to {self.folder} ({str(error)[:200]}). "
+                    f"No checkpoint could be written to {self.folder} ({cut(error)}). "
                     "Earlier ones are kept, and training goes on. Is the disk full?"
                 )
                 return False
@@ -137,5 +142,6 @@ def _remove(paths: Iterable[Path]) -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """At each save, orbax would warn that it found nothing packed to merge."""
-    return "Skipping merge of OCDBT" not in str(record.msg)
+    """orbax would say that it has nothing packed to merge, and log errors that we report."""
+    is_reported = record.exc_info and re.search(_UNFINISHED_NAME, str(record.exc_info[1]))
+    return not is_reported and "Skipping merge of OCDBT" not in str(record.msg)

@@ -13,21 +13,22 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.random import split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
-from rbmjax.data.mixed import without_holes
 from rbmjax.evaluation.baseline import independent_log_prob
-from rbmjax.evaluation.partition import log_partition
-from rbmjax.evaluation.scores import Budget, mean_bound
+from rbmjax.evaluation.scores import mean_bound
 from rbmjax.fitting import divergence
 from rbmjax.fitting.decay import rebalance_decay
 from rbmjax.fitting.defaults import Plan
 from rbmjax.fitting.far_modes import without_far_modes
+from rbmjax.fitting.modes import CHAINS_PER_ROUND, weigh_modes
+from rbmjax.inference.sums import summed_log_z
+from rbmjax.likelihood.ais import ais
+from rbmjax.likelihood.estimate import Estimate
+from rbmjax.likelihood.exact import partition_cost
 from rbmjax.rbm.energies import hidden_mean, visible_field
-from rbmjax.rbm.family import Model, Part, visible_of
+from rbmjax.rbm.family import Model, Part
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.ladder import Ladder
-from rbmjax.sampling.strata import cells_of, find_cells
 from rbmjax.training.history import TrainState
-from rbmjax.units.centres import with_centres
 from rbmjax.units.matching import draw_states, parameter_dtype
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.protocol import Units
@@ -36,8 +37,7 @@ from rbmjax.units.scaling import is_real, real_columns
 _ROWS, _ROWS_WITHOUT_VALID = 8192, 2048
 _ROWS_TO_RECONSTRUCT = 256
 _EXACT_TERMS = 2**27
-_FEWEST_ROWS_IN_A_CELL = 3
-_AIS_CHAINS = 64
+_AIS_CHAINS, _SEEDS = 64, 128
 _LADDER_STDERR = 0.4  # nats; about what a ladder's running log Z is off by
 _UPDATES_PER_AIS_STEP = 20
 _FEWEST_AIS_STEPS, _MOST_AIS_STEPS = 200, 2000
@@ -93,31 +93,14 @@ class Validator:
     def score(self, model: Model, plan: Plan, ladder: Ladder | None) -> Score:
         """Score `model` on what its plan trains, at a cost in proportion to the plan's length."""
         values, stderr = [0.0] * len(self._splits), 0.0
-        model = self.with_centres(model) if plan.is_stratified else model
         if plan.is_convolutional:
             values = [self._reconstruction(model, split) for split in self._splits]
         elif not plan.is_supervised:
-            values, stderr = self._likelihoods(model, plan.num_steps, ladder)
+            values, stderr = self._likelihoods(model, plan, ladder)
         if model.num_labels and self._splits[-1].labels:
             pairs = zip(values, self._splits, strict=True)
             values = [value + _label_score(self._key, model, split) for value, split in pairs]
         return Score(values[0], values[1] if self.has_valid else None, stderr)
-
-    def with_centres(self, model: Model) -> Model:
-        """The model, marked with the means of the training rows' cells."""
-        return model.with_parameters(
-            with_centres(model.parameters, visible_of(model), self._centres)
-        )
-
-    @functools.cached_property
-    def _centres(self) -> np.ndarray | None:
-        """Cells with few rows are left out, since files hold these means."""
-        rows = np.ma.masked_invalid(self._splits[0].states)
-        filled = without_holes(rows.data).astype(rows.dtype)
-        cell = to_host(cells_of(find_cells(self._key, self._visible, filled), filled))
-        large = np.flatnonzero(np.bincount(cell) >= _FEWEST_ROWS_IN_A_CELL)
-        means = [rows[cell == i].mean(axis=0).filled(filled.mean(axis=0)) for i in large]
-        return np.array(means, rows.dtype) if means else None
 
     def with_balanced_decay(self, part: Part, state: TrainState) -> TrainState:
         rows = self._states_in(part, state.model)
@@ -139,13 +122,13 @@ class Validator:
 
     def without_far_modes(self, model: Model, plan: Plan) -> RBM:
         """The model's RBM, after a search at a cost in proportion to the plan's length."""
-        key, search_key = split_keys(self._key)
-        budget, states = _budget(plan.num_steps), self._splits[0].states
-        plain = log_partition(key, model, states, budget)
-        rows = np.random.default_rng(0).permutation(states)[:_ROWS_WITHOUT_VALID]
+        if partition_cost(rbm := model.undirected) <= _EXACT_TERMS:
+            return rbm  # its chains were judged by an exact sum, which misses nothing
+        (key, search_key), steps = split_keys(self._key), _ais_steps(plan)
+        rows = np.random.default_rng(0).permutation(self._splits[0].states)[:_ROWS_WITHOUT_VALID]
         rows = to_host(model.to_undirected(self._upward_key, rows))
-        steps = budget.num_steps // _SHORTENING_OF_A_SEARCH
-        return without_far_modes(search_key, model.undirected, rows, plain, steps)
+        plain = self._plain_ais(key, model, steps)
+        return without_far_modes(search_key, rbm, rows, plain, steps // _SHORTENING_OF_A_SEARCH)
 
     def score_units(self, units: Units) -> float:
         """The training score of independent units, and of a guess at any labels."""
@@ -161,23 +144,43 @@ class Validator:
         return float(_reconstruction_score(model.undirected, model.to_undirected(self._key, rows)))
 
     def _likelihoods(
-        self, model: Model, num_updates: int, ladder: Ladder | None
+        self, model: Model, plan: Plan, ladder: Ladder | None
     ) -> tuple[list[float], float]:
-        budget, (partition_key, *keys) = _budget(num_updates), split_keys(self._key, 3)
-        log_z = log_partition(partition_key, model, self._splits[0].states, budget)
-        if ladder is not None and log_z.ess is not None:
-            # Either estimate is too low if it misses a cluster, which would reward a bad model.
-            value = max(log_z.value, float(ladder.log_z[-1]))
-            log_z = log_z._replace(value=value, stderr=max(log_z.stderr, _LADDER_STDERR))
+        partition_key, *keys = split_keys(self._key, 3)
+        log_z, stderr = self._log_partition(partition_key, model, plan, ladder)
         pairs = zip(keys, self._splits, strict=False)
-        bounds = [mean_bound(key, model, Batch(split.states), budget) for key, split in pairs]
-        values = [bound.value - log_z.value for bound in bounds]
-        return values, math.hypot(log_z.stderr, bounds[-1].stderr)
+        bounds = [mean_bound(key, model, Batch(x.states), num_draws=2) for key, x in pairs]
+        return [bound.value - log_z for bound in bounds], math.hypot(stderr, bounds[-1].stderr)
+
+    def _log_partition(
+        self, key: Array, model: Model, plan: Plan, ladder: Ladder | None
+    ) -> tuple[float, float]:
+        """And its error."""
+        if partition_cost(rbm := model.undirected) <= _EXACT_TERMS:
+            return to_host(summed_log_z(rbm)).item(), 0.0
+        if plan.is_stratified:
+            rows = np.random.default_rng(0).permutation(self._splits[0].states)[:_SEEDS]
+            seeds = to_host(model.to_undirected(self._upward_key, rows))
+            steps = 2 * _ais_steps(plan) * _AIS_CHAINS // CHAINS_PER_ROUND
+            found = weigh_modes(key, rbm, seeds, steps)
+            return found.log_z, found.stderr
+        plain = self._plain_ais(key, model, _ais_steps(plan))
+        if ladder is None:
+            return float(plain.value), float(plain.stderr)
+        # Either estimate is too low if it misses a cluster, which would reward a bad model.
+        value = max(float(plain.value), float(ladder.log_z[-1]))
+        return value, max(float(plain.stderr), _LADDER_STDERR)
+
+    def _plain_ais(self, key: Array, model: Model, num_steps: int) -> Estimate:
+        upward_key, ais_key = jax.random.split(key)
+        rows = model.to_undirected(upward_key, self._splits[0].states)
+        return ais(
+            ais_key, model.undirected, num_chains=_AIS_CHAINS, num_steps=num_steps, data=rows
+        )
 
 
-def _budget(num_updates: int) -> Budget:
-    steps = min(max(num_updates // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
-    return Budget(_EXACT_TERMS, _AIS_CHAINS, steps, num_draws=2)
+def _ais_steps(plan: Plan) -> int:
+    return min(max(plan.num_steps // _UPDATES_PER_AIS_STEP, _FEWEST_AIS_STEPS), _MOST_AIS_STEPS)
 
 
 class Subset(NamedTuple):

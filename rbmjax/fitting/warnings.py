@@ -38,7 +38,16 @@ def warn_if_restarted(run: Run) -> None:
             )
 
 
-def lower_the_rate(run: Run) -> str:
+def cure_for_divergence(run: Run) -> str:
+    if any(stage.has_read_holes for stage in run.stages.values()):
+        return (
+            "The trainer read the NaN in a missing cell. Make its step skip or fill the cells "
+            "where observed is False, or pass data without holes"
+        )
+    return _lower_the_rate(run)
+
+
+def _lower_the_rate(run: Run) -> str:
     plan = [*run.stages.values()][-1].plan
     if plan.is_default:
         return f"Pass a learning_rate below {plan.settings['learning_rate']:.2g}"
@@ -55,7 +64,7 @@ def warn_if_poor(run: Run) -> None:
     if not score.train >= independent - slack:
         warn(
             f"Training ended worse than independent units: {score.train:.2f} nats a training row "
-            f"against {independent:.2f}. {lower_the_rate(run)}, or raise num_steps."
+            f"against {independent:.2f}. {_lower_the_rate(run)}, or raise num_steps."
         )
 
 

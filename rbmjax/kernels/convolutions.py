@@ -22,7 +22,7 @@ IMAGES, FILTERS, MAPS = range(3)
 
 def convolution_product(wanted: int, first: Array, second: Array, *, is_precise: bool) -> Array:
     """One of the images, the filters and the maps, from the other two in that order."""
-    if first.dtype == jnp.float32 and first.size and second.size and kernels_take(first, second):
+    if first.dtype == jnp.float32 and kernels_take(first, second) and first.size and second.size:
         return _product.bind(first, second, wanted=wanted, is_precise=is_precise)
     return _definition(wanted, is_precise, first, second)
 

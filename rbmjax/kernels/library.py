@@ -1,17 +1,19 @@
 """Choosing and loading the build of the kernels that suits this processor."""
 
 import ctypes
+import filecmp
 import functools
 import os
+import sys
 import warnings
-from importlib import resources
-from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon")  # the best first
 _HANDLERS = ("rbmjax_tile", "rbmjax_product", "rbmjax_chains", "rbmjax_convolve", "rbmjax_fold_in")
+_HERE = Path(__file__).parent
 
 
 class Library(NamedTuple):
@@ -81,5 +83,22 @@ def available_instruction_sets() -> list[str]:
     return [name for name in INSTRUCTION_SETS if _file(name).is_file() and can_run(name.encode())]
 
 
-def _file(name: str) -> Traversable:
-    return resources.files("rbmjax.kernels") / f"lib{name}.so"
+def _file(name: str) -> Path:
+    return _folder() / f"lib{name}.so"
+
+
+def _folder() -> Path:
+    """Where the kernels of this source are, if anywhere.
+
+    Python that starts in a clone imports the clone, whose kernels lie in the installed package.
+    """
+    folders = [_HERE, *(Path(entry, "rbmjax", "kernels").absolute() for entry in sys.path)]
+    # Unlike Path's method, this passes over a folder that may not be read.
+    built = [x for x in folders if os.path.isfile(x / "libprocessor.so")]  # noqa: PTH113
+    for folder in built:
+        names = [x.name for x in folder.glob("src/*")]
+        if names and filecmp.cmpfiles(folder / "src", _HERE / "src", names, False)[0] == names:
+            return folder
+    if built:
+        raise OSError(f"those in {built[0]} were not built from the source in {_HERE}")
+    return _HERE

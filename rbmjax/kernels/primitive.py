@@ -24,11 +24,16 @@ use_kernels = jax.make_user_context(True)
 
 
 def kernels_take(*arguments: Any) -> bool:
-    """Whether there are kernels, and these arrays lie on no mesh."""
+    """Whether there are kernels, and these arrays have fixed shapes and lie on no mesh.
+
+    Ask this before comparing sizes, which a symbolic shape of `jax.export` does not allow.
+    """
     if not use_kernels.value or mesh_in_force() is not None or library() is None:
         return False
-    meshes = [jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arguments)]
-    return all(mesh.empty for mesh in (*meshes, jax.sharding.get_abstract_mesh()))
+    types = [jax.typeof(x) for x in jax.tree.leaves(arguments)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(x.sharding.mesh for x in types)]
+    is_symbolic = any(jax.export.is_symbolic_dim(length) for x in types for length in x.shape)
+    return not is_symbolic and all(mesh.empty for mesh in meshes)
 
 
 def with_kernel(kernel: Callable[..., Any], definition: Callable[..., Any], *arguments: Any) -> Any:

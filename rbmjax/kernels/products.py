@@ -23,13 +23,12 @@ def product(
     transposes_matrix: bool = False,
 ) -> Array:
     """`definition(x, matrix)`, which is `x @ matrix` in the matrix's type, after any transposes."""
-    if matrix.dtype != jnp.float32 or matrix.ndim != 2:
+    if matrix.dtype != jnp.float32 or matrix.ndim != 2 or not kernels_take(x, matrix):
         return definition(x, matrix)
     rows = x.shape[1:] if transposes_x else x.shape[:-1]
     columns = matrix.shape[0 if transposes_matrix else 1]
     count = math.prod(rows)
-    is_large = min(count, *matrix.shape) >= _SHORTEST_SIDE and count * matrix.size >= _LEAST_WORK
-    if not (is_large and kernels_take(x, matrix)):
+    if min(count, *matrix.shape) < _SHORTEST_SIDE or count * matrix.size < _LEAST_WORK:
         return definition(x, matrix)
 
     def kernel(x: Array, matrix: Array) -> Array:

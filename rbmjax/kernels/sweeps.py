@@ -32,13 +32,13 @@ def can_run(keys: Array, layers: Sequence[tuple[Units, Units]], weights: Weights
     (visible, hidden), num_chains = layers[0], math.prod(v.shape[:-1])
     num_parts = sum(1 for units in (visible, hidden) for _ in each_part(units))
     return (
-        all(x.dtype == jnp.float32 for x in jax.tree.leaves((layers, matrix)))
+        kernels_take(keys, layers, matrix, v)
+        and all(x.dtype == jnp.float32 for x in jax.tree.leaves((layers, matrix)))
         and (v.shape[-1:], matrix.shape) == ((visible.size,), (visible.size, hidden.size))
         and len(keys) * num_chains >= _FEWEST_MOVES
         and len(keys) * num_parts <= _MOST_KEYS
         and num_chains * max(matrix.shape) < 2**32
         and jax.eval_shape(jax.random.key_data, keys).shape[-1] == 2
-        and kernels_take(keys, layers, matrix, v)
     )
 
 

@@ -18,7 +18,7 @@ from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype, transpose
 from rbmjax.rbm.sweep import Conditionals, sweep
-from rbmjax.sampling.chains import sample
+from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.path import AnnealingPath, overdispersed
 from rbmjax.units.matching import match
 
@@ -64,20 +64,11 @@ def ais(
         >>> round(float(estimate.value / np.log(2)), 1)
         5.0
     """
-    return ais_and_ends(key, rbm, num_chains, num_steps, data)[0]
-
-
-@compiled("num_chains", "num_steps")
-def ais_and_ends(
-    key: Array, rbm: RBM, num_chains: int, num_steps: int, data: Array | None
-) -> tuple[Estimate, Array]:
-    """`ais`, and the rows at which its chains end."""
     path_key, start_key, step_key = jax.random.split(key, 3)
-    path, ts = plan_anneal(path_key, rbm, data, num_steps)
+    path, ts = _plan_anneal(path_key, rbm, data, num_steps)
     _check_chains(rbm, num_chains, 1)
     v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
-    v, log_weights = anneal(step_key, path, v, ts)
-    return log_mean(path.first_log_z + log_weights), v
+    return log_mean(path.first_log_z + anneal(step_key, path, v, ts)[1])
 
 
 @takes_mesh
@@ -127,7 +118,7 @@ def _reverse_ais(
 ) -> Estimate:
     _check_chains(rbm, num_chains, v.size // rbm.visible.size)
     path_key, step_key = jax.random.split(key)
-    path, ts = plan_anneal(path_key, rbm, data, num_steps)
+    path, ts = _plan_anneal(path_key, rbm, data, num_steps)
     starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
     # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
     _, log_weights = anneal(step_key, path, starts, jnp.append(ts, ts[-1])[::-1])
@@ -140,7 +131,7 @@ def _check_chains(rbm: RBM, num_chains: int, num_rows: int) -> None:
     check_chains_fit("num_chains", int(num_chains) * num_rows, rbm)
 
 
-def plan_anneal(
+def _plan_anneal(
     key: Array, rbm: RBM, data: Array | None, num_steps: int
 ) -> tuple[AnnealingPath, Array]:
     """The path to the model, and values of t that slow down towards it, where chains mix worst."""
@@ -148,7 +139,7 @@ def plan_anneal(
     check_steps_fit("num_steps", num_steps, width=5)  # two keys, and t
     rbm = shard(in_one_dtype(rbm))
     if data is None:
-        data = sample(key, rbm, num_samples=_PILOT_CHAINS, num_steps=_PILOT_SWEEPS)
+        data = chain_ends(key, rbm, _PILOT_CHAINS, _PILOT_SWEEPS)
     check_table("data", data.shape, rbm.visible.size)
     ts = 1 - jnp.linspace(1, 0, num_steps + 1, dtype=rbm.dtype) ** 2
     visible = match(rbm.visible, data)

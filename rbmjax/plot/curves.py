@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from rbmjax._core.printing import some
 from rbmjax.evaluation.report import Report
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new
 from rbmjax.training.history import History
@@ -34,7 +35,9 @@ def history(
         metrics = [name for name in known if name.endswith("log_likelihood")] or known
     names = [metrics] if isinstance(metrics, str) else list(metrics)
     if not names or set(names) - set(known):
-        raise ValueError(f"metrics is {names}, but the history's records are {known}.")
+        raise ValueError(
+            f"metrics is {some(names)}, but the history's records are {some(known, 40)}."
+        )
     ax, offset = axes_or_new(ax), 0
     for records in layers:
         if offset:
@@ -53,7 +56,7 @@ def history(
 def annealing(reports: Iterable[Report], *, ax: Axes | None = None) -> Axes:
     """AIS and reverse AIS against the anneal's length, with bars of two standard errors.
 
-    Make each report with `rj.evaluate(..., two_sided=True, num_steps=n, max_steps=n)`.
+    Make each report with `rj.evaluate(..., num_steps=n, max_steps=n)`.
 
     Args:
         reports: One for each length.
@@ -63,13 +66,13 @@ def annealing(reports: Iterable[Report], *, ax: Axes | None = None) -> Axes:
         The axes.
 
     Examples:
-        >>> options = dict(two_sided=True, force_ais=True, num_steps=100, max_steps=100)
+        >>> options = dict(force_ais=True, num_steps=100, max_steps=100)
         >>> ax = rj.plot.annealing([rj.evaluate(key, rj.init_rbm(key, 3, 2), np.eye(3), **options)])
     """
     reports = sorted(reports, key=lambda report: report.num_steps or 0)
     if not reports or any(report.reverse is None for report in reports):
         raise ValueError(
-            "Each report must come from rj.evaluate(..., two_sided=True), with force_ais=True if "
+            "Each report must come from a two-sided rj.evaluate, with force_ais=True if "
             "the model is small enough for an exact sum."
         )
     ax = axes_or_new(ax)

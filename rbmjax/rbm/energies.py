@@ -4,7 +4,6 @@ from jax import Array
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_width
-from rbmjax._core.linalg import row_sum
 from rbmjax.data.arguments import HiddenStates, VisibleStates, compiled
 from rbmjax.rbm.model import RBM, check_rbm
 
@@ -30,7 +29,7 @@ def energy(rbm: RBM, v: VisibleStates, h: HiddenStates) -> Array:
     field = hidden_field(rbm, v)
     check_width("h", h, rbm.hidden.size)
     v, h = v.astype(field.dtype), h.astype(field.dtype)
-    return rbm.visible.energy(v) + rbm.hidden.energy(h) - row_sum(field * h)
+    return rbm.visible.energy(v) + rbm.hidden.energy(h) - (field * h).sum(axis=-1)
 
 
 @compiled()

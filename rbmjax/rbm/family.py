@@ -1,6 +1,7 @@
 """What `fit`, `evaluate`, files and plots ask of a family of models."""
 
 import functools
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -9,6 +10,7 @@ from jax import Array
 from rbmjax._core.frames import Names
 from rbmjax.data.minibatches import UpwardPass
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.target import Target
 from rbmjax.units.protocol import Units
 
 # How a part learns, which sets `fit`'s defaults. An upper RBM sees draws of hidden units.
@@ -111,20 +113,8 @@ class Model(Protocol):
         With one hidden layer and no NaN, the bound is the likelihood.
         """
 
-    def importance_estimate(self, key: Array, rows: Any, num_draws: int) -> Any:
-        """An `Estimate` of each row's log p plus log Z. Only deep models are asked for it."""
-
-    def exact_log_prob(self, rows: Any) -> Array:
-        """log p(row), by enumeration, for rows without NaN."""
-
-    def enumeration_cost(self, num_rows: int) -> float:
-        """The number of terms in that; infinite if it would refuse."""
-
-    def split_at_first_hidden(self) -> tuple[RBM, "Model | None"]:
-        """An RBM whose p(v | h) is the model's, and the model of that h unless it is the RBM's.
-
-        Its visible layer may have more columns after the data's, which are to be summed out.
-        """
+    def target(self, row: Array | None) -> Target:
+        """The distribution of all else, given the cells of one row that are not NaN."""
 
 
 class ConditionalModel(Model, Protocol):
@@ -152,6 +142,13 @@ def as_model(parameters: Any) -> Model:
         f"model is a {type(parameters).__name__}, but must be an RBM, a DBN or a DBM, or a CRBM. "
         "Make one with a function such as rj.init_rbm; training returns the pair (model, history)."
     )
+
+
+def given_context(parameters: Any, context: Array | None) -> Any:
+    """A conditional model's RBM for one row of context, and any other model as it is."""
+    if context is None:
+        return parameters
+    return typing.cast(ConditionalModel, as_model(parameters)).given(parameters, context)
 
 
 def visible_of(model: Model) -> Units:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ from rbmjax.rbm.model import RBM, check_rbm, has_real_units, in_one_dtype
 from rbmjax.rbm.rescaling import rescale, with_product_of
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import names_for, names_of, reader_for, with_names
+from rbmjax.units.naming import names_for, reader_for, with_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded
 
@@ -85,13 +85,12 @@ def matched_to_data(units: _Units, data: ArrayInput, sample_weight: ArrayInput =
         if sample_weight is not None:
             raise ValueError("sample_weight weighs the rows of data, so pass data too.")
         return units
-    names = names_for(units, data)
-    table = checked_training_table(data, units := with_names(units, units, names))
+    units = with_names(units, units, names_for(units, data))
+    table = checked_training_table(data, units)
     weight = (
         sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(table))
     )
-    matched: Any = match_table(units, Batch(table, weight).check("data", units.size))
-    return with_names(matched, matched, names)
+    return cast(_Units, match_table(units, Batch(table, weight).check("data", units.size)))
 
 
 def in_own_units(rbm: RBM) -> RBM:
@@ -104,7 +103,7 @@ def in_own_units(rbm: RBM) -> RBM:
         ours, theirs = Scaling.of(below), Scaling.of(above)
         standard = RBM(ours.inverse.apply(below), theirs.inverse.apply(above), rbm.weights)
         rbm = shard(rescale(standard, ours, theirs))
-    return with_names(rbm, rbm.visible, names_of(below))
+    return rbm
 
 
 @functools.partial(hasty_jit, cells=lambda key, visible, hidden: visible.size * hidden.size)

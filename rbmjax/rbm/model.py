@@ -89,10 +89,9 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
     """Require an RBM whose parts fit. A constructor cannot, as `vmap` builds RBMs of stand-ins."""
     if not isinstance(rbm, RBM):
         raise TypeError(
-            f"{name} is a {type(rbm).__name__}, but must be an RBM. For a DBN, use the "
-            "functions in rj.dbn, or pass its top RBM, dbn.layers[-1]; to impute, pass its first. "
-            "For a DBM, use those in rj.dbm. For a CRBM, pass rj.crbm.given(crbm, context), or use "
-            "rj.crbm.sample, whose clamp fills holes."
+            f"{name} is a {type(rbm).__name__}, but must be an RBM. rj.score, rj.generate, "
+            "rj.impute and rj.transform take any model. For the rest, use rj.dbn or rj.dbm, or "
+            "pass an RBM such as dbn.layers[-1] or rj.crbm.given(crbm, context)."
         )
     for side in ("visible", "hidden"):
         if not hasattr(getattr(rbm, side), "cgf"):

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array, lax
 
 from rbmjax import couplings
 from rbmjax.kernels.primitive import with_kernel
 from rbmjax.kernels.sweeps import can_run, run_chains
-from rbmjax.rbm.model import RBM, has_real_units
+from rbmjax.rbm.model import RBM
 from rbmjax.units.protocol import Units
 
 _LEAST_LONE_SWEEP = 2**18  # multiplications; fewer take less time than a call among XLA's threads
@@ -43,17 +45,22 @@ def sweeps(
 ) -> Array:
     """A sweep for each pair of keys, by the kernel if that can. `field` serves the first."""
     has_usual_dtype = rbm.dtype is None or rbm.dtype in (jnp.float32, jnp.bfloat16)
-    # Tempering, which gives the field, runs all its rungs in one call.
-    is_slight = len(keys) == 1 and field is None and v.size * rbm.hidden.size < _LEAST_LONE_SWEEP
-    layers = [(rbm.visible, rbm.hidden)]
-    if has_usual_dtype and not is_slight and can_run(keys, layers, rbm.weights, v):
-        return with_kernel(_native_sweeps, _sweeps, keys, rbm, v, clamp, field)
+    if has_usual_dtype and can_run(keys, [(rbm.visible, rbm.hidden)], rbm.weights, v):
+        # Tempering, which gives the field, runs all its rungs in one call.
+        is_lone = len(keys) == 1 and field is None
+        if not is_lone or v.size * rbm.hidden.size >= _LEAST_LONE_SWEEP:
+            return with_kernel(_native_sweeps, _sweeps, keys, rbm, v, clamp, field)
     return _sweeps(keys, rbm, v, clamp, field)
 
 
 def product_dtype(rbm: RBM, compute_dtype: jnp.dtype | None = None) -> jnp.dtype | None:
-    """An accelerator's quick product would round away the spread of a column with an offset."""
-    return None if has_real_units(rbm) else sweep_dtype(rbm, compute_dtype)
+    """The type for quick products, or None for full precision if those could round a state."""
+    dtype = rbm.dtype if compute_dtype is None else compute_dtype
+    # An accelerator's quick product of a wider type may keep as few bits as bfloat16 has.
+    narrowest = jnp.finfo(dtype if dtype.itemsize <= 2 else jnp.bfloat16)
+    limit = min(2 ** (narrowest.nmant + 1), float(narrowest.max))
+    is_exact = all(_has_whole_states(units, limit) for units in (rbm.visible, rbm.hidden))
+    return dtype if is_exact else None
 
 
 def sweep_products(rbm: RBM) -> couplings.Products:
@@ -61,7 +68,19 @@ def sweep_products(rbm: RBM) -> couplings.Products:
 
 
 def sweep_dtype(rbm: RBM, compute_dtype: jnp.dtype | None) -> jnp.dtype:
-    return rbm.dtype if compute_dtype is None or has_real_units(rbm) else compute_dtype
+    dtype = product_dtype(rbm, compute_dtype)
+    return rbm.dtype if dtype is None else dtype
+
+
+def _has_whole_states(units: Units, limit: float) -> bool:
+    """Whether they lie within `limit` of 0 and of each other, as centering subtracts them."""
+    with jax.ensure_compile_time_eval():  # a user's class may list them with jax.numpy
+        runs = units.sites
+    return runs is not None and all(
+        float(x.max(initial=0)) - float(x.min(initial=0)) <= limit
+        and (x.dtype.kind in "biu" or (x % 1 == 0).all())
+        for x in (np.asarray(run.values) for run in runs)
+    )
 
 
 def _sweeps(

@@ -35,7 +35,7 @@ class Replicas(struct.PyTreeNode):
     def start(cls, rbm: RBM, v: Array, num_rungs: int) -> Self:
         check_rbm(rbm)
         check_table("v", v.shape, rbm.visible.size)
-        check_chains_fit("num_replicas", num_rungs * len(v), rbm)
+        check_chains_fit("num_replicas", num_rungs * v.shape[0], rbm)
         states = jnp.broadcast_to(v.astype(rbm.dtype), (num_rungs, *v.shape))
         return cls(states, jnp.zeros(states.shape[:2], bool), jnp.zeros((), jnp.int32))
 

@@ -25,10 +25,10 @@ def gibbs(*, num_sweeps: int = 1, compute_dtype: DTypeLike | None = None) -> Sam
     """A sampler whose step is `num_sweeps` sweeps: draw h from p(h | v), then v from p(v | h).
 
     `compute_dtype=jnp.bfloat16` rounds the weights to 8 significant bits for the products, which is
-    faster on most accelerators. Sums and draws stay in float32, so binary chains sample
-    exactly from the model with rounded weights. A model with real-valued units, whose states would
-    be rounded too, always runs in full precision. A trainer with this sampler makes its own two
-    products in the same type.
+    faster on most accelerators. Sums and draws stay in float32, so the chains sample exactly from
+    the model with rounded weights. No state is ever rounded: unless the `sites` of both layers are
+    whole numbers that the type holds, the model runs in full precision. A trainer with this sampler
+    makes its own two products in the same type.
 
     Args:
         num_sweeps: Gibbs sweeps a step.

@@ -10,6 +10,7 @@ from rbmjax.rbm.energies import hidden_field
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.rbm.sweep import Conditionals, product_dtype
 from rbmjax.sampling.exchange import Rungs, from_rung
+from rbmjax.units.naming import named_like
 
 
 @register_type
@@ -63,7 +64,8 @@ def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
 
 def with_last_rung(ladder: Ladder, rbm: RBM) -> Ladder:
     """The ladder with `rbm` as its last rung."""
-    rbms = jax.tree.map(lambda stack, x: stack.astype(x.dtype).at[-1].set(x), ladder.rbms, rbm)
+    rbms = named_like(ladder.rbms, rbm)
+    rbms = jax.tree.map(lambda stack, x: stack.astype(x.dtype).at[-1].set(x), rbms, rbm)
     return ladder.replace(rbms=rbms, log_z=ladder.log_z.astype(rbm.dtype))
 
 

@@ -11,10 +11,11 @@ from jax import Array
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rbmjax._core.checks import check_rows
 from rbmjax._core.memory import check_fits_on_host
 from rbmjax._core.printing import warn
-from rbmjax.data.arguments import named_result
 from rbmjax.data.batch import checked_weights
+from rbmjax.units.naming import with_names
 
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096
@@ -24,7 +25,11 @@ _ROUNDING = 1e-6
 _OVERSHOOT, _MOST_OUTLIERS = 0.5, 0.1
 _MOST_CELLS_TO_COPY = 2**25
 
-CHECKS: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+def validated(estimator: Any, X: Any, *y: Any, **options: Any) -> Any:
+    check_rows("X", X)
+    dtypes = np.float64, np.float32
+    return validate_data(estimator, X, *y, accept_sparse="csr", dtype=dtypes, **options)
 
 
 def dense(X: Any) -> np.ndarray:
@@ -67,13 +72,13 @@ def copies(sample_weight: Any, X: Any, most_rows: float = np.inf) -> tuple[Any, 
 def checked_rows(estimator: Any, X: Any) -> Any:
     """Rows for a fitted estimator."""
     check_is_fitted(estimator)
-    return validate_data(estimator, X, reset=False, **CHECKS)
+    return validated(estimator, X, reset=False)
 
 
 def named(estimator: Any, model: Any) -> Any:
     """The model, with the names of the columns of a frame that the estimator was fitted on."""
     names = tuple(getattr(estimator, "feature_names_in_", ()))
-    return named_result(model, tuple(map(str, names)) or None)
+    return with_names(model, model.visible, tuple(map(str, names)) or None)
 
 
 def next_key(random_state: np.random.RandomState) -> Array:

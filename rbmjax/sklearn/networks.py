@@ -13,7 +13,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
 from rbmjax._core.printing import warn
 from rbmjax.sklearn import arrays, finetuning, pretraining
@@ -58,7 +57,7 @@ class _Network(BaseEstimator):
         rng = check_random_state(self.random_state)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
         if X_unlabeled is not None:
-            extra = validate_data(self, X_unlabeled, reset=False, **arrays.CHECKS)
+            extra = arrays.validated(self, X_unlabeled, reset=False)
             examples = examples.with_unlabelled(arrays.dense(extra))
         self.model_ = arrays.named(self, self._pretrained(rng, examples, batch_size))
 
@@ -179,7 +178,7 @@ class DBNClassifier(ClassifierMixin, _Network):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and any `X_unlabeled`. Fine-tune on `y`, and on guesses for the rest."""
-        X, y = validate_data(self, X, y, **arrays.CHECKS)
+        X, y = arrays.validated(self, X, y)
         check_classification_targets(y)
         is_labelled = ~_is_unlabeled(y, self.unlabeled)
         self.classes_ = np.unique(y[is_labelled])
@@ -234,7 +233,7 @@ class DBNRegressor(RegressorMixin, _Network):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **arrays.CHECKS)
+        X, y = arrays.validated(self, X, y, multi_output=True, y_numeric=True)
         columns = np.asarray(arrays.dense(y), np.float64).reshape(X.shape[0], -1)
         self._scaler = StandardScaler().set_output(transform="default")
         self._target_shape = y.shape[1:]

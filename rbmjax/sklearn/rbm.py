@@ -21,6 +21,7 @@ from rbmjax.sklearn.transformers import Transformer
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import draw_states
+from rbmjax.units.naming import without_names
 
 _ROWS_TO_START_FROM = 256
 _MOST_COPIES = 10_000  # rows in a chunk, past which counts weigh rows within their batches
@@ -80,7 +81,7 @@ class RBM(Transformer):
                 X, weight = np.vstack([self._early[0], X]), np.append(self._early[1], weight)
             self._keep(self._start(X, weight))
             self._early = (X, weight) if len(X) < _ROWS_TO_START_FROM else None
-        rbm, size = self.model_, self.batch_size or pretraining.SMALL_BATCH_SIZE
+        rbm, size = without_names(self.model_), self.batch_size or pretraining.SMALL_BATCH_SIZE
         if rbm.visible.sites:
             pretraining.check_binary(X)
         trainer = pretraining.trainer_for(rbm, self.learning_rate, size, None)
@@ -89,7 +90,7 @@ class RBM(Transformer):
             state = _begin(
                 self._key(), trainer, rbm, np.resize(X, (_ROWS_TO_START_FROM, X.shape[1]))
             )
-        state, key = state.replace(rbm=rbm), self._key()
+        state, key = without_names(state).replace(rbm=rbm), self._key()
         for start in range(0, len(X), size):
             rows, own = X[start : start + size], weight[start : start + size]
             batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rbmjax.data.support import check_values
-from rbmjax.dbn import bounds, model, passes, sampling
-from rbmjax.evaluation.evaluate import evaluate
+from rbmjax.dbn import model, passes, sampling
+from rbmjax.inference.score import score
 from rbmjax.rbm.family import as_model
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
@@ -62,19 +62,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._features(X).astype(X.dtype)
 
     def log_likelihood(self, X: Any) -> np.ndarray:
-        """log p(row) in nats, with log Z as in `rj.evaluate`; for a DBN, the lower bound.
-
-        Binary units need rows of 0 and 1.
-        """
+        """log p(row) in nats, as in `rj.score`. Binary units need rows of 0 and 1."""
         X, dbn = arrays.dense(arrays.checked_rows(self, X)), self._dbn
-        partition_key, key = jax.random.split(jax.random.key(0))
         check_values("X", X, dbn.visible, means=False, missing=False)
-        log_z = evaluate(partition_key, dbn, X[:1]).log_z
-        keys = (jax.random.fold_in(key, block) for block in range(len(X)))
-        return arrays.in_blocks(lambda rows: bounds.elbo(next(keys), dbn, rows, log_z=log_z), X)
+        return np.array(score(jax.random.key(0), dbn, X))
 
     def sample(self, n_samples: int = 1, *, n_steps: int = 1000) -> np.ndarray:
-        """New rows, from the ends of Gibbs chains of `n_steps` sweeps. Each call draws afresh."""
+        """New rows, as in `rj.sample`, by chains of up to `n_steps`. Each call draws afresh."""
         check_is_fitted(self)
         return np.array(
             sampling.sample(self._key(), self._dbn, num_samples=n_samples, num_steps=n_steps)
@@ -110,7 +104,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _training_rows(self, X: Any, *, is_first: bool) -> np.ndarray:
         check_options(self)
-        X = arrays.training_rows(validate_data(self, X, reset=is_first, **arrays.CHECKS))
+        X = arrays.training_rows(arrays.validated(self, X, reset=is_first))
         if is_first:
             self.random_state_ = check_random_state(self.random_state)
         return X

@@ -10,9 +10,9 @@ from jax import Array
 
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
+from rbmjax.inference.sample import sample
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
-from rbmjax.sampling.chains import sample
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.states import count_states, map_states

@@ -17,7 +17,7 @@ from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
-from rbmjax.rbm.sweep import sweep_dtype
+from rbmjax.rbm.sweep import product_dtype
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.missing import fill
@@ -148,7 +148,7 @@ class Contrastive(Descent):
         rbm = state.standard_rbm
         v, of_positive = interleaved_rows(positive.values, negative.values)
         v, signed = state.standard_v(v), interleaved_rows(positive.weight, -negative.weight)[0]
-        dtype = sweep_dtype(rbm, getattr(self.sampler, "compute_dtype", None))
+        dtype = product_dtype(rbm, getattr(self.sampler, "compute_dtype", None))
         field = couplings.products(rbm.weights, dtype).up(v)
         h, positive = rbm.hidden.mean(field), positive.replace(values=of_positive(v))
         state = state.centered_on(positive, of_positive(h))
@@ -191,7 +191,7 @@ def _free_energy_gradient(
     h: Array,
     weight: Array,
     offsets: Offsets | None,
-    dtype: jnp.dtype,
+    dtype: jnp.dtype | None,
 ) -> RBM:
     """The gradient of the sum of weight * F(v), given the hidden field and mean of each row."""
     below, above = centering_fields(rbm, offsets)
@@ -229,7 +229,7 @@ def _weights_gradient(
     h: Array,
     weight: Array,
     offsets: Offsets | None,
-    dtype: jnp.dtype,
+    dtype: jnp.dtype | None,
 ) -> couplings.Weights:
     """The sum of -weight (v - m)(h - l)', where m and l are the offsets."""
     if offsets is None:

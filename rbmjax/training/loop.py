@@ -23,6 +23,7 @@ from rbmjax.training.protocol import Trainer, check_trainer
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.matching import parameter_dtype
+from rbmjax.units.naming import named_like
 
 Metrics = dict[str, Array]
 Monitor = Callable[[Any], Metrics]
@@ -206,6 +207,7 @@ def _update(
         observed=batch.observed,
         **_any_context(batch),
     )
+    trainer_state = named_like(trainer_state, state.trainer)  # a trainer may build its units anew
     dtype = _rbms(trainer_state)[0].dtype
     return trainer_state, {
         jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
@@ -220,6 +222,7 @@ def _any_context(batch: Batch) -> dict[str, Array]:
 
 def _resume(state: TrainState, fresh: TrainState) -> TrainState:
     """`state` with the model of `fresh`. A trainer's state may be any kind of pytree."""
+    state = named_like(state, fresh)
     if _layout(state) != _layout(fresh):
         raise ValueError(
             "state does not fit this run. Pass the history.state of a train with the same shape "

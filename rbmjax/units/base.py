@@ -1,38 +1,15 @@
 """The base class of unit types."""
 
-import dataclasses
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
 from flax import struct
 
 from rbmjax._core.frames import Names
 from rbmjax._core.printing import Brief
 
-
-class ColumnNames(NamedTuple):
-    """No names equal any names, so a model and its fit to a frame are trees of one structure."""
-
-    labels: Names | None = None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ColumnNames) and (
-            None in (self.labels, other.labels) or self.labels == other.labels
-        )
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return 0
-
-
-@dataclasses.dataclass(frozen=True)
-class ModeCentres:
-    """All are equal, so that they neither part trees nor make anything compile anew."""
-
-    rows: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
-    checksum: int = dataclasses.field(default=0, compare=False, repr=False)  # of their units
+_GIVE_UNITS = "matched", "shifted", "blended", "sharpened", "rescaled"
 
 
 class UnitsBase(Brief):
@@ -43,12 +20,29 @@ class UnitsBase(Brief):
     """
 
     _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
-    _names: ColumnNames = struct.field(
-        pytree_node=False, default=ColumnNames(), kw_only=True, repr=False
-    )
-    _centres: ModeCentres = struct.field(
-        pytree_node=False, default=ModeCentres(), kw_only=True, repr=False
-    )
+    _names: Names | None = struct.field(pytree_node=False, default=None, kw_only=True, repr=False)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in vars(cls).keys() & _GIVE_UNITS:
+            setattr(cls, name, _keeping_names(getattr(cls, name)))
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "_kind", type(self).__name__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Old pickles wrap the names, and may hold training rows, which must not be written again.
+        object.__setattr__(self, "_names", getattr(self._names, "labels", self._names))
+        vars(self).pop("_centres", None)
+
+
+def _keeping_names(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A type's author need not know of the names, so a method may call the bare constructor."""
+
+    @functools.wraps(method)
+    def call(self: UnitsBase, *args: Any, **kwargs: Any) -> Any:
+        units = method(self, *args, **kwargs)
+        return units.replace(_names=self._names) if self._names else units
+
+    return call

@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
@@ -48,7 +47,7 @@ class Bernoulli(UnitsBase):
         return (Sites(self.size, np.array([[0], [1]])),)
 
     def energy(self, x: Array) -> Array:
-        return -row_sum(jnp.asarray(x, self.bias.dtype) * self.bias)
+        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias, axis=-1)
 
     def cgf(self, field: Array) -> Array:
         return _sum_softplus(self.bias + field)

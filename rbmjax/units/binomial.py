@@ -11,7 +11,6 @@ from jax.scipy.special import gammaln
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
@@ -54,7 +53,8 @@ class Binomial(UnitsBase):
 
     def energy(self, x: Array) -> Array:
         x, n = jnp.asarray(x, self.bias.dtype), self.trials
-        return -row_sum(x * self.bias + gammaln(n + 1.0) - gammaln(x + 1) - gammaln(n - x + 1))
+        terms = x * self.bias + gammaln(n + 1.0) - gammaln(x + 1) - gammaln(n - x + 1)
+        return -terms.sum(axis=-1)
 
     def cgf(self, field: Array) -> Array:
         return self.trials * jax.nn.softplus(self.bias + field).sum(axis=-1)

@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
@@ -52,7 +51,7 @@ class Categorical(UnitsBase):
         return (Sites(len(self.bias), np.eye(self.bias.shape[1], dtype=np.int8)),)
 
     def energy(self, x: Array) -> Array:
-        return -row_sum(jnp.asarray(x, self.bias.dtype) * self.bias.ravel())
+        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias.ravel(), axis=-1)
 
     def cgf(self, field: Array) -> Array:
         return jax.nn.logsumexp(self._logits(field), axis=-1).sum(axis=-1)

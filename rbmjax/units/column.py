@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmjax._core.printing import warn
+from rbmjax._core.printing import cut, some, warn
 from rbmjax._core.registry import register_type
 from rbmjax.units.bins import Bins
 
@@ -70,8 +70,8 @@ class Column:
             return series.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"Column {self.name!r} must hold numbers ({error}). Mend that cell, or make it "
-                "missing with pd.to_numeric(..., errors='coerce')."
+                f"Column {self.name!r} must hold numbers ({cut(error)}). Mend that cell, or make "
+                "it missing with pd.to_numeric(..., errors='coerce')."
             ) from error
 
     def _codes(self, series: Any) -> np.ndarray:
@@ -80,9 +80,10 @@ class Column:
         for code, label in enumerate(found.tolist()):
             if label not in places:
                 raise ValueError(
-                    f"Column {self.name!r} has the unseen category {label!r}, first at row "
-                    f"{np.argmax(codes == code)}; it knows {list(self.labels)}. Make those cells "
-                    "missing, or declare it in the column's pd.Categorical before rj.Table.init."
+                    f"Column {self.name!r} has the unseen category {cut(repr(label))}, first at "
+                    f"row {np.argmax(codes == code)}; it knows {some(self.labels)}. Make those "
+                    "cells missing, or declare it in the column's pd.Categorical before "
+                    "rj.Table.init."
                 )
         return np.array([*(places[label] for label in found.tolist()), np.nan])[codes]
 

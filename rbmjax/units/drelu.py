@@ -10,7 +10,6 @@ from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_parameters
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -56,11 +55,11 @@ class DReLU(UnitsBase):
     def energy(self, x: Array) -> Array:
         d = x - self.kink
         scale = jnp.exp(jnp.where(d < 0, *self._log_scales))
-        return row_sum((d / scale) ** 2 / 2 - self.slope * d - self.gap * abs(d))
+        return jnp.sum((d / scale) ** 2 / 2 - self.slope * d - self.gap * abs(d), axis=-1)
 
     def cgf(self, field: Array) -> Array:
         log_masses, _, _ = self._halves(field)
-        return row_sum(self.kink * field + jnp.logaddexp(*log_masses))
+        return jnp.sum(self.kink * field + jnp.logaddexp(*log_masses), axis=-1)
 
     def mean(self, field: Array) -> Array:
         log_masses, scales, pulls = self._halves(field)
@@ -81,6 +80,7 @@ class DReLU(UnitsBase):
 
     def blended(self, other: Self, t: Array) -> Self:
         # The kink slides, since a sum of energies with two kinks is not of this type.
+        other = other.replace(_names=self._names)
         blend = jax.tree.map(lambda ours, theirs: ours + t * (theirs - ours), self, other)
         below, above = (
             Gaussian(self.kink, ours).blended(Gaussian(self.kink, theirs), t).log_scale

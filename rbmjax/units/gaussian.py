@@ -8,7 +8,6 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
-from rbmjax._core.linalg import row_sum
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import normal
 from rbmjax._core.registry import register_units
@@ -44,11 +43,11 @@ class Gaussian(UnitsBase):
         return check_parameters(self, loc=("size",), log_scale=("size",))["size"]
 
     def energy(self, x: Array) -> Array:
-        return row_sum(((x - self.loc) / self._scale) ** 2) / 2
+        return jnp.sum(((x - self.loc) / self._scale) ** 2, axis=-1) / 2
 
     def cgf(self, field: Array) -> Array:
         normaliser = self.log_scale + math.log(2 * math.pi) / 2
-        return row_sum(self.loc * field + (self._scale * field) ** 2 / 2 + normaliser)
+        return jnp.sum(self.loc * field + (self._scale * field) ** 2 / 2 + normaliser, axis=-1)
 
     def mean(self, field: Array) -> Array:
         return self.loc + self._scale**2 * field

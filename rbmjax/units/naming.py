@@ -5,14 +5,13 @@ from typing import Any, TypeVar
 import jax
 
 from rbmjax._core.frames import Names, column_names
-from rbmjax.units.base import ColumnNames, UnitsBase
-from rbmjax.units.concat import Concat
+from rbmjax.units.base import UnitsBase
 
 _Tree = TypeVar("_Tree")
 
 
 def names_of(units: Any) -> Names | None:
-    return units._names.labels if isinstance(units, UnitsBase) else None
+    return units._names if isinstance(units, UnitsBase) else None
 
 
 def names_for(units: Any, data: Any) -> Names | None:
@@ -25,23 +24,29 @@ def names_for(units: Any, data: Any) -> Names | None:
 
 def reader_for(*tables: Any) -> UnitsBase:
     """A stand-in for units, with which `as_array` puts frames in the order of the first."""
-    return UnitsBase(_names=ColumnNames(next(filter(None, map(column_names, tables)), None)))
+    return UnitsBase(_names=next(filter(None, map(column_names, tables)), None))
 
 
 def with_names(tree: _Tree, visible: Any, names: Names | None) -> _Tree:
-    """The tree with these names on its node `visible`, and with none on any other units.
-
-    A compiled function gives back the names of whichever call it was traced for, so all that
-    return a model end here.
-    """
-    if names is None and names_of(visible) is None:
+    """The tree with these names on its node `visible`."""
+    if names == names_of(visible):
         return tree
+    named = visible.replace(_names=names)
+    return jax.tree.map(
+        lambda node: named if node is visible else node, tree, is_leaf=lambda node: node is visible
+    )
 
-    def is_a_layer(node: Any) -> bool:
-        return node is visible or (isinstance(node, UnitsBase) and not isinstance(node, Concat))
 
-    def named(node: Any) -> Any:
-        own = ColumnNames(names if node is visible else None)
-        return node.replace(_names=own) if is_a_layer(node) else node
+def without_names(tree: _Tree) -> _Tree:
+    def bare(node: Any) -> Any:
+        return without_names(node.replace(_names=None)) if names_of(node) else node
 
-    return jax.tree.map(named, tree, is_leaf=is_a_layer)
+    return jax.tree.map(bare, tree, is_leaf=lambda node: bool(names_of(node)))
+
+
+def named_like(tree: _Tree, other: Any) -> _Tree:
+    """The tree in the structure of `other`, if the two differ in nothing but their names."""
+    ours, theirs = (jax.tree.structure(without_names(x)) for x in (tree, other))
+    if ours != theirs:  # type: ignore[operator]
+        return tree
+    return jax.tree.unflatten(jax.tree.structure(other), jax.tree.leaves(tree))

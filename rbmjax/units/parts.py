@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.linalg import row_sum
 from rbmjax.units.concat import Concat
 from rbmjax.units.maps import Maps
 from rbmjax.units.protocol import Units
@@ -72,7 +71,7 @@ def site_of_each_column(units: Units) -> np.ndarray:
 def log_conditional(units: Units, x: Array, field: Array) -> Array:
     """log p(x | field) = -U(x) + field.x - G(field)."""
     x = x.astype(field.dtype)
-    return row_sum(field * x) - units.energy(x) - units.cgf(field)
+    return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
 
 
 @jax.jit

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from rbmjax._core.checks import check_parameters
-from rbmjax._core.linalg import precise_matmul, row_sum
+from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
@@ -49,7 +49,7 @@ class Piecewise(UnitsBase):
         code = self._by_site(x)
         piece = jnp.sum((code > 0) * 1 + (code >= 1), axis=-1, keepdims=True)
         masses = jnp.where(piece == np.arange(self.log_mass.shape[1]), self.log_mass, 0)
-        return -row_sum(x * self.bias.ravel()) - masses.sum(axis=(-2, -1))
+        return -jnp.sum(x * self.bias.ravel(), axis=-1) - masses.sum(axis=(-2, -1))
 
     def cgf(self, field: Array) -> Array:
         knots, bins, log_unit = self._weights(self._slopes(field))
@@ -97,6 +97,7 @@ class Piecewise(UnitsBase):
         return self.replace(bias=self._slopes(field))
 
     def blended(self, other: Self, t: Array) -> Self:
+        other = other.replace(_names=self._names)
         return jax.tree.map(lambda ours, theirs: (1 - t) * ours + t * theirs, self, other)
 
     def sharpened(self, n: int) -> Self:

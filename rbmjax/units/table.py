@@ -12,8 +12,9 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._core.checks import check_width
+from rbmjax._core.checks import check_rows, check_width
 from rbmjax._core.frames import as_pandas
+from rbmjax._core.printing import some
 from rbmjax._core.registry import register_units
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
@@ -63,7 +64,7 @@ class Table(Concat):
             raise ValueError(f"frame has shape {frame.shape}. Pass at least a row and a column.")
         names = frame.columns.tolist()
         if unknown := [name for name in kinds if name not in names]:
-            raise ValueError(f"kinds names {unknown}, but the columns are {names}.")
+            raise ValueError(f"kinds names {some(unknown)}, but the columns are {some(names)}.")
         columns = _laid_out([survey_column(name, frame[name], kinds.get(name)) for name in names])
         table = cls(tuple(_units(columns, dtype)), columns)
         if not quiet:
@@ -90,7 +91,7 @@ class Table(Concat):
         frame = _checked_frame(frame)
         if absent := [column.name for column in self.columns if column.name not in frame.columns]:
             raise ValueError(
-                f"The DataFrame lacks the columns {absent}; it has {frame.columns.tolist()}. "
+                f"The DataFrame lacks the columns {some(absent)}; it has {some(frame.columns)}. "
                 "Rename them or, to have them imputed, add them as NaN."
             )
         return np.hstack([column.encode(frame[column.name]) for column in self.columns])
@@ -200,6 +201,7 @@ def _units(columns: tuple[Column, ...], dtype: DTypeLike) -> Iterator[Units]:
 
 
 def _checked_frame(frame: Any) -> Any:
+    check_rows("frame", frame)
     frame = as_pandas("frame", frame)
     if twice := frame.columns[frame.columns.duplicated()].tolist():
         raise ValueError(f"The DataFrame has several columns named {twice[0]!r}. Rename them.")

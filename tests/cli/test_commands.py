@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import rbmjax as rj
+from rbmjax.cli.given import given_rows
 from rbmjax.cli.main import main
+from rbmjax.units.naming import with_names
 from tests.helpers import KEY, assert_close, clustered_rows
 
 RNG = np.random.default_rng(0)
@@ -47,6 +49,14 @@ def test_a_table_goes_through_every_command(capsys):
     assert new.siblings.dtype == int and new.siblings.min() == 0 and new.fare.min() >= 0
     run("evaluate model new.csv")
 
+    run("sample model --rows 300 --given =port==1+1 siblings=2 --out given.csv")
+    given = read_csv("given.csv")
+    assert [*given] == [*new] and set(unquoted(given)) == {"=1+1"} and set(given.siblings) == {2}
+    assert (given.fare > 7).mean() > 0.8 > (new.fare > 7).mean()
+
+    run("score model a.csv --out scores.csv")
+    assert_close(read_csv("scores.csv").log_prob, rj.score(KEY, rj.load("model"), HOLED))
+
     run("impute model a.csv --out whole.csv")
     whole = read_csv("whole.csv")
     assert whole.notna().all(axis=None) and whole.id.tolist() == FRAME.id.tolist()
@@ -57,6 +67,28 @@ def test_a_table_goes_through_every_command(capsys):
     run("transform model whole.csv --out features.npy")
     expected = rj.hidden_mean(rj.load("model"), whole.assign(**{"=port": unquoted(whole)}))
     assert_close(np.load("features.npy"), expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("port=Köln", "takes COLUMN=VALUE for one of ['=port', "),
+        ("=port=Bonn", "'Bonn' for '=port', whose labels are"),
+        ("fare=dear", "takes numbers"),
+        ("fare=3 fare=4", "names 'fare' twice"),
+    ],
+)
+def test_a_bad_given_is_named(given, message, capsys):
+    rj.save("model", rj.init_rbm(KEY, rj.Table.init(FRAME.drop(columns="id"), quiet=True), 2))
+    with pytest.raises(SystemExit):
+        run(f"sample model --out new.csv --given {given}")
+    assert message in capsys.readouterr().err
+
+
+def test_a_column_of_an_array_or_a_site_of_an_alignment_is_given():
+    assert given_rows(rj.Spin.init(3), ["column_2=-1"], 5).rows[0, 1] == -1
+    sites = with_names(units := rj.Categorical.init(2, 2), units, ("1:A", "1:C", "2:A", "2:C"))
+    np.testing.assert_equal(given_rows(sites, ["2=C"], 5).rows, [[np.nan, np.nan, 0, 1]])
 
 
 def unquoted(frame):

@@ -7,21 +7,19 @@ import pytest
 from scipy.special import log_softmax, logsumexp, softmax
 
 import rbmjax as rj
-from rbmjax.dbn.posterior import posterior_sweep
+from rbmjax.dbn.clamped import ClampedDBN
+from rbmjax.likelihood.asking import use_exact_sums
 from tests import oracle
 from tests.helpers import (
     KEY,
     assert_close,
     assert_frequencies,
-    assert_mean,
     labelled,
     paired,
     random_dbm,
     random_dbn,
     untied,
 )
-
-pytestmark = pytest.mark.oracle
 
 DEEP = untied(random_dbn((4, 3, 3, 2), scale=1.5))
 LABELLED = labelled(random_dbn((4, 3, 2), scale=1.5))
@@ -36,16 +34,21 @@ def given_the_row(log_p):
     return softmax(np.where((STATES == ROW)[:, HELD].all(axis=1), log_p, -np.inf))
 
 
-@pytest.mark.parametrize("t", [None, 0.4])
+@pytest.mark.parametrize("t", [1.0, 0.4])
+@pytest.mark.oracle
 def test_a_sweep_moves_and_keeps_its_distribution(t):
-    v, dbn = STATES[11], DEEP.replace(recognition=random_dbn((4, 3, 3), seed=9, scale=1.5).layers)
-    tables = oracle.dbn_log_joint(dbn), oracle.dbn_log_q(dbn)
-    log_p, log_q = (logsumexp(table[11], axis=-1).ravel() for table in tables)
-    p = softmax(log_p if t is None else t * log_p + (1 - t) * log_q)
-    h = np.random.default_rng(0).choice(np.float32(oracle.states(6)), 300_000, p=p)
-    start = [jnp.broadcast_to(v, (len(h), 4)), h[:, :3], h[:, 3:]]
-    moved = np.hstack(jax.jit(posterior_sweep)(KEY, dbn, start, t=t)[1:])
-    assert_frequencies(moved, p)
+    target, states = ClampedDBN.of(DEEP, jnp.array(ROW)), np.float32(oracle.states(6))
+    agrees = (STATES == ROW)[:, HELD].all(axis=1)
+    log_f = logsumexp(oracle.dbn_log_joint(DEEP)[agrees], axis=(0, 3)).ravel()
+    mean = np.linspace(0.2, 0.7, 6, dtype=np.float32)
+    p = softmax(t * log_f + (1 - t) * states @ np.log(mean / (1 - mean)))
+    h = np.random.default_rng(0).choice(states, 300_000, p=p)
+
+    @jax.jit
+    def sweep(h):
+        return target.advance(KEY, target.start(mean, mean), h, jnp.full(2, t))[0]
+
+    assert_frequencies(moved := np.asarray(sweep(h)), p)
     assert (moved != h).any(axis=0).all()
 
 
@@ -60,10 +63,11 @@ def test_a_sweep_moves_and_keeps_its_distribution(t):
         ),
     ],
 )
+@pytest.mark.oracle
 def test_holes_and_clamps_follow_the_whole_model(family, model, log_p):
     p = given_the_row(log_p)
     assert_frequencies(family.sample(KEY, model, start=ROW, clamp=HELD, **CHAINS), p)
-    assert_mean(family.impute(KEY, model, np.tile(ROW, (40, 1))), p @ STATES)
+    assert_close(family.impute(KEY, model, ROW), p @ STATES)
 
 
 @pytest.mark.slow
@@ -72,6 +76,7 @@ def test_holes_and_clamps_follow_the_whole_model(family, model, log_p):
     [(rj.dbn, DEEP, oracle.dbn_log_prob(DEEP)), (rj.dbm, DBM, oracle.dbm_log_prob(DBM))],
     ids=["DBN", "DBM"],
 )
+@pytest.mark.oracle
 def test_draws_of_holes_and_chains_from_a_start(family, model, log_p):
     draws = family.impute(KEY, model, [ROW, np.full(4, np.nan)], draws=True, **CHAINS)
     assert_frequencies(draws[:, 0], given_the_row(log_p))
@@ -81,6 +86,7 @@ def test_draws_of_holes_and_chains_from_a_start(family, model, log_p):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dbn", [LABELLED, ONE_LAYER], ids=["two layers", "one"])
+@pytest.mark.oracle
 def test_a_label_and_cells_are_held_together(dbn):
     labels = np.tile([2, -1], 2000)
     rows = rj.dbn.sample(KEY, dbn, start=ROW, clamp=HELD, labels=labels, **CHAINS)
@@ -94,6 +100,7 @@ def test_a_label_and_cells_are_held_together(dbn):
     [rj.Concat((rj.Spin.init(2), rj.Categorical.init(2, 3))), rj.Gaussian.init(1)],
     ids=["spins and categories", "real"],
 )
+@pytest.mark.mostly_compiles
 def test_any_hidden_units(hidden):
     lower, top = paired(rj.Bernoulli.init(4), hidden), paired(hidden, rj.Bernoulli.init(2), seed=1)
     dbn = rj.DBN((lower.replace(weights=4 * lower.weights), top))
@@ -101,19 +108,31 @@ def test_any_hidden_units(hidden):
     log_prior = log_softmax(logsumexp(log_f, axis=1))
     logits = np.asarray(lower.visible.bias) + h @ np.asarray(dbn.layers[0].weights, float).T
     log_p = logsumexp(log_softmax(STATES @ logits.T, axis=0) + log_prior, axis=1)
-    rows = rj.dbn.sample(KEY, dbn, start=ROW, clamp=HELD, **CHAINS)
-    assert_frequencies(rows, given_the_row(log_p))
+    with use_exact_sums(False):
+        assert_close(rj.impute(KEY, dbn, ROW), given_the_row(log_p) @ STATES, atol=0.02)
 
 
 @pytest.mark.slow
-def test_annealing_has_no_bias_and_beats_q_where_that_is_poor():
+@pytest.mark.oracle
+def test_annealed_draws_feel_their_label():
+    dbn = jax.tree.map(lambda x: 2 * x, LABELLED)
+    any_label, *by_label = (given_the_row(oracle.dbn_log_prob(dbn, y)) for y in (None, 0, 1, 2))
+    label = int(abs(np.array(by_label) - any_label).max(axis=1).argmax())
+    with use_exact_sums(False):
+        rows = rj.dbn.sample(KEY, dbn, start=ROW, clamp=HELD, labels=label, num_samples=20_000)
+    found = oracle.histogram(rows)
+    assert abs(found - by_label[label]).max() < 0.02 < abs(found - any_label).max()
+
+
+@pytest.mark.slow
+@pytest.mark.mostly_compiles
+def test_annealing_has_an_honest_error_and_beats_q_where_that_is_poor():
     log_z, truth = oracle.log_z(DEEP.layers[-1]), oracle.dbn_log_prob(DEEP)
-    rows = np.broadcast_to(STATES, (200, 16, 4))
-    short = rj.dbn.annealed_log_prob(KEY, DEEP, rows, log_z=log_z, num_steps=20)
-    assert_mean(np.exp(short.value - truth), 1)
+    rows = np.broadcast_to(STATES, (50, 16, 4))
+    found = rj.dbn.annealed_log_prob(KEY, DEEP, rows, log_z=log_z)
     plain = rj.dbn.log_prob(KEY, DEEP, rows, log_z=log_z, num_samples=16)
-    assert np.mean(truth - short.value) < np.mean(truth - plain) / 4
-    assert_close(short.value.std(axis=0).mean() / short.stderr.mean(), 1.0, atol=0.25)
+    assert abs(np.mean(truth - found.value)) < np.mean(truth - plain) / 4
+    assert np.mean(abs(found.value - truth) < 2 * found.stderr) > 0.9
 
 
 @pytest.mark.parametrize(

@@ -176,10 +176,11 @@ def test_the_default_trainer_lets_few_labels_count():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_annealing_a_labelled_top():
     rows = rows_from(random_dbn((5, 4)).layers[0], 2000)
     report = rj.evaluate(KEY, TWO, rows, train=rows, force_ais=True, num_steps=300)
-    expected = oracle.histogram(rows) @ oracle.dbn_elbo(TWO)
+    expected = oracle.histogram(rows) @ oracle.dbn_log_prob(TWO)
     assert report.log_likelihood == pytest.approx(expected, abs=4 * report.stderr)
 
 

@@ -234,7 +234,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
-def test_a_write_that_fails_loses_nothing(tmp_path):
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_write_that_fails_loses_nothing(tmp_path, caplog):
     import resource
 
     with interrupted_after(50):
@@ -250,6 +251,7 @@ def test_a_write_that_fails_loses_nothing(tmp_path):
     assert_identical(result, whole)
     assert checkpoints(tmp_path) == before
     assert_identical(fit(tmp_path), whole)
+    assert not any(record.exc_info for record in caplog.records)
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):

@@ -48,7 +48,7 @@ def test_far_clusters_get_their_shares_from_the_model_its_file_and_its_ladder(tm
     assert history.metrics["sampler/log_z"][-1] == pytest.approx(report.log_z, abs=0.1)
 
     rj.save(tmp_path / "rbm", rbm)
-    assert b"_centres" in (tmp_path / "rbm").read_bytes()
+    assert b"_centres" not in (tmp_path / "rbm").read_bytes()
     samples = rj.generate(KEY, rj.load(tmp_path / "rbm"), num_samples=5000)
     assert np.array_equal(samples, rj.generate(KEY, rbm, num_samples=5000))
     np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.02)

@@ -76,7 +76,7 @@ def test_the_result_does_not_depend_on_the_clock(monkeypatch):
 )
 def test_any_kind_of_table_gives_the_same_model(convert):
     rbm, _ = fit(KEY, rj.init_rbm(KEY, 6, 4, data=convert(DATA)), convert(DATA))
-    assert_identical(rbm, fit(KEY, RBM, DATA)[0])
+    assert_identical(*map(jax.tree.leaves, (rbm, fit(KEY, RBM, DATA)[0])))  # a frame gives names
     assert rj.evaluate(KEY, rbm, convert(DATA)) == rj.evaluate(KEY, rbm, DATA)
 
 
@@ -258,7 +258,7 @@ def test_one_grey_level_among_many_rows_is_found():
     assert has_means(RBM.visible, Source(rows))
 
 
-@pytest.mark.parametrize(("call", "cure"), [(fit, "rj.train"), (rj.evaluate, "rj.ais")])
+@pytest.mark.parametrize(("call", "cure"), [(fit, "rj.train"), (rj.evaluate, "rj.score")])
 def test_a_host_call_under_vmap_names_the_pure_function(call, cure):
     with pytest.raises(TypeError, match=f"cannot go under jax.jit, vmap.*{cure}"):
         jax.vmap(lambda key: call(key, RBM, DATA))(jax.random.split(KEY, 2))

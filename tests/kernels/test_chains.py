@@ -27,6 +27,7 @@ LAYERS = {
     "categorical": (rj.Categorical.init(17, 21), rj.Categorical.init(33, 2)),
     "mixed": (MIXED, rj.Concat((rj.Categorical.init(2, 1), rj.Bernoulli.init(31)))),
 }
+GIBBS = rj.gibbs()
 each_pair = pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
 
 
@@ -39,7 +40,8 @@ def assert_both_paths_agree(run, *arguments):
 @each_pair
 def test_sweeps_are_the_definitions_draw_for_draw(layers):
     assert_both_paths_agree(
-        lambda rbm: rj.sample(KEY, rbm, num_samples=67, num_steps=35), paired(*layers)
+        lambda rbm: rj.sample(KEY, rbm, sampler=GIBBS, num_samples=67, num_steps=35),
+        paired(*layers),
     )
 
 
@@ -64,7 +66,9 @@ def test_clamped_cells_may_hold_grey_levels(mask_shape):
     rng = np.random.default_rng(0)
     start, clamp = np.float32(rng.random((33, 70))), rng.random(mask_shape) < 0.4
     assert_both_paths_agree(
-        lambda rbm: rj.sample(KEY, rbm, num_samples=33, num_steps=5, start=start, clamp=clamp),
+        lambda rbm: rj.sample(
+            KEY, rbm, sampler=GIBBS, num_samples=33, num_steps=5, start=start, clamp=clamp
+        ),
         random_rbm(70, 19),
     )
 
@@ -89,16 +93,19 @@ def test_every_sampler_uses_the_kernel(sampler):
 
 def test_a_dbm_and_its_masked_weights_use_the_kernel():
     assert_both_paths_agree(
-        lambda dbm: rj.dbm.sample(KEY, dbm, num_samples=32, num_steps=4), random_dbm((9, 7, 5, 3))
+        lambda dbm: rj.dbm.sample(KEY, dbm, sampler=GIBBS, num_samples=32, num_steps=4),
+        random_dbm((9, 7, 5, 3)),
     )
     mask = np.random.default_rng(0).random((20, 9)) < 0.5
     masked = jax.tree.map(lambda x: x + 1, rj.init_rbm(KEY, 20, 9, mask=mask))
-    assert_both_paths_agree(lambda rbm: rj.sample(KEY, rbm, num_samples=32, num_steps=4), masked)
+    assert_both_paths_agree(
+        lambda rbm: rj.sample(KEY, rbm, sampler=GIBBS, num_samples=32, num_steps=4), masked
+    )
 
 
 def test_nested_vmaps_give_what_a_loop_does():
     def run(key, rbm):
-        return rj.sample(key, rbm, num_samples=5, num_steps=7)
+        return rj.sample(key, rbm, sampler=GIBBS, num_samples=5, num_steps=7)
 
     keys, rbms = jax.random.split(KEY, 3), [random_rbm(40, 9, seed=seed) for seed in range(2)]
     stacked = jax.tree.map(lambda *x: jnp.stack(x), *rbms)
@@ -119,14 +126,18 @@ def test_a_diverged_model_gives_no_samples(layers):
     rbm = paired(*layers)
     start, rbm = random_start(KEY, rbm, 16), rbm.replace(weights=jnp.asarray(rbm.weights))
     rbm = rbm.replace(weights=rbm.weights.at[-1, -1].set(np.nan))
-    assert np.isnan(rj.sample(KEY, rbm, num_samples=16, num_steps=2, start=start)).all()
+    assert np.isnan(
+        rj.sample(KEY, rbm, sampler=GIBBS, num_samples=16, num_steps=2, start=start)
+    ).all()
 
 
 def test_a_vast_weight_leaves_the_small_ones_their_say():
     rbm = random_rbm(40, 40, scale=0.2)
     biases = (x.bias.at[8:].set(20) for x in (rbm.visible, rbm.hidden))
     rbm = rj.RBM(*map(rj.Bernoulli, biases), rbm.weights.at[np.diag_indices(4)].set(-1e9))
-    assert_both_paths_agree(lambda rbm: rj.sample(KEY, rbm, num_samples=64, num_steps=20), rbm)
+    assert_both_paths_agree(
+        lambda rbm: rj.sample(KEY, rbm, sampler=GIBBS, num_samples=64, num_steps=20), rbm
+    )
 
 
 def test_long_runs_go_in_blocks_that_change_no_key(monkeypatch):

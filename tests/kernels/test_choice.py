@@ -1,6 +1,8 @@
 """Where the kernels serve, and where XLA does."""
 
 import os
+import shutil
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import rbmjax as rj
-from rbmjax.kernels.library import available_instruction_sets, library
+from rbmjax.kernels.library import _folder, available_instruction_sets, library
 from tests.helpers import KEY, ROOT, paired, python, random_rbm
 from tests.kernels.helpers import assert_same_chains, by_xla, kernels_in
 
@@ -56,6 +58,35 @@ def test_a_library_that_does_not_load_leaves_the_work_to_xla(monkeypatch, tmp_pa
     (tmp_path / "broken.so").write_text("not a library")
     monkeypatch.setattr("rbmjax.kernels.library._file", lambda name: tmp_path / "broken.so")
     with pytest.warns(UserWarning, match="kernels do not load"):
+        assert library.__wrapped__() is None
+
+
+@pytest.fixture
+def clone_and_install(monkeypatch, tmp_path):
+    """Python as it is when started in a clone, after a plain install."""
+    clone, site = (tmp_path / name / "rbmjax" / "kernels" for name in ("clone", "site"))
+    shutil.copytree(_folder(), site)
+    shutil.copytree(ROOT / "rbmjax" / "kernels" / "src", clone / "src")
+    monkeypatch.setattr("rbmjax.kernels.library._HERE", clone)
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "clone"), str(tmp_path / "site")])
+    return clone, site
+
+
+def test_a_clone_takes_the_installed_kernels(clone_and_install):
+    assert _folder() == clone_and_install[1]
+    assert available_instruction_sets()
+
+
+def test_kernels_of_other_source_are_refused(clone_and_install):
+    with (clone_and_install[0] / "src" / "units.h").open("a") as header:
+        header.write("// an edit\n")
+    with pytest.warns(UserWarning, match="not built from the source in .*Install rbmjax again"):
+        assert library.__wrapped__() is None
+
+
+def test_kernels_of_unknown_source_are_refused(clone_and_install):
+    shutil.rmtree(clone_and_install[1] / "src")
+    with pytest.warns(UserWarning, match="not built from the source"):
         assert library.__wrapped__() is None
 
 
@@ -121,7 +152,7 @@ import jax, numpy as np, rbmjax as rj
 from rbmjax import couplings
 from tests.helpers import KEY, random_rbm
 rbm = random_rbm(300, 200, scale=0.2)
-v = rj.sample(KEY, rbm, num_samples=45, num_steps=70)
+v = rj.sample(KEY, rbm, sampler=rj.gibbs(), num_samples=45, num_steps=70)
 log_z = rj.ais(KEY, rbm, num_chains=45, num_steps=70).value
 arrays = v, jax.jit(couplings.up)(rbm.weights, v), log_z
 print(rj.backend(), [hashlib.sha256(np.asarray(x).tobytes()).hexdigest() for x in arrays])

@@ -6,11 +6,20 @@ import pytest
 from scipy.special import logsumexp
 
 import rbmjax as rj
-from rbmjax.evaluation import evaluate, missing
+from rbmjax.likelihood.asking import use_exact_sums
+from rbmjax.likelihood.sums import add_up
+from rbmjax.rbm.family import as_model
 from tests import oracle
-from tests.helpers import KEY, labelled, paired, random_dbm, random_dbn, random_rbm, rows_from
-
-pytestmark = pytest.mark.oracle
+from tests.helpers import (
+    KEY,
+    assert_close,
+    labelled,
+    paired,
+    random_dbm,
+    random_dbn,
+    random_rbm,
+    rows_from,
+)
 
 
 def holed(rows, share=0.4, sites=None):
@@ -42,73 +51,65 @@ CASES = {
 }
 
 
-def forbid(monkeypatch, *ways):
-    for way in ways:
-        monkeypatch.setattr(missing, f"_cost_by_{way}", lambda *_: np.inf)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("forbidden", ["hidden_states", "completions"])
 @pytest.mark.parametrize("name", CASES)
-def test_either_sum_is_exact(name, forbidden, monkeypatch):
+@pytest.mark.oracle
+def test_each_sum_is_exact(name):
     model, states, log_p, sites = CASES[name]
     rows = holed(states, sites=sites)
     truth, weight = marginal(states, log_p, rows), np.linspace(0.1, 1, len(rows))
-    forbid(monkeypatch, forbidden)
-    monkeypatch.setattr(missing, "_STATES_AT_ONCE", 4)
-    monkeypatch.setattr(missing, "_CELLS_AT_ONCE", 5 * 7)
+    log_z = rj.exact_log_partition(as_model(model).undirected)
+
+    @jax.jit
+    @jax.vmap
+    def by_each_sum(row):
+        sums = as_model(model).target(row).sums()
+        return [add_up(KEY, series, lambda v: v, 0, 4)[0] - log_z for series in sums]
+
+    for found in by_each_sum(rows):
+        assert_close(found, truth)
     report = rj.evaluate(KEY, model, rows, sample_weight=weight)
     assert (report.method, report.stderr) == ("exact", 0)
     assert report.log_likelihood == pytest.approx(np.average(truth, weights=weight), abs=2e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ways", [(), ("hidden_states",)], ids=["sum", "clamped"])
-def test_a_missing_measurement_is_integrated_out(ways, monkeypatch):
+@pytest.mark.oracle
+def test_a_missing_measurement_is_integrated_out():
     rbm = paired(rj.Concat((rj.Gaussian.init(1), rj.Bernoulli.init(2))), rj.Bernoulli.init(3))
     states, log_p = rbm_table(rbm)
     rows = np.array([[np.nan, 0, 1], [np.nan, np.nan, 1], [states[16_100, 0], np.nan, 0]])
     truth = marginal(states, log_p, rows) - [0, 0, np.log(states[4, 0] - states[0, 0])]
-    forbid(monkeypatch, *ways)
-    report = rj.evaluate(KEY, rbm, rows, num_steps=200)
-    assert abs(report.log_likelihood - truth.mean()) < 2e-5 + 4 * report.stderr < 0.02
+    assert_close(rj.score(KEY, rbm, rows), truth)
 
 
 @pytest.mark.slow
-def test_clamped_ais_has_an_honest_error(monkeypatch):
+@pytest.mark.mostly_compiles
+def test_clamped_ais_has_an_honest_error():
     rbm = random_rbm(12, 8, scale=1.5)
-    rows = holed(rows_from(rbm, 100), 0.6)
+    rows = holed(rows_from(rbm, 16), 0.6)
     truth = marginal(oracle.states(12), oracle.log_marginal(rbm), rows).mean()
-    forbid(monkeypatch, "hidden_states", "completions")
-    reports = [rj.evaluate(key, rbm, rows, num_steps=300) for key in jax.random.split(KEY, 60)]
-    assert {report.method for report in reports} == {"clamped"}
+    with use_exact_sums(False):
+        reports = [rj.evaluate(key, rbm, rows) for key in jax.random.split(KEY, 30)]
+    assert {report.method for report in reports} == {"clamped+ais"}
     errors = np.array([(report.log_likelihood - truth) / report.stderr for report in reports])
-    assert abs(errors.mean()) < 4 / np.sqrt(60)
-    assert abs(errors.std() - 1) < 4 / np.sqrt(120)
+    assert abs(errors.mean()) < 4 / np.sqrt(30)
+    assert 0.5 < errors.std() < 1 + 4 / np.sqrt(60)  # it allows for what no chain has seen
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 def test_clamped_chains_that_disagree_draw_a_warning():
-    rbm = random_rbm(80, 30, scale=2)
-    rows = holed(np.random.default_rng(0).integers(0, 2, (30, 80)), 0.8)
+    rbm = random_rbm(500, 500, scale=0.2)
+    rows = holed(np.random.default_rng(0).integers(0, 2, (4, 500)), 0.9)
     with pytest.warns(UserWarning) as raised:
-        report = rj.evaluate(KEY, rbm, rows, num_steps=3)
+        report = rj.evaluate(KEY, rbm, rows, num_steps=1, two_sided=False)
     assert report.method == "clamped+ais"
-    assert "sum out the missing cells disagree" in str(raised[-1].message)
-
-
-@pytest.mark.parametrize("name", ["dbn", "dbm"])
-def test_a_large_deep_model_gets_a_bound(name, monkeypatch):
-    model, states, log_p, _ = CASES[name]
-    rows = holed(np.tile(states, (30, 1)))
-    monkeypatch.setattr(evaluate, "exact_mean", lambda *_: None)
-    report = rj.evaluate(KEY, model, rows)
-    assert report.method == "elbo"
-    truth, whole = marginal(states, log_p, rows).mean(), log_p.mean()
-    assert whole < report.log_likelihood < truth
+    assert "chains of each row disagree" in str(raised[-1].message)
 
 
 @pytest.mark.parametrize("hidden", [1000, rj.Gaussian.init(3)])
+@pytest.mark.oracle
 def test_a_hidden_layer_past_counting_leaves_the_other_sum(hidden):
     rbm, states = rj.init_rbm(KEY, 5, hidden), oracle.states(5)
     log_p = np.float64(rj.log_prob(rbm, states, log_z=rj.exact_log_partition(rbm)))

@@ -14,7 +14,6 @@ import safetensors.numpy
 import rbmjax as rj
 from rbmjax.fitting import defaults
 from rbmjax.io import checksum
-from rbmjax.units.centres import centres_of
 from tests.helpers import KEY, assert_close, assert_identical
 from tests.promises.write_files import COUNTS, ENCODER, amounts, own_trainer, spin_start
 
@@ -52,7 +51,6 @@ def test_what_no_likelihood_shows_is_there_too(folder):
         assert named.weights.mask.tolist() == [[True, False], [True, True]]
         binned = rj.load(folder / "binned.safetensors")
         assert_close(rj.free_energy(binned, amounts()), np.load(folder / "binned.npy"))
-        assert binned.visible.decode(centres_of(binned.visible)).equals(amounts()[:2])
         stack = rj.load(folder / "convolutional.safetensors")
         assert_close(
             rj.dbn.exact_log_prob(stack, np.eye(10)), np.load(folder / "convolutional.npy")
@@ -161,3 +159,9 @@ def test_an_edited_structure_is_refused_or_makes_a_sound_model(folder, name, tmp
         if (found := load_or_refuse(path)) is not None:
             assert len(jax.tree.leaves(found)) == len(tensors), structure
             assert repr(found)
+
+
+def test_means_of_training_rows_are_not_written_again(folder, tmp_path):
+    for path in folder.glob("*.safetensors"):
+        rj.save(tmp_path / "again", rj.load(path))
+        assert b"_centres" not in (tmp_path / "again").read_bytes()

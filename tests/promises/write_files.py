@@ -16,7 +16,6 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp
 
 import rbmjax as rj
-from rbmjax.units.centres import with_centres
 from tests import helpers, oracle
 from tests.helpers import KEY
 
@@ -78,11 +77,10 @@ def amounts():
 
 
 def write_binned_table(folder):
-    """With the centres of modes, and binomial hidden units."""
+    """With binomial hidden units."""
     rbm = rj.init_rbm(KEY, rj.Table.init(amounts(), quiet=True), rj.Binomial.init(1, 3))
     rbm = rbm.replace(weights=100 * rbm.weights)
-    centres = np.float32(rbm.visible.encode(amounts()[:2]))
-    rj.save(folder / "binned.safetensors", with_centres(rbm, rbm.visible, centres))
+    rj.save(folder / "binned.safetensors", rbm)
     np.save(folder / "binned.npy", rj.free_energy(rbm, amounts()))
 
 

@@ -82,7 +82,7 @@ def test_tempering_recovers_the_weights_of_modes_that_gibbs_cannot_leave():
     rbm, options = two_modes(), {"num_samples": 1000, "num_steps": 300, "start": np.zeros(10)}
     share = np.exp(oracle.log_marginal(rbm)) @ (oracle.states(10).mean(axis=1) > 0.5)
     assert 0.6 < share < 0.8
-    assert (rj.sample(KEY, rbm, **options).mean(axis=1) > 0.5).mean() < 0.01
+    assert (rj.sample(KEY, rbm, sampler=rj.gibbs(), **options).mean(axis=1) > 0.5).mean() < 0.01
     tempered = rj.sample(KEY, rbm, sampler=rj.parallel_tempering(), **options)
     assert_mean(tempered.mean(axis=1) > 0.5, share)
 

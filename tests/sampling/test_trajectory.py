@@ -59,7 +59,7 @@ def test_log_z_is_known_all_along_the_run(trained):
 def test_the_ladder_samples_both_clusters_from_a_start_in_one(trained):
     rbm, history = trained
     options = {"num_samples": 2000, "num_steps": 200, "start": np.zeros(12)}
-    assert rj.sample(KEY, rbm, **options).mean() < 0.05
+    assert rj.sample(KEY, rbm, sampler=rj.gibbs(), **options).mean() < 0.05
     sampler = rj.trajectory_tempering(ladder=history.ladder)
     rows = rj.sample(KEY, rbm, sampler=sampler, **options)
     assert_frequencies(rows, np.exp(oracle.log_marginal(rbm)))

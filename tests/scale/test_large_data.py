@@ -129,7 +129,7 @@ def test_a_pure_function_names_the_cure_for_a_sparse_matrix():
         (lambda: rj.dbn.add_layer(KEY, rj.DBN((RBM,)), 10**12), "16.0 TB"),
         (lambda: rj.sample(KEY, RBM, num_samples=10**12), "40.0 TB .* Lower num_samples"),
         (lambda: rj.ais(KEY, RBM, num_chains=10**12), "Lower num_chains"),
-        (lambda: rj.impute(KEY, RBM, DATA, num_samples=10**12), "Lower num_samples"),
+        (lambda: rj.impute(KEY, RBM, DATA, num_samples=10**12, draws=True), "Lower num_samples"),
         (lambda: rj.fit(KEY, RBM, DATA, trainer=rj.pcd(optax.sgd(1), num_chains=10**12)), "TB"),
         (lambda: rj.sklearn.RBM().fit(scipy.sparse.csr_array((10**6, 10**6))), "TB .* use rj.fit"),
     ],

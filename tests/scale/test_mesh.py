@@ -98,6 +98,7 @@ def test_a_second_axis_splits_the_weights_from_the_start():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mesh", [ROWS, GRID], ids=["rows", "grid"])
+@pytest.mark.filterwarnings("ignore:AIS")
 def test_samples_and_likelihoods_match_one_device(mesh):
     rbm, counts = random_rbm(6, 4), {"num_chains": 16, "num_steps": 30}
     # Arrays that the user has placed: on one device, and along an explicit axis.
@@ -109,9 +110,8 @@ def test_samples_and_likelihoods_match_one_device(mesh):
     assert_close(samples, rj.sample(KEY, rbm, start=DATA[:16], **options))
     assert_close(rj.ais(KEY, rbm, **counts, mesh=mesh), rj.ais(KEY, rbm, **counts), atol=1e-4)
 
-    with pytest.warns(UserWarning):
-        options = {"two_sided": True, "force_ais": True, "max_steps": 30, **counts}
-        ours, alone = (rj.evaluate(KEY, rbm, DATA, **options, mesh=m) for m in (mesh, None))
+    options = {"force_ais": True, "max_steps": 30, **counts}
+    ours, alone = (rj.evaluate(KEY, rbm, DATA, **options, mesh=m) for m in (mesh, None))
     assert_close([ours.cautious, ours.optimistic], [alone.cautious, alone.optimistic], atol=1e-4)
 
 
@@ -145,7 +145,7 @@ def test_a_step_sends_only_the_gradient_and_small_statistics(make, dtype):
 
 def test_chains_send_nothing_while_they_run():
     def run(rbm, data):
-        samples = rj.sample(KEY, rbm, num_samples=16, mesh=ROWS)
+        samples = rj.sample(KEY, rbm, num_samples=16, sampler=rj.gibbs(), mesh=ROWS)
         return samples, rj.ais(KEY, rbm, data=data, mesh=ROWS)
 
     compiled = jax.jit(run).lower(RBM, DATA).compile().as_text()

@@ -1,0 +1,62 @@
+"""`--given COLUMN=VALUE`, as a row with holes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import rbmjax as rj
+from rbmjax._core.printing import some
+from rbmjax.cli.numbers import as_number
+from rbmjax.cli.reading import Data
+from rbmjax.units.naming import names_of
+
+
+def given_rows(units: Any, words: Sequence[str], count: int) -> Data:
+    """One row of states and, for a table, a frame of `count` such rows to fill."""
+    if isinstance(units, rj.Table):
+        frame = _frame(units, words)
+        return Data(units, units.encode(frame), frame.loc[[0] * count].reset_index(drop=True))
+    names = [*map(str, names_of(units) or (f"column_{i + 1}" for i in range(units.size)))]
+    sites, row = [name.partition(":")[0] for name in names], np.full((1, units.size), np.nan)
+    for name, text in _cells(words, [*dict.fromkeys(names + sites)]).items():
+        if name in names:
+            row[0, names.index(name)] = _number(name, text)
+        elif f"{name}:{text}" in names:  # a site of an alignment, and its letter
+            row[0] = np.where(np.equal(sites, name), np.equal(names, f"{name}:{text}"), row[0])
+        else:
+            raise ValueError(f"--given has {text!r} for site {name}, which is no letter of it.")
+    return Data(units, row, None)
+
+
+def _frame(table: rj.Table, words: Sequence[str]) -> Any:
+    import pandas as pd
+
+    columns = {str(column.name): column for column in table.columns}
+    frame = dict.fromkeys(table.decode(np.zeros(table.size)).columns, np.nan)
+    for name, text in _cells(words, [*columns]).items():
+        labels = {str(label): label for label in columns[name].labels}
+        if text not in labels and any(isinstance(x, str | bool) for x in labels.values()):
+            raise ValueError(f"--given has {text!r} for {name!r}, whose labels are {some(labels)}.")
+        frame[columns[name].name] = labels[text] if text in labels else _number(name, text)
+    return pd.DataFrame([frame])
+
+
+def _cells(words: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    cells: dict[str, str] = {}
+    for word in words:
+        # Both a name and a label may hold an equals sign.
+        name = max((x for x in names if word.startswith(f"{x}=")), key=len, default=None)
+        if name is None:
+            raise ValueError(f"--given is {word}, but takes COLUMN=VALUE for one of {some(names)}.")
+        if name in cells:
+            raise ValueError(f"--given names {name!r} twice. Give each column one value.")
+        cells[name] = word[len(name) + 1 :]
+    return cells
+
+
+def _number(name: str, text: str) -> float:
+    number = as_number(text)
+    if number is None or (value := number.value(".")) is None:
+        raise ValueError(f"--given has {text!r} for {name!r}, which takes numbers such as 2.5.")
+    return int(value) if value % 1 == 0 else value

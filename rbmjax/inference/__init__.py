@@ -1,0 +1,1 @@
+"""The verbs that ask a model of any family, each on an exact sum or the annealer."""

@@ -1,0 +1,54 @@
+"""The rows and the context that a verb is given, checked and flat."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rbmjax._core.checks import check_width
+from rbmjax.data.arrays import ArrayInput, as_array, check_finite_model
+from rbmjax.data.context import check_context_is_wanted, context_reader, refuse_holes
+from rbmjax.data.support import check_values
+from rbmjax.rbm.family import Model, as_model, visible_of
+
+
+def checked_model(parameters: Any) -> Model:
+    model = as_model(parameters)
+    check_finite_model(parameters)
+    return model
+
+
+def checked_rows(name: str, rows: ArrayInput, model: Model, *, means: bool = True) -> Any:
+    """Of shape `(..., visible)`, with NaN at the holes."""
+    visible = visible_of(model)
+    rows = as_array(name, rows, visible)
+    check_width(name, rows, visible.size)
+    check_values(name, rows, visible, means=means, missing=True)
+    return rows
+
+
+def flat(rows: Any, model: Model) -> Array:
+    return jnp.asarray(rows, model.rbms[0].dtype).reshape(-1, rows.shape[-1])
+
+
+@jax.jit
+def has_holes(rows: Array) -> Array:
+    return jnp.isnan(rows).any(axis=1)
+
+
+def flat_context(context: ArrayInput, model: Model, shape: tuple[int, ...]) -> Array | None:
+    """A row of context for each of this shape of rows, from as many or from one for all."""
+    check_context_is_wanted("context", context, model, shape)
+    if context is None:
+        return None
+    size = model.context_size
+    context = as_array("context", context, context_reader(model))
+    if context.shape not in ((*shape, size), (size,), (1, size)):
+        raise ValueError(
+            f"context has shape {context.shape}, but expected {(*shape, size)}, or {(size,)} for "
+            "all rows."
+        )
+    refuse_holes("context", context)
+    context = context.reshape(size) if context.size == size else context
+    return flat(jnp.broadcast_to(context, (*shape, size)), model)

@@ -1,0 +1,77 @@
+"""Draws from a model, given any cells, with each mode in its true share."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rbmjax._core.mesh import by_rows
+from rbmjax.kernels.keys import split
+from rbmjax.likelihood.asking import Rows, ask, may_sum
+from rbmjax.likelihood.exact import exact_sample, partition_cost
+from rbmjax.likelihood.question import Answer, Question
+from rbmjax.rbm.family import as_model
+
+LEAST_MEAN_ERROR = 0.005
+_ERROR_BESIDE_CHANCE = 0.25  # the draws' own chance error in a share is up to 0.5 / sqrt(count)
+_FEWEST_CHAINS, _MOST_CHAINS = 8, 2048  # whose sweeps a row may spend
+_EXACT_TERMS, _TERMS_A_DRAW = 2**28, 4096
+
+
+def for_draws(count: int, num_steps: int, anneal_steps: int | None = None) -> Question:
+    """A draw has `num_steps` sweeps, of which the anneal may take half, or else `anneal_steps`."""
+    anneal_steps = anneal_steps or max(num_steps // 2, 1)
+    return Question(
+        num_steps=anneal_steps,
+        num_sweeps=min(max(count, _FEWEST_CHAINS), _MOST_CHAINS) * num_steps,
+        enough_chains=count,
+        mean_error=max(_ERROR_BESIDE_CHANCE / math.sqrt(count), LEAST_MEAN_ERROR),
+        num_draws=count,
+        parting_steps=num_steps,
+    )
+
+
+def draw(
+    key: Array, parameters: Any, held: Array | None, context: Array | None, question: Question
+) -> Answer:
+    """`held` and `context` have the same number of rows, and each gets the question's draws."""
+    parameters, held, context = lax.stop_gradient((parameters, held, context))
+    if held is not None or context is not None:
+        held = jnp.zeros((len(context), 0)) if held is None else held  # type: ignore[arg-type]
+        return ask(key, parameters, Rows(held, context), question)
+    (top_key, down_key), model = split(key), as_model(parameters)
+    top, count = model.undirected, question.num_draws
+    if may_sum(question) and partition_cost(top) <= max(_EXACT_TERMS, _TERMS_A_DRAW * count):
+        nothing = jnp.zeros(1)
+        answer = Answer(nothing, nothing, exact_sample(top_key, top, num_samples=count)[None])
+    else:
+        answer = ask(top_key, top, Rows(jnp.zeros((1, 0))), question)
+    return answer._replace(draws=_from_undirected(down_key, parameters, answer.draws[0])[None])
+
+
+def draw_rows(
+    key: Array, parameters: Any, count: int, num_steps: int, held: Array | None = None
+) -> Array:
+    """`count` rows. `held` is NaN at the free cells, and has one row for all or one for each."""
+    each = count if held is None else count // len(held)
+    draws = draw(key, parameters, held, None, for_draws(each, num_steps)).draws
+    return by_rows(draws.reshape(count, -1))
+
+
+def anneals(num_steps: int, sampler: Any, start: Any, clamp: Any) -> bool:
+    """Or else the caller has asked for plain chains."""
+    return num_steps > 0 and sampler is None and (start is None or clamp is not None)
+
+
+def held_cells(start: Array | None, clamp: Array | None) -> Array | None:
+    """Their values in one or more rows, and NaN at the others."""
+    if start is None or clamp is None:
+        return None
+    return jnp.atleast_2d(jnp.where(clamp != 0, start, jnp.nan))
+
+
+@jax.jit
+def _from_undirected(key: Array, parameters: Any, x: Array) -> Array:
+    return as_model(parameters).from_undirected(key, x)
