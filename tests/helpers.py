@@ -129,12 +129,12 @@ def python(*arguments, cwd, **environment):
 
 
 @contextlib.contextmanager
-def interrupted_after(num_steps):
+def interrupted_after(num_steps, restarts=0):
     done = []
 
     def update(bar, length):
         done.append(length)
-        if sum(done) >= num_steps:
+        if sum(done) >= num_steps and sum(x < 0 for x in done) >= restarts:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="interrupted"):

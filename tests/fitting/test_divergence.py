@@ -78,7 +78,7 @@ def test_a_run_that_diverges_goes_back_and_lowers_its_rate(valid):
 
 @pytest.mark.filterwarnings("ignore:Training diverged at")
 def test_a_restart_survives_a_checkpoint(tmp_path):
-    with interrupted_after(300):
+    with interrupted_after(300, restarts=1):  # whose step depends on the processor's rounding
         _, history = fit_fast(checkpoint=tmp_path)
     assert history.settings["num_restarts"]
     assert_identical(fit_fast(checkpoint=tmp_path), fit_fast())
