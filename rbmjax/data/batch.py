@@ -63,15 +63,15 @@ class Batch(struct.PyTreeNode):
     def sample(self, key: Array, limit: int) -> "Batch":
         """Of a table on the host: all rows if they are few, or else `limit`, drawn by weight."""
         width = self.values.shape[1] + (0 if self.context is None else self.context.shape[1])
-        places = self._some_places(key, sample_size(limit, width))
+        places = self.some_places(key, sample_size(limit, width))
         return Batch(
             self.values[places],
             labels=self.labels and self.labels.at(places),
             context=None if self.context is None else self.context[places],
         )
 
-    def _some_places(self, key: Array, limit: int) -> np.ndarray:
-        """Only its weight repeats a row."""
+    def some_places(self, key: Array, limit: int) -> np.ndarray:
+        """Those of the rows that `sample` takes. Only its weight repeats a row."""
         rng = numpy_generator(key)
         weight, total = self.weight, self.num_rows
         if weight is None or self.has_counts:

@@ -23,7 +23,6 @@ _LEAST_DISTANCE = 1.6
 
 class Survey(NamedTuple):
     num_rows: int  # that the data stand for
-    has_few_patterns: bool
     cluster_distance: float  # between the centres of clusters, or 0 if there are none
     num_far_patterns: int = 0  # if the data are a few that are each a cluster
 
@@ -47,7 +46,6 @@ def survey_rows(key: Array, units: Units, data: Batch) -> Survey:
     gap = _distance_between_neighbours(patterns) if has_few_patterns else 0
     return Survey(
         num_rows=data.num_rows,
-        has_few_patterns=has_few_patterns,
         cluster_distance=round(float(max(distance, gap)), 1),
         num_far_patterns=len(patterns) if gap > _LEAST_DISTANCE else 0,
     )

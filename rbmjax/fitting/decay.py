@@ -49,7 +49,7 @@ def rebalance_decay(trainer_state: Any, train: Sequence[Array], valid: Sequence[
     slopes = []
     for i, part in enumerate(parts_of(trainer_state)[: len(train)]):
         states = [jnp.vstack(pair) for pair in zip(train[i : i + 2], valid[i : i + 2], strict=True)]
-        of_rows = _directed_slopes if len(states) == 2 else _undirected_slopes
+        of_rows = _directed_slopes if len(states) == 2 else undirected_slopes
         slopes.append(jnp.split(of_rows(part.rbm, *states), [len(train[0])]))
     return rebalanced_by_slopes(trainer_state, *zip(*slopes, strict=True))
 
@@ -61,7 +61,7 @@ def rebalanced_by_slopes(trainer_state: Any, seen: Sequence[Array], unseen: Sequ
     return with_parts(trainer_state, [*map(_rebalanced, parts, seen, unseen), *parts[len(seen) :]])
 
 
-def _undirected_slopes(rbm: RBM, v: Array) -> Array:
+def undirected_slopes(rbm: RBM, v: Array) -> Array:
     field = hidden_field(rbm, v)
     h = rbm.hidden.mean(field)
     return jnp.sum((field - field.mean(axis=0)) * (h - h.mean(axis=0)), axis=1)
@@ -73,9 +73,18 @@ def _directed_slopes(rbm: RBM, v: Array, h: Array) -> Array:
 
 
 def _rebalanced(state: Any, seen: Array, unseen: Array) -> Any:
-    decay, gap = current_decay(state), seen.mean() - unseen.mean()
     stderr = seen.std() * jnp.sqrt(1 / len(seen) + 1 / len(unseen))
-    size = optax.tree.norm(state.parameters.weights, squared=True) + jnp.finfo(decay.dtype).tiny
+    return balanced(state, seen.mean() - unseen.mean(), stderr, squared_norm(state))
+
+
+def squared_norm(state: Any) -> Array:
+    return optax.tree.norm(state.parameters.weights, squared=True)
+
+
+def balanced(state: Any, gap: Array, stderr: Any, size: Array) -> Any:
+    """One RBM's state, with its decay moved towards gap / size, where size is |W|^2."""
+    decay = current_decay(state)
+    size += jnp.finfo(decay.dtype).tiny
     wanted = jnp.clip(decay, (gap - stderr) / size, (gap + stderr) / size)
     decay = jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
     return state.replace(optimizer=state.optimizer._replace(hyperparams={"weight_decay": decay}))

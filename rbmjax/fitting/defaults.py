@@ -28,7 +28,7 @@ _EPOCHS, _FEWEST_STEPS = 800, 3_000
 _MOST_STEPS_TIMES_WEIGHTS, _RANGE_OF_MOST_STEPS = 4 * 10**9, (20_000, 100_000)
 _WAKE_SLEEP_COST = 5  # its draws pass through every layer, where PCD's chains stay in one
 _SHORT_RUN, _RATE_TIMES_COLUMNS = 5_000, 0.6
-_PRIOR_PRECISION, _MOST_DECAY, _DECAY_FOR_PATTERNS = 3.0, 3e-3, 1e-4
+_PRIOR_PRECISION, _MOST_DECAY = 3.0, 3e-3
 _GENERATIVE_WEIGHT = 1.0
 _VAST_RATE = 30  # times the default
 _FEWEST_WEIGHTS_FOR_BFLOAT16 = 50_000
@@ -192,6 +192,22 @@ class Plan(NamedTuple):
             and self.num_steps >= _FEWEST_STEPS
         )
 
+    @property
+    def wants_a_trial(self) -> bool:
+        """Whether it trains a model of the rows alone, and the user has left it free."""
+        model = self.part.to_model(self.part.start)
+        return (
+            self.is_default
+            and not self.options.given.keys() & {"num_steps", "weight_decay"}
+            and self.part.method != "upper rbm"
+            and not (model.num_labels or model.context_size or _is_convolutional(model.rbms[0]))
+        )
+
+    def after_trial(self, decay: float) -> "Plan":
+        """The trial is of one RBM, so in a deeper model it only guards against too little decay."""
+        least = 0 if self.part.method == "rbm" else self.settings["weight_decay"]
+        return self._with(weight_decay=max(decay, least))
+
     def stratified(self) -> "Plan":
         return self._with(sampler="stratified")
 
@@ -239,7 +255,7 @@ def make_plan(
             "num_chains": _NUM_CHAINS if is_persistent else None,
             "num_sweeps": _NUM_SWEEPS,
             "learning_rate": _first_rate(part) / slowing * departures.rate_factor,
-            "weight_decay": _first_decay(survey) * departures.decay_factor,
+            "weight_decay": first_decay(survey.num_rows) * departures.decay_factor,
             "precision": _fastest_precision(rbm),
         }
         if "sparsity" in known:
@@ -321,9 +337,8 @@ def _first_rate(part: Part) -> float:
     return max(rate, _RATE_TIMES_COLUMNS / max(rbm.visible.size, 16))
 
 
-def _first_decay(survey: Survey) -> float:
-    most = _DECAY_FOR_PATTERNS if survey.has_few_patterns else _MOST_DECAY
-    return min(_PRIOR_PRECISION / survey.num_rows, most)
+def first_decay(num_rows: int) -> float:
+    return min(_PRIOR_PRECISION / num_rows, _MOST_DECAY)
 
 
 def _fastest_precision(rbm: RBM) -> str:

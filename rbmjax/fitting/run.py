@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import split_keys
+from rbmjax._core.random import fold_in, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import make_minibatches
 from rbmjax.data.moments import match_table
@@ -17,6 +17,7 @@ from rbmjax.data.survey import has_means, survey_rows
 from rbmjax.fitting.conditional import ConditionalValidator
 from rbmjax.fitting.defaults import Options, make_plan
 from rbmjax.fitting.stage import Stage
+from rbmjax.fitting.trial import decay_by_trial
 from rbmjax.fitting.validation import Validator
 from rbmjax.fitting.watcher import Watcher
 from rbmjax.rbm.family import Model, per_layer, visible_of
@@ -49,6 +50,8 @@ class Run:
         visible, parts = visible_of(model), model.parts(first_layer)
         validator_key, *self._keys = split_keys(key, len(model.rbms) + 3)
         survey_key = self._keys.pop(-2)  # the last is for fine-tuning
+        self._trial_key = fold_in(survey_key, 1)
+        self._adopted: set[int] = set()
         self.is_layerwise = parts[min(parts)].joint_trainer is None
         self.draws_states = draw_states and has_means(visible, data.values)
         validator = ConditionalValidator if model.context_size else Validator
@@ -71,11 +74,14 @@ class Run:
         if plan.num_steps > num_steps and not plan.is_tempered:  # a longer run wants a lower rate
             plan = self._planners[index]({x: defaults[x] for x in defaults if x != "learning_rate"})
         self.plans[index] = plan
+        self._adopted.add(index)
 
     def each_stage(self) -> Iterator[tuple[int, Stage]]:
         """The stages in order, each built on what the caller has made of those before."""
         for index, plan in self.plans.items():
             if index not in self.stages:
+                if self.valid is None and plan.wants_a_trial and index not in self._adopted:
+                    plan = self.plans[index] = plan.after_trial(self._decay_by_trial)
                 part = self.model.parts(self.first_layer)[index]
                 batches = make_minibatches(
                     self.data if part.takes_labels else self.data.replace(labels=None),
@@ -87,6 +93,10 @@ class Run:
                     self._keys[index], index, part, batches, plan, self.validator, self.watcher
                 )
             yield index, self.stages[index]
+
+    @functools.cached_property
+    def _decay_by_trial(self) -> float:
+        return decay_by_trial(self._trial_key, self.start.rbms[0], self.data)
 
     @property
     def model(self) -> Model:

@@ -142,7 +142,7 @@ def test_a_resumed_run_keeps_its_defaults_once_those_are_retuned(tmp_path, monke
     with interrupted_after(50):
         fit(tmp_path, **call)
     monkeypatch.setattr(survey, "_LEAST_DISTANCE", 100)
-    retuned = {"_BATCH_SIZE": 32, "_EPOCHS": 9, "_MOST_DECAY": 1, "_DECAY_FOR_PATTERNS": 1}
+    retuned = {"_BATCH_SIZE": 32, "_EPOCHS": 9, "_MOST_DECAY": 1}
     for name, value in (retuned | {"_SHORT_RUN": 10, "_NUM_CHAINS": 96}).items():
         monkeypatch.setattr(defaults, name, value)
     assert_identical(fit(tmp_path, **call), whole)

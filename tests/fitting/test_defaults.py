@@ -5,10 +5,11 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax.data.batch import Batch
+from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.source import Source
 from rbmjax.data.survey import Survey, survey_rows
 from rbmjax.fitting.defaults import Options, _first_rate, make_plan
+from rbmjax.fitting.trial import decay_by_trial
 from rbmjax.fitting.validation import Validator
 from rbmjax.rbm.family import as_model
 from tests import oracle
@@ -73,8 +74,9 @@ def test_a_cluster_with_no_weight_is_not_seen():
 
 
 @pytest.mark.slow
-def test_bars_and_stripes_are_all_learned_with_no_options():
-    rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES), BARS_AND_STRIPES)
+def test_bars_and_stripes_are_all_stored_on_request():
+    start = rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES)
+    rbm, history = rj.fit(KEY, start, BARS_AND_STRIPES, weight_decay=1e-4)
     assert history.settings["sampler"] == "trajectory_tempering"
     p = np.exp(rj.log_prob(rbm, BARS_AND_STRIPES, log_z=rj.exact_log_partition(rbm)))
     assert p.sum() > 0.9
@@ -93,6 +95,19 @@ def test_digits_with_no_options_beat_every_peer():
     rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 64, 16, data=rows), rows)
     assert (history.settings["sampler"], history.ladder) == ("gibbs", None)
     assert rj.evaluate(KEY, rbm, digits.test).log_likelihood > -18.5
+
+
+@pytest.mark.slow
+def test_the_trial_tells_noise_from_patterns_that_repeat():
+    noise = np.float32(draws(16)[:30] < 0.5)
+    start = rj.init_rbm(KEY, 16, 16, data=noise)
+
+    def decay(weight=None, rbm=start):
+        return decay_by_trial(KEY, rbm, Batch(Source(noise), checked_weights(weight, 30)))
+
+    assert decay(np.full(30, 5)) < 0.003 < 0.03 < decay()
+    assert decay(np.linspace(1, 5, 30)) > 0.03  # a row that its weight repeats is still one row
+    assert decay(rbm=start.replace(weights=100 * start.weights)) == decay()
 
 
 @pytest.mark.slow

@@ -1,0 +1,98 @@
+"""Choosing the weight decay where the user holds no rows out: short runs on folds of the data."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rbmjax._core.compiling import light_jit
+from rbmjax._core.hosts import to_host
+from rbmjax._core.random import numpy_generator, split_keys
+from rbmjax.data.batch import Batch
+from rbmjax.data.source import sample_size
+from rbmjax.fitting.decay import balanced, current_decay, squared_norm, undirected_slopes
+from rbmjax.fitting.defaults import first_decay
+from rbmjax.fitting.trainer import DefaultTrainer, default_rate
+from rbmjax.kernels.keys import split
+from rbmjax.rbm.init import init_rbm
+from rbmjax.rbm.model import RBM
+from rbmjax.sampling.missing import fill
+from rbmjax.units.matching import match, neutral
+
+_MOST_ROWS, _FEW_ROWS = 4096, 1000
+_FOLDS_OF_FEW, _FOLDS_OF_MANY = 5, 2
+_ROUNDS, _STEPS_PER_ROUND, _BATCH_SIZE = 20, 50, 64
+_RATE_FACTOR = 2  # the run is short, and has no chains that must keep up
+
+
+def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
+    """Each fold trains a new RBM on all rows but its own. All share a decay, which adapts.
+
+    Every row is seen by some folds and not by another, so the gap between those has little noise.
+    They train by CD, whose chains cannot stick.
+    """
+    row_key, fold_key, init_key, start_key, round_key = split_keys(key, 5)
+    places = data.some_places(row_key, sample_size(_MOST_ROWS, rbm.visible.size))
+    # Counts stand for copies, which may part. A row that only its weight repeats stays whole.
+    groups = np.unique(np.arange(len(places)) if data.has_counts else places, return_inverse=True)[
+        1
+    ]
+    num_rows = int(groups.max()) + 1
+    count = min(_FOLDS_OF_FEW if num_rows < _FEW_ROWS else _FOLDS_OF_MANY, num_rows)
+    if count < 2:
+        return first_decay(data.num_rows)
+    folds = numpy_generator(fold_key).permutation(num_rows)[groups] % count
+    is_held_out, rows = (
+        folds == np.arange(count)[:, None],
+        np.asarray(data.values[places], rbm.dtype),
+    )
+    # A decay stands for a prior, which counts for less as the rows grow.
+    num_seen = num_rows * (count - 1) // count
+    trainer = DefaultTrainer.of(
+        _RATE_FACTOR * default_rate(rbm.hidden.size),
+        _ROUNDS * _STEPS_PER_ROUND,
+        first_decay(num_seen),
+        sampler="gibbs",
+        num_chains=None,
+        num_sweeps=1,
+        has_decay_in_state=True,
+    )
+    new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
+    states = _first_states(start_key, trainer, new, rows, is_held_out)
+    for key in split_keys(round_key, _ROUNDS):
+        states = _round(key, trainer, states, rows, is_held_out, bool(np.isnan(rows).any()))
+        decay = to_host(current_decay(states))[0].item()  # it waits, so that Ctrl-C is heard
+    # A trial that diverged has a decay of NaN.
+    return decay * num_seen / data.num_rows if decay > 0 else first_decay(data.num_rows)
+
+
+@light_jit
+def _first_states(key: Array, trainer: DefaultTrainer, rbm: RBM, rows: Array, folds: Array) -> Any:
+    return jax.vmap(lambda _: trainer.init(key, rbm, rows))(folds)
+
+
+@functools.partial(jax.jit, static_argnames="has_holes")
+def _round(
+    key: Array, trainer: DefaultTrainer, states: Any, rows: Array, folds: Array, has_holes: bool
+) -> Any:
+    """`folds` is True at each one's held-out rows."""
+
+    def of_fold(key: Array, state: Any, is_held_out: Array) -> tuple[Any, Array, Array]:
+        def step(state: Any, keys: Array) -> tuple[Any, None]:
+            batch = rows[seen[jax.random.randint(keys[0], (_BATCH_SIZE,), 0, num_seen)]]
+            observed = ~jnp.isnan(batch) if has_holes else None
+            return trainer.step(keys[1], state, batch, observed=observed)[0], None
+
+        seen, num_seen = jnp.argsort(is_held_out), jnp.sum(~is_held_out)
+        step_key, fill_key = split(key)
+        state = lax.scan(step, state, split(step_key, (_STEPS_PER_ROUND, 2)))[0]
+        whole = fill(fill_key, state.rbm, rows, ~jnp.isnan(rows)) if has_holes else rows
+        slopes = undirected_slopes(state.rbm, whole)
+        gap = slopes.mean(where=~is_held_out) - slopes.mean(where=is_held_out)
+        return state, gap, squared_norm(state)
+
+    states, gaps, sizes = jax.vmap(of_fold)(split(key, len(folds)), states, folds)
+    return jax.vmap(lambda state: balanced(state, gaps.mean(), 0, sizes.mean()))(states)
