@@ -49,6 +49,7 @@ from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
 from rbmjax.sampling.trajectory import trajectory_tempering
+from rbmjax.tables.table import Table
 from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History
 from rbmjax.training.loop import train
@@ -64,7 +65,6 @@ from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.pooling import MaxPooling
 from rbmjax.units.protocol import Moments, RealUnits, Sites, Units
 from rbmjax.units.spin import Spin
-from rbmjax.units.table import Table
 
 if TYPE_CHECKING:
     from rbmjax import nn as nn

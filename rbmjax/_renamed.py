@@ -19,6 +19,9 @@ _MOVED = [
     ("rbmjax.dbn.wake_sleep", "rbmjax.dbn.trainers", "_UpDownState"),
     ("rbmjax.dbn.passes", "rbmjax.dbn.sampling", "sample"),
     ("rbmjax.training.batches", "rbmjax.data.minibatches", "Cursor"),
+    ("rbmjax.units.table", "rbmjax.tables.table", "Table Column"),
+    ("rbmjax.units.column", "rbmjax.tables.column", "Column"),
+    ("rbmjax.units.bins", "rbmjax.tables.bins", "Bins"),
 ]
 
 for _old, _new, _names in _MOVED:

@@ -23,7 +23,7 @@ from rbmjax.sampling.ladder import Ladder, check_ladder
 from rbmjax.units.naming import names_of
 
 _FORMAT = "rbmjax"
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _OURS = ("_kind", "_names")  # the fields of UnitsBase
 
 
@@ -97,6 +97,14 @@ def load(path: str | os.PathLike[str]) -> Any:
             "jax.config.update('jax_enable_x64', True) before loading."
         )
     return model
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return (file.metadata() or {}).get("format") == _FORMAT
+    except safetensors.SafetensorError:
+        return False
 
 
 def _check_parts(model: Any) -> None:

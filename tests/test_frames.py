@@ -110,7 +110,7 @@ def test_a_table_takes_a_polars_frame_with_holes():
     columns = {"x": [1500.0, None, 1700], "n": [3, 5, None], "ok": [True, None, False]}
     columns |= {"kind": ["a", None, "b"], "size": ["s", "l", None]}
     theirs = pl.DataFrame(columns, schema_overrides={"size": pl.Enum([*"sml"])})
-    ours = pd.DataFrame(columns).astype({"size": pd.CategoricalDtype([*"sml"])})
+    ours = pd.DataFrame(columns).astype({"size": pd.CategoricalDtype([*"sml"], ordered=True)})
     table = rj.Table.init(theirs)
     assert [x.labels for x in table.columns] == [x.labels for x in rj.Table.init(ours).columns]
     np.testing.assert_array_equal(table.encode(theirs[:, ::-1]), table.encode(ours))

@@ -1,5 +1,6 @@
 """DataFrames of any library, and matching their columns to a model's by name."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ Names = tuple[str | int, ...]
 
 
 def is_frame(x: Any) -> bool:
+    if nw.dependencies.is_pandas_dataframe(x):  # which narwhals refuses if two names are alike
+        return True
     return isinstance(nw.from_native(x, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
 
@@ -27,11 +30,21 @@ def as_pandas(name: str, frame: Any) -> Any:
             "polars. If it is a lazy one, collect it first."
         )
 
-    def of_column(series: Any) -> Any:  # one at a time, since to_pandas would need pyarrow
-        if isinstance(series.dtype, nw.Enum):
-            return pd.Categorical(series.to_list(), series.dtype.categories)
-        if series.dtype == nw.Categorical:
+    def of_column(series: Any) -> Any:  # one at a time, since polars would convert by pyarrow
+        if isinstance(dtype := series.dtype, nw.Enum):
+            return pd.Categorical(series.to_list(), dtype.categories, ordered=True)
+        is_arrow = series.implementation.is_pyarrow()
+        if dtype == nw.Categorical and is_arrow and series.to_native().type.ordered:
+            return series.to_native().to_pandas()
+        if dtype == nw.Categorical:
             return pd.Categorical(series.to_list())
+        if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+            in_utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+            return pd.Series(in_utc).dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
+        if dtype in (nw.Date, nw.Int128, nw.UInt128):
+            return pd.Series(series.to_list(), dtype=object)
+        if dtype.is_integer() and series.null_count():  # which NumPy would round to floats
+            return pd.array(series.to_list(), str(dtype))
         return series.to_numpy()
 
     return pd.DataFrame({column: of_column(wrapped[column]) for column in wrapped.columns})
@@ -45,8 +58,9 @@ def column_names(x: Any) -> Names | None:
 
 def places_of(frame: Any, names: Names) -> list[int] | None:
     """Where a frame has the columns with these names, or None if it cannot be read by name."""
-    found = column_names(frame) or ()
-    places = {label: place for place, label in enumerate(found)}
+    found = _plain(frame.columns if hasattr(frame, "iloc") else _other_columns(frame))
+    counts = collections.Counter(found)
+    places = {label: place for place, label in enumerate(found) if counts[label] == 1}
     is_too_wide = _are_places(names) and len(found) > len(names)
     return None if is_too_wide or not places.keys() >= set(names) else [places[x] for x in names]
 

@@ -20,8 +20,8 @@ _INITS: dict[str, Any] = {"dbn": rj.init_dbn, "dbm": rj.init_dbm}
 
 
 def fit(options: argparse.Namespace) -> None:
-    """Train a model. Of 2,000 rows or more, a tenth are held out to tune it."""
-    out, widths = writing.checked_path(options.out, options.data), _widths(options.hidden)
+    """Train a model. It is tuned on a tenth of the rows or, if they are under 2,000, by folds."""
+    out, widths = writing.checked_model_path(options.out, options.data), _widths(options.hidden)
     family = options.model or ("rbm" if len(widths) == 1 else "dbn")
     if (family == "rbm") != (len(widths) == 1):
         raise ValueError("--hidden takes one width for an rbm, and two or more for a dbn or a dbm.")
@@ -54,6 +54,7 @@ def evaluate(options: argparse.Namespace) -> None:
     """Print the likelihood of a file's rows, beside that of independent columns."""
     model, units = _load(options.model)
     rows = reading.read_for(units, options).rows
+    rows = rows[~np.isnan(rows).all(axis=1)]  # an empty one would count as certain
     effort = {"num_steps": options.steps, "max_steps": 3 * options.steps}
     key = jax.random.key(options.seed)
     print(rj.evaluate(key, model, rows, two_sided=options.two_sided, **effort))
@@ -73,7 +74,7 @@ def sample(options: argparse.Namespace) -> None:
     model, units = _load(options.model)
     out, key = writing.checked_path(options.out, options.model), jax.random.key(options.seed)
     check_count("--rows", options.rows)
-    data = given_rows(units, options.given, options.rows) if options.given else None
+    data = given_rows(units, options.given) if options.given else None
     write, given = writing.writer(out, units, data), data.rows if data else None
     write(rj.generate(key, model, num_samples=options.rows, given=given, max_steps=options.steps))
 

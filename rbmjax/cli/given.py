@@ -7,16 +7,20 @@ import numpy as np
 
 import rbmjax as rj
 from rbmjax._core.printing import some
+from rbmjax.cli.cells import holds_text
 from rbmjax.cli.numbers import as_number
 from rbmjax.cli.reading import Data
 from rbmjax.units.naming import names_of
 
 
-def given_rows(units: Any, words: Sequence[str], count: int) -> Data:
-    """One row of states and, for a table, a frame of `count` such rows to fill."""
+def given_rows(units: Any, words: Sequence[str]) -> Data:
+    """One row of states and, for a table, its cells by name."""
+    import pandas as pd
+
     if isinstance(units, rj.Table):
-        frame = _frame(units, words)
-        return Data(units, units.encode(frame), frame.loc[[0] * count].reset_index(drop=True))
+        cells, own = _table_cells(units, words), [x.name for x in units._own_columns]
+        frame = pd.DataFrame([[cells.get(name, np.nan) for name in own]], columns=own)
+        return Data(units, units.encode(frame), cells)
     names = [*map(str, names_of(units) or (f"column_{i + 1}" for i in range(units.size)))]
     sites, row = [name.partition(":")[0] for name in names], np.full((1, units.size), np.nan)
     for name, text in _cells(words, [*dict.fromkeys(names + sites)]).items():
@@ -29,17 +33,18 @@ def given_rows(units: Any, words: Sequence[str], count: int) -> Data:
     return Data(units, row, None)
 
 
-def _frame(table: rj.Table, words: Sequence[str]) -> Any:
-    import pandas as pd
-
-    columns = {str(column.name): column for column in table.columns}
-    frame = dict.fromkeys(table.decode(np.zeros(table.size)).columns, np.nan)
+def _table_cells(table: rj.Table, words: Sequence[str]) -> dict[Any, Any]:
+    columns, cells = {str(column.name): column for column in table._own_columns}, {}
     for name, text in _cells(words, [*columns]).items():
-        labels = {str(label): label for label in columns[name].labels}
-        if text not in labels and any(isinstance(x, str | bool) for x in labels.values()):
+        column = columns[name]
+        labels = {str(label): label for label in column.usual_labels}
+        value = (
+            labels.get(text, text) if text in labels or holds_text(column) else _number(name, text)
+        )
+        if labels and value not in labels.values():
             raise ValueError(f"--given has {text!r} for {name!r}, whose labels are {some(labels)}.")
-        frame[columns[name].name] = labels[text] if text in labels else _number(name, text)
-    return pd.DataFrame([frame])
+        cells[column.name] = value
+    return cells
 
 
 def _cells(words: Sequence[str], names: Sequence[str]) -> dict[str, str]:
@@ -59,4 +64,4 @@ def _number(name: str, text: str) -> float:
     number = as_number(text)
     if number is None or (value := number.value(".")) is None:
         raise ValueError(f"--given has {text!r} for {name!r}, which takes numbers such as 2.5.")
-    return int(value) if value % 1 == 0 else value
+    return value

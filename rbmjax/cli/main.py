@@ -16,11 +16,13 @@ from rbmjax.fitting.fit import DivergenceError
 _IN_FLAGS = {
     r"Drop it": "Pass --drop {column}",
     r"give (?:it|the column) the kind '(\w+)'": r"pass --kind {column}=\1",
+    r"give it the kind ('%[^']+')": r"pass --kind {column}=\1",
+    r"version=2": "--table-version 2",
     r"give (?:the column )?another kind": "pass another --kind to fit",
     r"Give 'category' or a list.*": "Pass --kind {column}=category, or its labels as a<b<c.",
     r"a tuple \(low, high\), or a list of labels in order": "a range 0..10, or labels as a<b<c",
     r"Convert it with pd\.to_numeric.*?na_values=\.": "Mend that cell, or name it in --missing.",
-    r"Make those cells missing, or declare.*": "Name it in --missing, or fit on rows that have it.",
+    r"Make those cells missing": "Name it in --missing",
     r"Rename them or, to .*": "Rename them or, to have them filled, add them as empty columns.",
     r", which \.astype\(str\) makes.*": ". If it marks a hole, name it in --missing.",
     r"Make (?:it|them) NaN, for missing": "Empty that cell",
@@ -70,7 +72,7 @@ def _complain(label: str, problem: Any) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "rbmjax", description="Boltzmann machines on CSV, NumPy and alignment files."
+        "rbmjax", description="Boltzmann machines on tables, arrays and alignments."
     )
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -104,10 +106,10 @@ def _parser() -> argparse.ArgumentParser:
         default=True,
         help="check AIS by its reverse, as it does by default",
     )
-    numbers = "a .csv, .tsv or .npy file to write"
+    numbers = "a .csv, .tsv, .parquet or .npy file to write"
     score = command(commands.score, out=numbers)
     score.add_argument("--steps", type=int, default=30_000, help="the longest anneal")
-    rows = "a .csv, .tsv, .npy or alignment file to write"
+    rows = "a .csv, .tsv, .parquet, .npy or alignment file to write"
     sample = command(commands.sample, out=rows)
     sample.add_argument("--rows", type=int, default=1000, metavar="N", help="by default 1000")
     sample.add_argument(

@@ -12,27 +12,27 @@ import numpy as np
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of
+from rbmjax._core.frames import as_pandas
 from rbmjax._core.printing import some
 from rbmjax.alignments import _STOCKHOLM
-from rbmjax.cli.cells import typed_frame
-from rbmjax.cli.lines import read_cells
+from rbmjax.cli.tables import read_table
 from rbmjax.data.arrays import as_array
 from rbmjax.data.support import check_values
-from rbmjax.units.kinds import plain_kinds
-from rbmjax.units.naming import names_of, with_names
+from rbmjax.tables.kinds import plain_kinds
+from rbmjax.units.naming import with_names
 from rbmjax.units.parts import describe
 
 BUILT_IN = ("digits", "binarized_mnist", "mnist")
 ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", *_STOCKHOLM)
 _SPLITS = ("train", "valid", "test")
 _HELD_OUT_SHARE, _FEWEST_ROWS = 0.1, 10
-_FEWEST_TO_VALIDATE = 200  # fewer would choose among models by chance, and their loss would show
+_FEWEST_TO_VALIDATE = 200  # fewer would choose by chance, and fit then judges itself by folds
 
 
 class Data(NamedTuple):
     units: rj.Units
     rows: np.ndarray
-    source: Any  # the frame, the alignment, or the array in its own shape and scale
+    source: Any  # the table's file, the alignment, or the array in its own shape and scale
     splits: tuple[np.ndarray, ...] = ()  # any that came with it: train, valid and test
 
     def order(self, seed: int) -> tuple[np.ndarray, int]:
@@ -54,11 +54,14 @@ class Data(NamedTuple):
 
 
 def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
-    parser.add_argument("data", help=f"a CSV, NumPy or alignment file, or {', '.join(BUILT_IN)}")
-    text = parser.add_argument_group("CSV files")
+    parser.add_argument(
+        "data", help=f"a CSV, Excel, Parquet, NumPy or alignment file, or {', '.join(BUILT_IN)}"
+    )
+    text = parser.add_argument_group("tables")
     text.add_argument("--separator", help="by default a comma, semicolon, tab or bar")
     text.add_argument("--decimal", help="the decimal mark, if the numbers leave it in doubt")
-    text.add_argument("--encoding", default="utf-8-sig")
+    text.add_argument("--encoding", help="if it is not UTF-8, UTF-16 or cp1252")
+    text.add_argument("--sheet", help="of a workbook that has several")
     text.add_argument("--skip-rows", type=int, default=0, metavar="N", help="above the header")
     lists: dict[str, Any] = {"nargs": "+", "action": "extend"}
     text.add_argument("--skip-lines", type=int, default=[], metavar="LINE", help="from 1", **lists)
@@ -73,8 +76,24 @@ def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
             action="append",
             default=[],
             metavar="COLUMN=KIND",
-            help="category, ordinal, count, amount, continuous, gaussian, a range such as 0..10, "
-            "or labels in order such as 'S<M<L'; gaussian alone is for all numbers",
+            help="category, ordinal, count, amount, continuous, gaussian, date, a date's format "
+            "such as %%d/%%m/%%Y, a range such as 0..10, or labels in order such as 'S<M<L'; "
+            "gaussian alone is for all numbers",
+        )
+        text.add_argument(
+            "--min-count",
+            type=int,
+            default=2,
+            metavar="N",
+            help="the fewest rows that must share a label or a value for the model to keep it",
+        )
+        text.add_argument("--no-holes", action="store_true", help="so that samples have none")
+        text.add_argument(
+            "--table-version",
+            type=int,
+            choices=[2, 3],
+            default=3,
+            help="2, to resume a checkpoint of that version",
         )
     others = parser.add_argument_group("other files")
     others.add_argument("--divide-by", type=float, default=1, help="255, for 8-bit grey levels")
@@ -101,17 +120,21 @@ def read_for(units: rj.Units, options: argparse.Namespace) -> Data:
 def _read(options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Data:
     path = local_path("DATA", options.data)
     is_array, is_alignment = suffix_of(path) in (".npy", ".npz"), suffix_of(path) in ALIGNMENTS
-    is_csv = not (is_array or is_alignment or options.data in BUILT_IN)
-    if (options.divide_by != 1 and not is_array) or ((options.drop or kinds) and not is_csv):
-        raise ValueError("--divide-by is for .npy and .npz files; --drop and --kind are for CSV.")
+    is_table = not (is_array or is_alignment or options.data in BUILT_IN)
+    if (options.divide_by != 1 and not is_array) or ((options.drop or kinds) and not is_table):
+        raise ValueError(
+            "--divide-by is for .npy and .npz files; --drop and --kind are for tables."
+        )
     if not options.divide_by > 0:
         raise ValueError(f"--divide-by is {options.divide_by:g}, but must be above 0.")
     if not (path.is_file() or options.data in BUILT_IN):
         raise ValueError(f"{path} is no file, and not one of {', '.join(BUILT_IN)}.")
-    if is_csv:
+    if is_table:
         return _read_table(path, options, units, kinds)
     if isinstance(units, rj.Table):
-        raise ValueError("The model was fitted on a table, so give it a CSV file.")
+        raise ValueError(
+            "The model was fitted on a table, so give it a CSV, Excel or Parquet file."
+        )
     if is_alignment:
         data = _read_alignment(path, options.alphabet)
     else:
@@ -125,17 +148,25 @@ def _read(options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Dat
 
 
 def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Data:
-    frame, notes = typed_frame(read_cells(path, options), options, units, kinds)
+    file = read_table(path, options, units, kinds)
+    frame = as_pandas("The file", file.frame)
+    frame = frame.dropna(how="all") if units is None else frame
+    notes = file.text.typed.notes if file.text else []
     print(f"Read {len(frame):,} rows of {frame.shape[1]} columns", *notes, sep="\n")
     if units is None:
-        plain = plain_kinds(frame) if "gaussian" in options.kind else {}
-        units = rj.Table.init(frame, kinds=plain | kinds, quiet=True)
-    elif names := names_of(units):
-        frame = frame.rename(columns={str(name): name for name in names})
+        is_plain = "gaussian" in options.kind
+        units = rj.Table.init(
+            frame,
+            kinds=plain_kinds(frame) | kinds if is_plain else kinds,
+            min_count=options.min_count,
+            holes=not options.no_holes,
+            version=options.table_version,
+            quiet=True,
+        )
     rows = as_array("The file", frame, units)
     if isinstance(units, rj.Table):
         print(units.describe(frame), flush=True)
-    return Data(units, rows, frame)
+    return Data(units, rows, file)
 
 
 def _read_alignment(path: Path, alphabet: str | None) -> Data:
@@ -171,8 +202,8 @@ def _load_arrays(path: Path) -> list[np.ndarray]:
         )
     arrays = [*named.values()] if len(named) == 1 else [named[split] for split in _SPLITS]
     for x in arrays:
-        is_table = x.ndim >= 2 and x.size and x.shape[1:] == arrays[0].shape[1:]
-        if not is_table or x.dtype.kind not in "biuf":
+        has_rows = x.ndim >= 2 and x.size and x.shape[1:] == arrays[0].shape[1:]
+        if not has_rows or x.dtype.kind not in "biuf":
             raise ValueError(
                 f"{path} holds {x.dtype} of shape {x.shape}, but must hold numbers of shape "
                 "(rows, ...), with rows that are alike in all splits."

@@ -14,6 +14,7 @@ from rbmjax._core.frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._core.hosts import check_same_everywhere, failing_together, spans_processes
 from rbmjax._core.printing import cut
 from rbmjax.data.source import Chunks, Source, find_cells, has_missing, map_chunks
+from rbmjax.tables.table import Table
 from rbmjax.units.naming import names_of
 from rbmjax.units.protocol import Units
 
@@ -39,7 +40,7 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
         return as_array(name, x.to_frame().T, units)[0]
     if is_frame(x):
         x = as_pandas(name, x)
-        if hasattr(units, "columns"):
+        if isinstance(units, Table):
             return units.encode(x)
         x = in_order(name, x, names) if (names := names_of(units)) else x
     if hasattr(x, "toarray"):
@@ -75,9 +76,10 @@ def as_mask(name: str, x: Any, units: Any, rows: Any) -> Any:
 
     An array that goes with a frame of `rows` has its columns in that frame's order.
     """
-    if hasattr(units, "columns"):
-        x = as_pandas(name, x) if is_frame(x) else x
-        return as_array(name, x[units.names].to_numpy() if hasattr(x, "iloc") else x)
+    if isinstance(units, Table):
+        if _is_a_named_row(x, units):
+            return as_mask(name, x.to_frame().T, units, rows)[0]
+        return as_array(name, units._flags(x) if is_frame(x) else x)
     mask, names = as_array(name, x, units), names_of(units)
     rows = rows.to_frame().T if _is_a_named_row(rows, units) else rows
     has_own_names = hasattr(x, "iloc") or is_frame(x)
@@ -118,7 +120,7 @@ def _new_source(name: str, x: Any, units: Any) -> Any:
 
 def _is_a_named_row(x: Any, units: Any) -> bool:
     is_series = hasattr(x, "iloc") and x.ndim == 1
-    return is_series and (hasattr(units, "columns") or bool(names_of(units)))
+    return is_series and (isinstance(units, Table) or bool(names_of(units)))
 
 
 def is_traced(*trees: Any) -> bool:

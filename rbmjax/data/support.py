@@ -10,6 +10,7 @@ from rbmjax._core.checks import check_table, check_width
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
 from rbmjax.data.source import Source, sample_size
+from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
 from rbmjax.units.naming import names_of
@@ -42,10 +43,19 @@ def checked_table(
 
 def checked_training_table(data: Any, units: Units) -> Any:
     """`data` as a table in which every column has something that the units can learn."""
-    table = checked_table("data", data, units, means=True, missing=True)
+    table = with_holes_marked(checked_table("data", data, units, means=True, missing=True), units)
     if not is_traced(table, units):
         _check_columns(table, units)
     return table
+
+
+def with_holes_marked(table: Any, units: Units) -> Any:
+    """In a question, NaN is only unknown. In rows to learn from, it is a hole that they have."""
+    if not isinstance(units, Table) or not (marks := units._marks_holes).any():
+        return table
+    if isinstance(table, Source):
+        return table.with_ones_for_nan(marks)
+    return jnp.where(marks & jnp.isnan(table), 1, table)
 
 
 def checked_states(name: str, x: Any, units: Units) -> Array:

@@ -12,9 +12,14 @@ from rbmjax.fitting import fingerprint, version_1
 from rbmjax.fitting.run import Run
 from rbmjax.fitting.stage import Stage
 from rbmjax.fitting.store import Arrays, Store
+from rbmjax.rbm.family import visible_of
+from rbmjax.tables.table import Table
 
 _MOST_DIFFERENCES = 8
-_FOR_TABLES = " If its Table had only Gaussian numbers, make this one with kinds='gaussian'."
+_FOR_TABLES = (
+    " If an earlier release made its Table, make this one with version=2 and, if that had only "
+    "Gaussian numbers, with kinds='gaussian' too."
+)
 
 
 class Checkpointer:
@@ -139,7 +144,7 @@ class Checkpointer:
                 f"{'; '.join(shown)}. Repeat that run's call, in which only the num_steps of "
                 "the last layer begun may grow, or pass another folder."
                 + _FOR_TABLES
-                * any("Piecewise" in x for x in differences)
+                * isinstance(visible_of(self._run.start), Table)
             )
 
 

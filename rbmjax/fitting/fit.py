@@ -14,7 +14,7 @@ from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context, with_names_of
 from rbmjax.data.labels import check_has_labels, check_one_a_row, checked_labels
-from rbmjax.data.support import checked_table, checked_training_table
+from rbmjax.data.support import checked_table, checked_training_table, with_holes_marked
 from rbmjax.fitting.checkpoint import Checkpointer
 from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.loop import train_stages
@@ -212,6 +212,7 @@ def _validation_rows(model: Model, valid: Any, labels: Any, context: Any) -> Bat
             raise ValueError("valid_labels belong to the rows of valid, so pass those too.")
         return checked_context("valid_context", context, model, None)
     table = checked_table("valid", valid, visible_of(model), means=True, missing=True)
+    table = with_holes_marked(table, visible_of(model))
     check_one_a_row("valid_labels", labels, len(table))
     context = checked_context("valid_context", context, model, table)
     return Batch(table, labels=labels, context=context)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.mesh import by_rows
+from rbmjax.inference.tables import keeping_relations
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask, may_sum
 from rbmjax.likelihood.exact import exact_sample, partition_cost
@@ -38,9 +39,16 @@ def draw(
 ) -> Answer:
     """`held` and `context` have the same number of rows, and each gets the question's draws."""
     parameters, held, context = lax.stop_gradient((parameters, held, context))
-    if held is not None or context is not None:
-        held = jnp.zeros((len(context), 0)) if held is None else held  # type: ignore[arg-type]
-        return ask(key, parameters, Rows(held, context), question)
+    count = next((len(x) for x in (held, context) if x is not None), 1)
+    rows = Rows(jnp.zeros((count, 0)) if held is None else held, context)
+    if held is None and context is None:
+        answer = _draw_freely(key, parameters, question)
+    else:
+        answer = ask(key, parameters, rows, question)
+    return answer._replace(draws=keeping_relations(key, parameters, answer.draws, rows))
+
+
+def _draw_freely(key: Array, parameters: Any, question: Question) -> Answer:
     (top_key, down_key), model = split(key), as_model(parameters)
     top, count = model.undirected, question.num_draws
     if may_sum(question) and partition_cost(top) <= max(_EXACT_TERMS, _TERMS_A_DRAW * count):

@@ -12,11 +12,12 @@ from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.drawing import LEAST_MEAN_ERROR, for_draws
+from rbmjax.inference.tables import keeping_relations, warn_of_foretold_holes, without_holes
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.question import Question
-from rbmjax.rbm.family import as_model, given_context
+from rbmjax.rbm.family import as_model, given_context, visible_of
 from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.protocol import Sampler
 
@@ -43,6 +44,7 @@ def impute(
 
     That is exact where the holes, or a hidden layer, are cheap to sum. Otherwise chains anneal from
     inside each mode that the row leaves open, so an easy row costs little. The options are static.
+    For a `Table`, it warns if another column foretells a column's holes.
 
     Args:
         key: A random key.
@@ -79,7 +81,12 @@ def impute(
         question = (for_draws if draws else for_means)(num_samples, num_steps)
         answer = ask(key, model, asked, question, has_holes(asked.held))
         found = answer.draws if draws else answer.mean
-    return _filled(rows.held, found).reshape((num_samples, *v.shape) if draws else v.shape)
+    warn_of_foretold_holes(visible := visible_of(view), rows.held, found)
+    found = without_holes(visible, found)
+    if draws and sampler is None and v.size:
+        found = keeping_relations(key, model, found, asked)
+    filled = _filled(rows.held, found)
+    return filled.reshape((num_samples, *v.shape) if draws else v.shape)
 
 
 def for_means(num_samples: int, num_steps: int) -> Question:

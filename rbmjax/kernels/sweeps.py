@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rbmjax._core.registry import name_in_files
 from rbmjax.couplings import Weights, stored_matrix
 from rbmjax.kernels.primitive import call, kernels_take
 from rbmjax.kernels.products import tiles
@@ -77,8 +78,9 @@ def run_chains(
 
 
 def _is_known(units: Any) -> bool:
-    """A subclass may draw in its own way, so it does not count."""
-    return all(map(_is_known, units.parts)) if type(units) is Concat else type(units) in _KINDS
+    """A subclass may draw in its own way, so it does not count. A `Table` is known not to."""
+    is_plain = type(units) is Concat or name_in_files(type(units)) == "Table"
+    return all(map(_is_known, units.parts)) if is_plain else type(units) in _KINDS
 
 
 def _parts(units: Units) -> np.ndarray:

@@ -16,10 +16,12 @@ from rbmjax.rbm.sweep import Conditionals, sweeps
 from rbmjax.rbm.target import Start, Sum
 from rbmjax.sampling.path import AnnealingPath
 from rbmjax.units.parts import each_part, log_marginal, unshared
+from rbmjax.units.piecewise import Piecewise
 from rbmjax.units.protocol import Moments, Units
 from rbmjax.units.scaling import variance
 
 _COST_OF_A_DRAW, _COST_OF_A_REAL_DRAW = 100, 1000  # in multiplications
+_COST_OF_A_BIN = 8000  # most of it in matching each round's starts, which takes iterations
 _COST_OF_LOG_F = 4  # in sweeps, which need work only for the units that change
 _ROWS_IN_A_MEAN = 10_000  # that it counts as, which keeps a mean of 0 or 1 from being a certainty
 
@@ -108,8 +110,13 @@ class ClampedRBM(struct.PyTreeNode):
 def sweep_cost(rbm: RBM) -> float:
     inputs = jax.eval_shape(couplings.receptive_fields, rbm.weights).shape[0]
     parts = [part for units in (rbm.visible, rbm.hidden) for (part,) in each_part(units)]
-    draws = sum(x.size * (_COST_OF_A_DRAW if x.sites else _COST_OF_A_REAL_DRAW) for x in parts)
-    return inputs * rbm.hidden.size + draws
+    return inputs * rbm.hidden.size + sum(part.size * _cost_of_a_cell(part) for part in parts)
+
+
+def _cost_of_a_cell(part: Units) -> int:
+    if isinstance(part, Piecewise):
+        return _COST_OF_A_BIN
+    return _COST_OF_A_DRAW if part.sites else _COST_OF_A_REAL_DRAW
 
 
 def matched(units: Units, mean: Array, variance: Array) -> Units:

@@ -12,6 +12,7 @@ from rbmjax.data.mixed import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
+from rbmjax.tables.table import Table
 from rbmjax.units.naming import names_of
 
 Shape = tuple[int, ...] | None
@@ -42,7 +43,7 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
     names = getattr(rbm.visible, "names", names_of(rbm.visible))
-    if hasattr(rbm.visible, "columns"):
+    if isinstance(rbm.visible, Table):
         shape = shape or (rbm.visible.size,)
     if hasattr(rbm.weights, "filters"):
         shape = shape or rbm.weights.filters.shape[:3]

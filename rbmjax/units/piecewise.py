@@ -106,7 +106,7 @@ class Piecewise(UnitsBase):
     def supports(self, x: Any, *, means: bool = False) -> Any:
         cells = self._by_site(x)
         before, after = cells[..., :-1], cells[..., 1:]
-        in_order = after <= before + _ROUNDING if means else (before == 1) | (after == 0)
+        in_order = after <= before + _ROUNDING if means else (before == 1) | (after <= 0)
         is_whole = in_order.all(axis=-1) & (abs(cells - 0.5) <= 0.5 + _ROUNDING).all(axis=-1)
         return is_whole.repeat(self.bias.shape[1], axis=-1)
 

@@ -45,14 +45,14 @@ def test_a_table_goes_through_every_command(capsys):
     run("sample model --rows 300 --out new.csv")
     new = read_csv("new.csv")
     assert [*new] == ["'=port", "fare", "siblings"] and len(new) == 300
-    assert set(new["'=port"]) == {"'=1+1", "Köln", "None"}
-    assert new.siblings.dtype == int and new.siblings.min() == 0 and new.fare.min() >= 0
+    assert set(new["'=port"]) == {"'=1+1", "Köln", "None", np.nan}
+    assert set(new.siblings.dropna() % 1) == {0} and new.siblings.min() == 0 and new.fare.min() >= 0
     run("evaluate model new.csv")
 
     run("sample model --rows 300 --given =port==1+1 siblings=2 --out given.csv")
     given = read_csv("given.csv")
     assert [*given] == [*new] and set(unquoted(given)) == {"=1+1"} and set(given.siblings) == {2}
-    assert (given.fare > 7).mean() > 0.8 > (new.fare > 7).mean()
+    assert (given.fare.dropna() > 7).mean() > 0.8 > (new.fare.dropna() > 7).mean()
 
     run("score model a.csv --out scores.csv")
     assert_close(read_csv("scores.csv").log_prob, rj.score(KEY, rj.load("model"), HOLED))
@@ -86,9 +86,9 @@ def test_a_bad_given_is_named(given, message, capsys):
 
 
 def test_a_column_of_an_array_or_a_site_of_an_alignment_is_given():
-    assert given_rows(rj.Spin.init(3), ["column_2=-1"], 5).rows[0, 1] == -1
+    assert given_rows(rj.Spin.init(3), ["column_2=-1"]).rows[0, 1] == -1
     sites = with_names(units := rj.Categorical.init(2, 2), units, ("1:A", "1:C", "2:A", "2:C"))
-    np.testing.assert_equal(given_rows(sites, ["2=C"], 5).rows, [[np.nan, np.nan, 0, 1]])
+    np.testing.assert_equal(given_rows(sites, ["2=C"]).rows, [[np.nan, np.nan, 0, 1]])
 
 
 def unquoted(frame):
@@ -127,11 +127,11 @@ def test_an_alignment_keeps_its_alphabet_and_names(tmp_path):
     ("command", "message"),
     [
         ("impute model a.csv --out a.csv", "would overwrite"),
-        ("sample model --out new.xlsx", "must end in one of .csv, .tsv."),
+        ("sample model --out new.xlsx", "must end in one of .csv, .tsv, .txt, .parquet."),
         ("sample model --rows 0 --out new.csv", "--rows"),
-        ("evaluate model other.csv", "unseen category 'Bonn'"),
+        ("fit a.csv --out other.csv", "other.csv, which is no model"),
         ("evaluate a.csv a.csv", "a.csv"),
-        ("evaluate model digits", "give it a CSV file"),
+        ("evaluate model digits", "give it a CSV, Excel or Parquet file"),
         ("fit absent.csv --out x", "is no file"),
         ("fit a.csv --out .", "folder"),
         ("fit a.csv --out x --hidden 4x4", "--hidden"),

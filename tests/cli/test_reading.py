@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rbmjax as rj
 from rbmjax.cli import main, reading
 
 RNG = np.random.default_rng(0)
@@ -41,7 +42,7 @@ def read(tmp_path):
     def read(text, *flags):
         (tmp_path / "a.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
         options = main._parser().parse_args(["fit", str(tmp_path / "a.csv"), "--out=x", *flags])
-        return reading.read_to_fit(options).source
+        return reading.read_to_fit(options).source.frame.dropna(how="all")
 
     return read
 
@@ -78,6 +79,9 @@ SAME = {
     "spaces between thousands": written(mass=grouped("\u202f")),
     "dollars": written(bill="${}".format),
     "percent": written(bill="{}%".format),
+    "title": "Penguins of 2009\n\n" + CLEAN,
+    "padded title": "Penguins,,,\n" + CLEAN,
+    "UTF-16": CLEAN.encode("utf-16"),
     "grams": written(mass="{} g".format),
 }
 
@@ -88,8 +92,7 @@ def test_these_read_as_the_clean_file(read, text):
 
 
 CURABLE = {
-    "title": ("Penguins, 2009\n\n" + CLEAN, "--skip-rows 2"),
-    "padded title": ("Penguins,,,\n" + CLEAN, "--skip-rows 1"),
+    "title with a comma": ("Penguins, 2009\n\n" + CLEAN, "--skip-rows 2"),
     "total": (CLEAN + "Grand Total,2640.1,204000,\n", "--skip-lines 62"),
     "average": (CLEAN + "Average,44.0,3400,\nTotal,1,2,\n", "--skip-lines 62 63"),
     "footnote": (CLEAN + "\nSource: Palmer Station\n", "--skip-lines 63"),
@@ -104,7 +107,6 @@ CURABLE = {
     "units": (f"{HEADER}\n,mm,g,\n{BODY}", "--skip-lines 2"),
     "header twice": (CLEAN + HEADER + "\n", "--skip-lines 62"),
     "cut between cells": (CLEAN + "Adelie,40.1", "--skip-lines 62"),
-    "cut in a cell": (CLEAN + "Adelie,40.1,3000,fem", "--skip-lines 62"),
     "no header": (BODY, "--no-header"),
     "row numbers": (FRAME.to_csv(), "--drop 'Unnamed: 0'"),
 }
@@ -131,7 +133,16 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
     [
         ("", "is empty"),
         (HEADER, "only a header"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.encode() + b"\x81\x8d\xff\xd8\xd8", "--encoding"),
+        (
+            f'{HEADER}\nAdelie,40.1,3000,"5 x\nAdelie,40.1,3000,"6 x\n{BODY}',
+            "Line 2 opens a quotation",
+        ),
+        (f"{CLEAN}Adelie,40.1,3000,{'x' * 200_000}\n", "Line 62 has a cell of over 131,072"),
+        (">one\nMKV-L\n>two\nMKVAL\n", "looks like an alignment"),
+        ("v\n" + "2.1\n2.10\n2.9\n" * 9, "2.10 in 'v', which also has 2.1. Pass --kind v=category"),
+        (written(mass=lambda x: grouped(".")(x) + " €"), "--decimal"),
+        ("day,x\n" + "01/02/2024,1\n03/02/2024,2\n" * 9, "--kind day='%m/%d/%Y' or pass --kind"),
         (CLEAN + "Adelie,#DIV/0!,3000,male\n", "Line 62 has '#DIV/0!' .* --missing='#DIV/0!'"),
         (written(mass=lambda x: f"{x} {'g' if x % 2 else 'kg'}"), "mixes units"),
         (CLEAN + "Adelie,40.1,4.8 kg,male\n", "mixes units"),
@@ -141,7 +152,7 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
         ("id,x\n" + "".join(f"p-{i},{i % 7}\n" for i in range(200)), "--drop id.* id=category"),
         ("\n".join(CLEAN.split("\n")[:5]), "at least 10"),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_other_refusals_name_their_cause(refusal, text, message):
     assert re.search(message, refusal(text))
@@ -150,7 +161,7 @@ def test_other_refusals_name_their_cause(refusal, text, message):
 def test_one_column_is_a_table(read):
     assert read(FRAME[["bill"]].to_csv(index=False)).bill.tolist() == FRAME.bill.tolist()
     text = "bill\n" + "\n".join(FRAME.bill.map(with_commas)) + "\n"
-    assert read(text).bill.tolist() == FRAME.bill.tolist()
+    assert read(text, "--separator", ";").bill.tolist() == FRAME.bill.tolist()
 
 
 def test_a_word_is_a_hole_or_a_label_as_the_numbers_show(read, capsys):
@@ -165,11 +176,34 @@ def test_a_word_is_a_hole_or_a_label_as_the_numbers_show(read, capsys):
 
 
 def test_codes_are_not_taken_for_numbers(read):
-    assert read("class\n" + "1st\n3rd\n" * 10)["class"][0] == "1st"
-    assert read("zip\n" + "01234\n20500\n" * 10).zip[0] == "01234"
+    assert read("class\n" + "1st\n3rd\n" * 10)["class"].iloc[0] == "1st"
+    assert read("zip\n" + "01234\n20500\n" * 10).zip.iloc[0] == "01234"
 
 
 def test_rows_that_only_look_odd_can_be_kept(read, refusal):
     assert len(read(CLEAN + "Adelie,,,\nGentoo,40.1,3000,")) == 62
     assert "--keep-lines" in refusal(CLEAN + "Average,44.0,3400,male\n")
     assert len(read(CLEAN + "Average,44.0,3400,male\n", "--keep-lines")) == 61
+
+
+def test_dollars_tell_the_mark_and_long_numbers_stay_exact(read):
+    frame = read("cost,code\n" + '"$7,583",9007199254740993\n$654,9007199254740992\n' * 9)
+    assert frame[:2].to_numpy().tolist() == [[7583, 2**53 + 1], [654, 2**53]]
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.xlsx", "a.parquet"])
+def test_other_formats_give_the_same_rows(name, tmp_path):
+    frame = FRAME.assign(seen=pd.date_range("2024-01-01", periods=60), bill=FRAME.bill[1:])
+    kind = {"gz": "csv", "xlsx": "excel"}.get(name.split(".")[-1], "parquet")
+    getattr(frame, f"to_{kind}")(tmp_path / name, index=False)
+    data = reading.read_to_fit(main._parser().parse_args(["fit", str(tmp_path / name), "--out=x"]))
+    np.testing.assert_array_equal(data.rows, rj.Table.init(frame).encode(frame))
+
+
+def test_utf_8_wins_where_cp1252_would_read_it_too(read):
+    assert read("item,price\n" + "Apple,€1.50\nPear,€2.25\n" * 20).price.iloc[0] == 1.5
+    assert read("n\né\né\n".encode("cp1252")).n.iloc[0] == "é"
+
+
+def test_a_word_among_dates_is_a_hole(read):
+    assert read("day,x\nNULL,\n2024-01-01,1\nNULL,2\n2024-01-02,1\n").day.isna().sum() == 1

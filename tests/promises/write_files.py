@@ -29,7 +29,7 @@ def models():
     layers = {
         "rbm": (rj.Bernoulli.init(4), rj.Bernoulli.init(3)),
         "mixed": (rj.Concat((rj.Spin.init(2), rj.Categorical.init(1, 3))), rj.DReLU.init(1)),
-        "table": (rj.Table.init(frame), rj.Bernoulli.init(2)),
+        "table": (rj.Table.init(frame, kinds="gaussian", version=2), rj.Bernoulli.init(2)),
     }
     for name, pair in layers.items():
         v, _, log_f = oracle.joint(rbm := helpers.paired(*pair))
@@ -82,6 +82,28 @@ def write_binned_table(folder):
     rbm = rbm.replace(weights=100 * rbm.weights)
     rj.save(folder / "binned.safetensors", rbm)
     np.save(folder / "binned.npy", rj.free_energy(rbm, amounts()))
+
+
+def visits():
+    rng, n = np.random.default_rng(0), np.arange(90)
+    came = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, 90), "D")
+    columns = {
+        "came": came.strftime("%d/%m/%Y"),
+        "left": (came + pd.to_timedelta(n % 9, "D")).where(n % 4 > 0).as_unit("us"),
+        "town": ["far", *np.array([*"abcd"])[n[1:] % 4]],
+        "land": np.array([*"XY"])[n % 2],
+        "fare": np.where(n % 7, rng.lognormal(3, 1, 90).round(2) * (n % 3 > 0), np.nan),
+        "height": rng.normal(170, 8, 90).round(3),
+        "size": pd.Categorical.from_codes(n % 3, [*"SML"], ordered=True),
+        "stars": n % 5,
+    }
+    return pd.DataFrame(columns)
+
+
+def write_table_of_every_kind(folder, version):
+    rbm = rj.init_rbm(KEY, rj.Table.init(visits(), quiet=True), 2, data=visits())
+    rj.save(folder / f"table_{version}.safetensors", rbm := rbm.replace(weights=50 * rbm.weights))
+    np.save(folder / f"table_{version}.npy", rj.free_energy(rbm, visits().dropna()))
 
 
 def write_images_and_sequences(folder):

@@ -15,14 +15,14 @@ FRAME = pd.DataFrame(
         7: [0, 1, 1, 0],
     }
 )
-TABLE = rj.Table.init(FRAME)
+TABLE = rj.Table.init(FRAME, min_count=1)
 
 
-def test_columns_become_units_in_their_order():
-    kinds = [(type(part).__name__, part.size) for part in TABLE.parts]
-    assert kinds == [("Gaussian", 1), ("Bernoulli", 1), ("Categorical", 6), ("Bernoulli", 2)]
-    expected = [4.25, 1, np.nan, np.nan, np.nan, 0, 0, 1, 0, 1]
-    np.testing.assert_array_equal(TABLE.encode(FRAME)[2], expected)
+def test_like_columns_share_a_part_in_any_order():
+    labels = {i: np.array([*"abc"])[np.arange(12) % (2 + i % 2)] for i in range(20)}
+    table = rj.Table.init(pd.DataFrame(labels), quiet=True)
+    assert [part.bias.shape for part in table.parts] == [(10, 3), (10, 4)]
+    assert rj.Table.init(pd.DataFrame(np.eye(5)), quiet=True).size == 5
 
 
 def test_a_frame_comes_back_from_a_saved_model(tmp_path):
@@ -46,28 +46,32 @@ def test_a_row_and_its_mask_are_matched_by_name():
 
 
 def test_means_become_the_likeliest_labels():
-    row = TABLE.decode([[1.5, 0.4, 0.2, 0.5, 0.3, 0.1, 0.8, 0.1, 0.6, 0.9]], index=["a"]).loc["a"]
-    assert row.tolist() == [1.5, False, "Biscoe", "M", "m", 1]
+    rows = FRAME.ffill().iloc[:, 1:]
+    table = rj.Table.init(rows, min_count=1)
+    means = [0.3, 0.35, 0, 0.35] @ table.encode(rows)
+    row = table.decode([means], index=["a"]).loc["a"]
+    assert row.drop("île").tolist() == [True, "L", "m", 0]
 
 
 def test_nullable_columns_give_the_same_states():
     nullable = FRAME.convert_dtypes()
-    np.testing.assert_array_equal(rj.Table.init(nullable).encode(nullable), TABLE.encode(FRAME))
+    np.testing.assert_array_equal(
+        rj.Table.init(nullable, min_count=1).encode(nullable), TABLE.encode(FRAME)
+    )
 
 
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
         (
-            FRAME.assign(sex=["m", "f", "x", "x"]),
-            "'sex' has the unseen category 'x', first at row 2",
+            FRAME.assign(tagged=[True, False, "x", "x"]),
+            "'tagged' has the unseen category 'x', in 2",
         ),
         (FRAME.drop(columns="mass"), r"lacks the columns \['mass'\]"),
         (FRAME.assign(mass="heavy"), "'mass' must hold numbers"),
         (FRAME.assign(mass=pd.Timestamp(0)), "'mass' must hold numbers"),
-        (FRAME.assign(mass=np.inf), "inf at row 0, column 'mass'"),
+        (FRAME.assign(mass=np.inf), "'mass' has inf at row 0"),
         (FRAME.assign(sex=None), "Column 'sex' of data is missing in every row"),
-        (FRAME.assign(mass=1.7e9 + np.arange(4)), "Column 'mass' .* cannot resolve"),
     ],
 )
 def test_a_frame_that_does_not_fit_is_refused_by_name(frame, message):
@@ -80,9 +84,8 @@ def test_a_frame_that_does_not_fit_is_refused_by_name(frame, message):
     [
         (FRAME.assign(x=np.nan), "'x' is missing in every row"),
         (FRAME.assign(x=["1,5", "2", "?", "4"]), r"'x' is text, such as '\?'"),
-        (FRAME.assign(x=pd.Timestamp(0)), "'x' holds values of type Timestamp"),
+        (FRAME.assign(x=b"0"), "'x' holds values of type bytes"),
         (pd.DataFrame({"id": [f"p{i}" for i in range(101)]}), "101 different texts"),
-        (FRAME[["sex", "sex"]], "several columns named 'sex'"),
         (np.zeros((2, 2)), "must be a DataFrame"),
     ],
 )

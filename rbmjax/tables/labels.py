@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from rbmjax._core.printing import warn, warn_all
+from rbmjax.tables.dates import odd_one, seem_to_be_dates
 
-_MOST_LABELS = 100
+MOST_LABELS = 100
 _FEWEST_IDENTIFIERS, _MOSTLY = 20, 0.9
-_DATE = re.compile(
-    r"\d{4}[-/.]\d\d?([-/.]\d\d?)?([ T].*)?|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{2,4}.*"
-)
 _SPELT_HOLES = "nan", "<NA>", "NaT"
 
 
@@ -24,7 +22,7 @@ def plain_labels(name: Any, labels: list[Any]) -> tuple[Any, ...]:
         if not isinstance(label, str | int | float):
             raise TypeError(
                 f"Column {name!r} holds values of type {type(label).__name__}. Convert them to "
-                "numbers, such as days since a start, or to text with .astype('string')."
+                "numbers, or to text with .astype('string')."
             )
     return tuple(labels)
 
@@ -45,15 +43,18 @@ def check_text(name: Any, labels: tuple[Any, ...], num_rows: int, *, is_declared
             f"Column {name!r} is text, such as {odd!r}, but most of its values look like numbers. "
             f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {advice}"
         )
-    problem = None
-    if np.mean([bool(_DATE.fullmatch(text)) for text in texts]) > _MOSTLY:
-        problem = f"seem to be dates, such as {texts[0]!r}. Drop it, or make them numbers of days."
-    elif len(labels) > _MOST_LABELS or len(labels) >= max(_MOSTLY * num_rows, _FEWEST_IDENTIFIERS):
-        problem = "seem to be identifiers or prose. Drop it."
-    message = f"Column {name!r} has {len(labels)} different texts, which {problem} {advice}"
-    if len(labels) > _MOST_LABELS:
+    if seem_to_be_dates(texts):
+        raise ValueError(
+            f"Column {name!r} seems to hold dates, but {odd_one(pd.Series(texts))[:40]!r} is spelt "
+            f"unlike the others, or is none. Mend that cell, or make it missing. {advice}"
+        )
+    message = (
+        f"Column {name!r} has {len(labels)} different texts, which seem to be identifiers or "
+        f"prose. Drop it. {advice}"
+    )
+    if len(labels) > MOST_LABELS:
         raise ValueError(message)
-    if problem:
+    if len(labels) >= max(_MOSTLY * num_rows, _FEWEST_IDENTIFIERS):
         warn(message)
 
 

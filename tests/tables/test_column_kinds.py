@@ -9,6 +9,7 @@ from scipy import stats
 import rbmjax as rj
 from rbmjax.units.piecewise import Piecewise
 from tests.helpers import KEY, assert_close, assert_identical
+from tests.tables.drawing import untrained_draws
 
 
 def draw(count, seed):
@@ -50,7 +51,7 @@ def test_it_prints_what_it_chose_and_takes_the_users_word(capsys):
         rj.Table.init(FRAME, **options)
         return [line.split()[1] for line in capsys.readouterr().out.splitlines()[1:]]
 
-    chosen = "count ordinal category amount amount bounded continuous gaussian ordinal count"
+    chosen = "count ordinal category amount amount bounded continuous amount ordinal count"
     assert printed() == chosen.split()
     kinds = {"visits": "gaussian", "stars": "category", "port": [*"cab"], "income": (0, 1e7)}
     assert printed(kinds=kinds)[:4] == ["gaussian", "category", "ordinal", "bounded"]
@@ -74,7 +75,7 @@ def test_the_untrained_units_draw_each_column_as_the_data_have_it():
     assert new.visits.min() == new.words.min() == new.claim.min() == 0 < new.income.min()
     assert all(new[x].between(FRAME[x].min(), FRAME[x].max()).all() for x in ("balance", "words"))
     assert new.balance.equals(new.balance.round(2))
-    for name in set(FRAME) - {"port", "height", "grade"}:  # a segment holds 25 rows in 600
+    for name in set(FRAME) - {"port", "grade"}:  # a segment holds 25 rows in 600
         assert stats.ks_2samp(*(np.float64(x[name]) for x in (new, FRAME))).statistic < 25 / 600
 
 
@@ -82,9 +83,10 @@ def test_the_untrained_units_draw_each_column_as_the_data_have_it():
 @pytest.mark.parametrize("name", ["visits", "stars", "income", "claim", "share", "balance"])
 def test_the_likelihood_sums_to_one_over_the_columns_values_and_draws_follow_it(name):
     rbm = uneven(table := rj.Table.init(FRAME[[name]], quiet=True))
-    edges = np.array(table.columns[0].bins.edges)
-    if name in ("visits", "stars"):
-        x, widths = np.arange(np.ceil(edges[0] + 0.1), edges[-1]), 1
+    (column,) = table.columns
+    edges = np.array(column.bins.edges)
+    if column.step:
+        x, widths = np.arange(edges[0] + column.step / 2, edges[-1], column.step), 1
     else:
         grid = np.unique(np.linspace(edges[:-1], edges[1:], 101))
         grid = grid[grid > 1e-300] if name == "claim" else grid
@@ -92,10 +94,53 @@ def test_the_likelihood_sums_to_one_over_the_columns_values_and_draws_follow_it(
     p = np.exp(log_p(rbm, pd.DataFrame({name: x}))) * widths
     if name == "claim":
         x, p = np.r_[0, x], np.r_[np.exp(log_p(rbm, pd.DataFrame({name: [0]}))), p]
+    p *= 1 + sum(column.bins.tail_counts) / len(FRAME)  # which are never drawn
     assert p.sum() == pytest.approx(1, abs=2e-3)
     drawn = np.sort(np.float64(table.decode(rj.exact_sample(KEY, rbm, num_samples=40_000))[name]))
-    below = np.searchsorted(drawn, x, "right") / len(drawn)
+    below = np.searchsorted(drawn, x + column.step / 4, "right") / len(drawn)
     assert abs(below - p.cumsum()).max() < 2 / np.sqrt(len(drawn)) + 1e-3
+
+
+def test_the_tails_take_the_rest_and_fall_from_the_last_rows_density():
+    frame = FRAME[["height"]]
+    table = rj.Table.init(frame, quiet=True)
+    rbm = rj.RBM(table, rj.Bernoulli.init(1), np.zeros((table.size, 1), np.float32))
+    (low, *_, high), far = table.columns[0].bins.edges, np.geomspace(1e-4, 1e4, 2000)
+    grid = np.r_[low - far[::-1], np.linspace(low, high, 20_000), high + far]
+    x, top = (grid[1:] + grid[:-1]) / 2, frame.height.max()
+    found = log_p(rbm, pd.DataFrame({"height": np.r_[x, top, top + 0.001, 10 * top]}))
+    assert np.exp(found[:-3]) @ np.diff(grid) == pytest.approx(1, abs=1e-3)
+    assert found[-2] > found[-3] - 0.01 and found[-1] < found[-3] - 12
+    assert abs(np.diff(np.interp([high - 0.1, high + 0.1], x, found[:-3]))) < 2
+
+
+def test_a_new_label_or_level_is_unlikely_but_no_error():
+    frame = FRAME[["port", "stars"]].assign(flag=np.arange(600) % 2)
+    rbm = rj.init_rbm(KEY, rj.Table.init(frame, quiet=True), 2, data=frame)
+    changes = {"port": "z"}, {"flag": 2}, {"stars": 50}, {"stars": 6}, {}
+    *new, near, usual = log_p(rbm, pd.concat([frame[:1].assign(**x) for x in changes]))
+    assert min(new) > -30 and max(new) < near - 5 < usual - 10
+    with pytest.warns(UserWarning, match="'port' has the unseen category 'B', in 600 of its cells"):
+        rbm.visible.encode(frame.assign(port="B"))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 12, 29, 200])
+def test_a_rarely_rated_film_gets_half_stars_within_its_range(count):
+    ratings = np.random.default_rng(count).binomial(9, 0.6, (count, 6)) / 2 + 0.5
+    drawn = untrained_draws(rj.Table.init(pd.DataFrame(ratings), quiet=True)).to_numpy()
+    assert not (drawn % 0.5).any()
+    assert (drawn >= ratings.min(axis=0)).all() and (drawn <= ratings.max(axis=0)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.mostly_compiles
+def test_every_kind_that_is_chosen_can_be_trained():
+    x = np.arange(12)
+    odd = {"stamp": 1.7e9 + x / 7, "vast": 1e30 * (x + 0.1) ** 2, "tiny": 1e-30 * x**3, "same": 5.5}
+    frame = pd.DataFrame(odd | {"once": np.where(x, np.nan, 3.3), "names": [*"abcdefghijkl"]})
+    table = rj.Table.init(frame, quiet=True)
+    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, table, 2, data=frame), frame, num_steps=20)
+    assert np.isfinite(rj.free_energy(rbm, frame.ffill())).all()
 
 
 @pytest.mark.slow
@@ -169,7 +214,6 @@ def test_piles_and_narrow_types_survive_a_draw_and_a_fill():
     [
         (np.arange(1000, 1040), "as identifiers have"),
         ([f"p-{i}" for i in range(40)], "identifiers or prose"),
-        (["2024-01-05", "2024-02-05"] * 20, "seem to be dates"),
         (["Male", "male ", "female", "male "] * 10, "'Male' and 'male '"),
         (["caf\u00e9", "cafe\u0301"] * 20, "Unicode form"),
         (["a", "nan"] * 20, "makes of a hole"),
@@ -181,9 +225,10 @@ def test_a_doubtful_column_draws_a_warning(values, message):
 
 
 def test_a_value_out_of_range_is_named():
-    for name, value in {"stars": 6, "income": -5}.items():
+    table = rj.Table.init(FRAME, kinds={"income": "amount"}, quiet=True)
+    for name, value in {"stars": 3.3, "income": -5}.items():
         with pytest.warns(UserWarning, match=f"{name}' has {value} at row 0"):
-            TABLE.encode(FRAME.assign(**{name: value}))
+            table.encode(FRAME.assign(**{name: value}))
     with pytest.raises(ValueError, match="'income' has inf at row 0"):
         TABLE.encode(FRAME.assign(income=np.inf))
 
@@ -197,7 +242,7 @@ def test_a_value_out_of_range_is_named():
         ({"income": "ordinal"}, "600 different values"),
         ({"stars": (1, 4)}, "has the value 5"),
         ({"port": "amount"}, "holds labels"),
-        ({"port": ["a", "b"]}, "unseen category 'c'"),
+        ({"port": ["a", "b"]}, "has the label 'c', which its kind does not list"),
     ],
 )
 def test_a_kind_that_does_not_fit_is_refused(kinds, message):
@@ -216,3 +261,16 @@ def test_any_column_of_numbers_comes_back_whole(seed):
         states = np.float32(table.encode(frame))
         assert table.supports(states).all()
         assert_close(table.decode(states).x, frame.x, atol=1e-4 * frame.x.abs().max() + 1e-9)
+
+
+@pytest.mark.parametrize("rare", [[100], [7], [0.5, 7]])
+def test_a_rare_level_opens_no_other_gap(rare):
+    levels = [1, 2, 5, 10, 20, 50]
+    drawn = untrained_draws(rj.Table.init(pd.DataFrame({"x": levels * 9 + rare}), quiet=True)).x
+    assert (drawn.isin(levels) | (drawn.between(5, 10) & (7 in rare))).all()
+
+
+def test_float32_keeps_its_grid():
+    x = np.random.default_rng(0).integers(50_000, 200_000, 50)
+    frame = pd.DataFrame({"whole": np.float32(x), "cents": np.float32(x / 100)})
+    assert [column.step for column in rj.Table.init(frame, quiet=True).columns] == [1, 0.01]

@@ -1,0 +1,1 @@
+"""From the columns of a DataFrame to states, and back."""
