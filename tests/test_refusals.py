@@ -49,7 +49,7 @@ def test_counts_past_the_limit_are_refused():
 
 def many_labels():
     frame = pd.DataFrame({"town": pd.Categorical([f"town {i}" for i in range(5000)])})
-    rj.Table.init(frame, quiet=True).encode(pd.DataFrame({"town": ["elsewhere"]}))
+    rj.Table.init(frame, version=2, quiet=True).encode(pd.DataFrame({"town": ["elsewhere"]}))
 
 
 WIDE = pd.DataFrame(np.eye(2, 500)).add_prefix("column ")

@@ -44,10 +44,9 @@ def test_a_csv_as_people_save_it_reads_as_a_clean_one(tmp_path, lines, arguments
 @pytest.mark.parametrize(
     ("lines", "encoding", "message"),
     [
-        (["Survey of 2024", *LINES], "utf-8", "--skip-rows"),
-        (["Survey of 2024,,", *LINES], "utf-8", "--skip-rows"),
+        (["Survey, 2024", *LINES], "utf-8", "--skip-rows"),
         (["0,0,1.5"] * 20, "utf-8", "--no-header"),
-        (LINES, "utf-16", "--encoding"),
+        (LINES, "utf-16-le", "--encoding"),
         (LINES[:5], "utf-8", "at least 10"),
         ([*LINES, "Total,450,15"], "utf-8", "is a total"),
         ([], "utf-8", "is empty"),

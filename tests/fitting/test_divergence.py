@@ -77,7 +77,8 @@ def test_a_run_that_diverges_goes_back_and_lowers_its_rate(valid):
 
 
 @pytest.mark.filterwarnings("ignore:Training diverged at")
-def test_a_restart_survives_a_checkpoint(tmp_path):
+def test_a_restart_survives_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(stage, "_FEWEST_STEPS_TO_WATCH", 10**6)  # a new sampler also goes back
     with interrupted_after(300, restarts=1):  # whose step depends on the processor's rounding
         _, history = fit_fast(checkpoint=tmp_path)
     assert history.settings["num_restarts"]
