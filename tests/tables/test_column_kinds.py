@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from scipy import stats
@@ -139,7 +140,13 @@ def test_every_kind_that_is_chosen_can_be_trained():
     odd = {"stamp": 1.7e9 + x / 7, "vast": 1e30 * (x + 0.1) ** 2, "tiny": 1e-30 * x**3, "same": 5.5}
     frame = pd.DataFrame(odd | {"once": np.where(x, np.nan, 3.3), "names": [*"abcdefghijkl"]})
     table = rj.Table.init(frame, quiet=True)
-    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, table, 2, data=frame), frame, num_steps=20)
+    rbm, _ = rj.fit(
+        KEY,
+        rj.init_rbm(KEY, table, 2, data=frame),
+        frame,
+        num_steps=20,
+        trainer=rj.cd(optax.adam(0.01)),
+    )
     assert np.isfinite(rj.free_energy(rbm, frame.ffill())).all()
 
 

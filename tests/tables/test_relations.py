@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
@@ -73,13 +74,14 @@ def test_fills_keep_the_rules_and_the_cells_that_break_them(untrained):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_samples_have_holes_where_the_data_would_and_impute_says_so():
     frame = TRIPS[["back", "state", "cost"]]
     table = rj.Table.init(frame, quiet=True)
-    rbm, _ = rj.fit(
-        KEY, rj.init_rbm(KEY, table, 6, data=frame), frame, num_steps=600, weight_decay=1e-4
+    start, trainer = (
+        rj.init_rbm(KEY, table, 6, data=frame),
+        rj.cd(optax.adam(optax.cosine_decay_schedule(0.05, 600))),
     )
+    rbm, _ = rj.fit(KEY, start, frame, trainer=trainer, num_steps=600)
     drawn = table.decode(rj.generate(KEY, rbm, num_samples=4000))
     assert (drawn.back.isna() == drawn.state.eq("away")).mean() > 0.98
     assert drawn.cost.isna().mean() == pytest.approx(frame.cost.isna().mean(), abs=4 * 0.3 / 63)
