@@ -33,8 +33,7 @@ def text_frame(document: Document, options: argparse.Namespace) -> tuple[Any, di
     names = [str(i) for i in cells.columns] if options.no_header else _header(cells, options.header)
     places = dict(zip(names, cells.columns, strict=True))
     cells = cells.iloc[0 if options.no_header else 1 :].set_axis(names, axis=1)
-    if unknown := [name for name in options.drop if name not in names]:
-        raise ValueError(f"--drop names {some(unknown)}, but the columns are {some(names)}.")
+    check_dropped(options.drop, names)
     if options.separator is None and width == 1:
         _check_spaces([*rows.values()])
     if not options.keep_lines:
@@ -50,6 +49,11 @@ def text_frame(document: Document, options: argparse.Namespace) -> tuple[Any, di
         if line > first
     ]
     return cells.drop(columns=options.drop).reindex(lines, fill_value=""), places
+
+
+def check_dropped(dropped: list[str], names: list[str]) -> None:
+    if unknown := [name for name in dropped if name not in names]:
+        raise ValueError(f"--drop names {some(unknown)}, but the columns are {some(names)}.")
 
 
 def with_holes(cells: Any, words: list[str]) -> Any:

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rbmjax._core.files import suffix_of
-from rbmjax._core.printing import some
 from rbmjax.cli import documents
 from rbmjax.cli.cells import Typed, typed_frame
-from rbmjax.cli.rows import text_frame
+from rbmjax.cli.rows import check_dropped, text_frame
 from rbmjax.units.naming import names_of
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".parquet", ".pq")
@@ -80,10 +79,7 @@ def _read_parquet(path: Path, options: argparse.Namespace, units: Any) -> TableF
         whole = parquet.read_table(path)
     except pa.ArrowException as error:
         raise ValueError(f"{path} is no Parquet file, or is cut off ({error}).") from error
-    if unknown := [name for name in options.drop if name not in whole.column_names]:
-        raise ValueError(
-            f"--drop names {some(unknown)}, but the columns are {some(whole.column_names)}."
-        )
+    check_dropped(options.drop, whole.column_names)
     names = [x for x in whole.column_names if not re.fullmatch(r"__index_level_\d+__", x)]
     if known := getattr(units, "names", None) or names_of(units):
         names = [name for name in names if name in known] or names

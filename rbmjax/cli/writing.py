@@ -62,9 +62,7 @@ def writer(
         elif isinstance(source, TableFile) and path.suffix.lower() != ".npy":
             _write_filled(path, source, units, rows)
         elif isinstance(units, rj.Table):
-            _write_frame(
-                path, units.decode(rows) if data is None else _with_given(units, rows, source)
-            )
+            _write_frame(path, _with_given(units, rows, source or {}))
         else:
             if type(source) is tuple:
                 array, divisor = source

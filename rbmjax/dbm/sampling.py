@@ -7,8 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._core.checks import check_count
-from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax._core.mesh import takes_mesh
 from rbmjax.data.arguments import CellMask, StartingStates, compiled
 from rbmjax.data.arrays import ArrayInput
@@ -17,7 +15,7 @@ from rbmjax.dbm.posterior import draw_even_layers
 from rbmjax.inference.drawing import anneals, draw_rows, held_cells
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.energies import sample_hidden, sample_visible
-from rbmjax.sampling.chains import chain_ends, checked_start
+from rbmjax.sampling.chains import chain_ends, check_sampling, checked_start
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.concat import Concat
 
@@ -87,9 +85,7 @@ def sample(
         (4, 3)
     """
     rbm, size = as_rbm(dbm), dbm.visible.size
-    check_count("num_samples", num_samples)
-    check_steps_fit("num_steps", num_steps, least=0)
-    check_chains_fit("num_samples", num_samples, rbm)
+    check_sampling(num_samples, num_steps, rbm)
     starts = checked_start(start, clamp, num_samples, size)
     if anneals(num_steps, sampler, start, clamp):
         return draw_rows(key, dbm, num_samples, num_steps, held_cells(start, clamp))

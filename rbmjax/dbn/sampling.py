@@ -4,8 +4,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._core.checks import check_count
-from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax._core.mesh import takes_mesh
 from rbmjax.data.arguments import CellMask, ClassLabels, StartingStates, compiled
 from rbmjax.data.labels import Labels, check_one_a_row
@@ -14,7 +12,7 @@ from rbmjax.dbn.passes import draw_down, draw_up
 from rbmjax.inference.drawing import anneals, draw_rows, held_cells
 from rbmjax.inference.impute import SAMPLER_BELOW_THE_TOP
 from rbmjax.kernels.keys import split
-from rbmjax.sampling.chains import chain_ends, checked_start
+from rbmjax.sampling.chains import chain_ends, check_sampling, checked_start
 from rbmjax.sampling.protocol import Sampler
 
 
@@ -58,10 +56,7 @@ def sample(
         (4, 3)
     """
     check_dbn(dbn)
-    check_count("num_samples", num_samples)
-    check_steps_fit("num_steps", num_steps, least=0)
-    for rbm in dbn.layers:
-        check_chains_fit("num_samples", num_samples, rbm)
+    check_sampling(num_samples, num_steps, *dbn.layers)
     starts = checked_start(start, clamp, num_samples, dbn.visible.size)
     if labels is not None and labels.codes.shape:
         check_one_a_row("labels", labels, num_samples)

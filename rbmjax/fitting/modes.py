@@ -16,6 +16,7 @@ from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.regrouping import are_modes, nearest, regrouped
 from rbmjax.likelihood.starts import Starts, first_starts, scattered, search
+from rbmjax.likelihood.tally import variance_of_sum
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.strata import NUM_CELLS
 
@@ -67,7 +68,7 @@ def weigh_modes(
         modes.ravel(),
         mode_of_seed[0],
         math.sqrt(np.median(spreads[0][mode_of_seed[0]])),
-        math.sqrt(_GROUP_SIZE * weights.var(axis=2, ddof=1).sum()),
+        math.sqrt(variance_of_sum(weights.reshape(-1, _GROUP_SIZE))),
     )
 
 

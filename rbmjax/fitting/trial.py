@@ -12,7 +12,7 @@ from rbmjax._core.compiling import light_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.random import numpy_generator, split_keys
 from rbmjax.data.batch import Batch
-from rbmjax.data.source import sample_size
+from rbmjax.data.source import has_missing, sample_size
 from rbmjax.fitting.decay import balanced, current_decay, squared_norm, undirected_slopes
 from rbmjax.fitting.defaults import first_decay
 from rbmjax.fitting.trainer import DefaultTrainer, default_rate
@@ -37,18 +37,16 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     row_key, fold_key, init_key, start_key, round_key = split_keys(key, 5)
     places = data.some_places(row_key, sample_size(_MOST_ROWS, rbm.visible.size))
     # Counts stand for copies, which may part. A row that only its weight repeats stays whole.
-    groups = np.unique(np.arange(len(places)) if data.has_counts else places, return_inverse=True)[
-        1
-    ]
+    owners = np.arange(len(places)) if data.has_counts else places
+    groups = np.unique(owners, return_inverse=True)[1]
     num_rows = int(groups.max()) + 1
     count = min(_FOLDS_OF_FEW if num_rows < _FEW_ROWS else _FOLDS_OF_MANY, num_rows)
     if count < 2:
         return first_decay(data.num_rows)
     folds = numpy_generator(fold_key).permutation(num_rows)[groups] % count
-    is_held_out, rows = (
-        folds == np.arange(count)[:, None],
-        np.asarray(data.values[places], rbm.dtype),
-    )
+    is_held_out = folds == np.arange(count)[:, None]
+    rows = np.asarray(data.values[places], rbm.dtype)
+    has_holes = has_missing(rows)
     # A decay stands for a prior, which counts for less as the rows grow.
     num_seen = num_rows * (count - 1) // count
     trainer = DefaultTrainer.of(
@@ -63,7 +61,7 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
     states = _first_states(start_key, trainer, new, rows, is_held_out)
     for key in split_keys(round_key, _ROUNDS):
-        states = _round(key, trainer, states, rows, is_held_out, bool(np.isnan(rows).any()))
+        states = _round(key, trainer, states, rows, is_held_out, has_holes)
         decay = to_host(current_decay(states))[0].item()  # it waits, so that Ctrl-C is heard
     # A trial that diverged has a decay of NaN.
     return decay * num_seen / data.num_rows if decay > 0 else first_decay(data.num_rows)

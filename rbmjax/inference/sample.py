@@ -3,13 +3,11 @@
 from jax import Array
 from jax.sharding import Mesh
 
-from rbmjax._core.checks import check_count
-from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax._core.mesh import takes_mesh
 from rbmjax.data.arguments import CellMask, StartingStates, compiled
 from rbmjax.inference.drawing import anneals, draw_rows, held_cells
 from rbmjax.rbm.model import RBM, check_rbm
-from rbmjax.sampling.chains import chain_ends, checked_start
+from rbmjax.sampling.chains import chain_ends, check_sampling, checked_start
 from rbmjax.sampling.protocol import Sampler
 
 
@@ -51,9 +49,7 @@ def sample(
         (4, 3)
     """
     check_rbm(rbm)
-    check_count("num_samples", num_samples)
-    check_steps_fit("num_steps", num_steps, least=0)
-    check_chains_fit("num_samples", num_samples, rbm)
+    check_sampling(num_samples, num_steps, rbm)
     starts = checked_start(start, clamp, num_samples, rbm.visible.size)
     if anneals(num_steps, sampler, start, clamp):
         return draw_rows(key, rbm, num_samples, num_steps, held_cells(start, clamp))

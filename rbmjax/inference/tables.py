@@ -48,7 +48,9 @@ def without_holes(visible: Units, states: Array) -> Array:
 
 def warn_of_foretold_holes(visible: Units, rows: Array, found: Array) -> None:
     """`found` has each row's means or its draws, which say how likely each hole was."""
-    if not isinstance(visible, Table) or is_traced(rows, found) or not len(rows):
+    if not isinstance(visible, Table) or all(x.foretold_by is None for x in visible.columns):
+        return
+    if is_traced(rows, found) or not len(rows):
         return
     own = visible._own_columns
     for column, cells, marks in visible._pieces(to_host(rows), to_host(found)):

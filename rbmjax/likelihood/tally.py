@@ -1,6 +1,6 @@
 """The estimates of one or more rounds of annealing, all of one length."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,11 +31,11 @@ class Tally(NamedTuple):
             num_rounds=jnp.ones_like(found.log_z),
             log_z=found.log_z,
             # What no chain has seen may hold about one chain's share.
-            log_z_variance=_variance_of_sum(weights) + jnp.sum(weights**2) / weights.size,
+            log_z_variance=variance_of_sum(weights) + jnp.sum(weights**2) / weights.size,
             ess=1 / jnp.sum(weights**2),
             spread=found.spread,
             mean=mean,
-            mean_variance=_variance_of_sum(chances[..., None] * (values - mean)),
+            mean_variance=variance_of_sum(chances[..., None] * (values - mean)),
             draws=ends[jax.random.choice(key, len(ends), (num_draws,), p=chances.ravel())],
         )
 
@@ -67,6 +67,6 @@ class Tally(NamedTuple):
         return optax.tree.where(self.num_rounds > 0, both, new)
 
 
-def _variance_of_sum(x: Array) -> Array:
+def variance_of_sum(x: Any) -> Any:
     """Over groups and chains. Groups have fixed sizes, so only the spread within them counts."""
     return x.shape[1] * x.var(axis=1, ddof=1).sum(axis=0)

@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
+from rbmjax._core.checks import check_count
+from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax._core.mesh import by_rows, shard
 from rbmjax.data.arguments import compiled
 from rbmjax.kernels.keys import split
@@ -31,6 +33,13 @@ def chain_ends(
         start = jnp.where(jnp.isnan(start) & (clamp == 0), drawn, start.astype(drawn.dtype))
     state = sampler.init(init_key, rbm, drawn if start is None else start.astype(rbm.dtype))
     return by_rows(take_steps(sampler, split(step_key, num_steps), rbm, state, clamp).v)
+
+
+def check_sampling(num_samples: int, num_steps: int, *rbms: RBM) -> None:
+    check_count("num_samples", num_samples)
+    check_steps_fit("num_steps", num_steps, least=0)
+    for rbm in rbms:
+        check_chains_fit("num_samples", num_samples, rbm)
 
 
 def checked_start(

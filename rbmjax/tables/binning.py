@@ -11,7 +11,7 @@ _FEWEST_BINS, _MOST_BINS, _MOST_ATOMS = 4, 16, 16
 _SEGMENTS_PER_BIN, _FEWEST_ROWS_PER_SEGMENT = 4, 25
 _FEWEST_REPEATS, _MOST_REPEATED = 8, 200  # of a value with a segment of its own; such values
 _ROWS_FROM_AN_END = (5, 10, 20, 40, 80, 160)  # at which it is also cut, since a tail thins fast
-_UNSEEN = 0.1  # rows, in a stretch of possible values that has none
+_UNSEEN = 0.1  # rows, on a level that has none; a tail beyond an atom has half as many
 _UNSEEN_IN_A_GAP, _UNSEEN_AMONG_LEVELS = 0.01, 1e-6
 _MOST_GAPS, _ROWS_BESIDE_A_GAP = 4, 5
 

@@ -14,7 +14,7 @@ DAYS = {"second": 1 / 86_400, "day": 1, "weekday": 7 / 5, "month": 365.2425 / 12
 
 _FEWEST_WEEKDAYS = 30  # different ones, which miss the weekends by chance once in 24,000 times
 _OFFSET = re.compile(r"(?:[+-]\d\d:?\d\d|%z)$")
-_DAYS = [
+_DAY_SPELLINGS = [
     *(mark.join(parts) for mark in "-/." for parts in (("%Y", "%m", "%d"), ("%Y", "%b", "%d"))),
     *(
         mark.join([*parts, year])
@@ -28,7 +28,7 @@ _DAYS = [
     ),
     *("%d%b%Y", "%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%b-%y"),
 ]
-_TIMES = [
+_TIME_SPELLINGS = [
     time + zone
     for time in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
     for zone in ("", "Z", " UTC", "%z", " %z")
@@ -46,10 +46,11 @@ def holds_times(values: Any) -> bool:
 
 def spelling_of(name: Any, values: Any) -> str | None:
     """The one `strftime` format that reads all these texts or whole numbers, if there is one."""
-    texts = _texts(values.drop_duplicates())
-    if texts.empty or not texts.iloc[0][:40].strip() or not re.search(r"\d", texts.iloc[0]):
+    first = _texts(values.iloc[:1]).iloc[0]
+    if not re.search(r"\d", first) or not (spellings := _spellings(first)):
         return None
-    readings = {x: _read(texts, x) for x in _spellings(texts.iloc[0])}
+    texts = _texts(values.drop_duplicates())
+    readings = {x: _read(texts, x) for x in spellings}
     found = [x for x, times in readings.items() if _is_sound(texts, x, times)]
     for other in found[1:]:
         if (differs := readings[other] != readings[found[0]]).any():
@@ -193,11 +194,11 @@ def _spellings(text: str) -> list[str]:
     if text.isdecimal():
         return [_WHOLE_NUMBERS[len(text)]] if len(text) in _WHOLE_NUMBERS else []
     if not (parts := _DAY_AND_TIME.fullmatch(text)):
-        return reading(text, _DAYS)
+        return reading(text, _DAY_SPELLINGS)
     day, joint, time = parts.groups()
-    times = reading(time, _TIMES)
+    times = reading(time, _TIME_SPELLINGS)
     times += [x.replace("%S", "%S.%f") for x in times if "%S" in x and "%f" not in x]
-    return [x + joint + y for x in (reading(day, _DAYS) if day else [""]) for y in times]
+    return [x + joint + y for x in (reading(day, _DAY_SPELLINGS) if day else [""]) for y in times]
 
 
 def _is_sound(texts: Any, spelling: str, times: Any) -> bool:
