@@ -21,10 +21,9 @@ from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
 from rbmjax.dbn.model import DBN
 from rbmjax.dbn.passes import encode
-from rbmjax.fitting.trainer import cosine_schedule
 from rbmjax.rbm.rescaling import rescale
 from rbmjax.sklearn.arrays import copies, in_blocks, padded, training_rows
-from rbmjax.sklearn.pretraining import check_converged
+from rbmjax.sklearn.pretraining import check_converged, cosine_adam
 from rbmjax.units.scaling import Scaling
 
 Loss = Callable[[Any, Any], Array]  # from outputs and targets to a loss for each row
@@ -136,7 +135,7 @@ def _advance(
     stop: int,
 ) -> Any:
     order_key, noise_key = jax.random.split(key)
-    optimizer = optax.adam(cosine_schedule(settings.rate, settings.num_steps))
+    optimizer = cosine_adam(settings.rate, settings.num_steps)
     width = carry[0].dbn.visible.size
 
     def next_batch(source: Minibatches, cursor: Cursor) -> list[Array]:

@@ -3,26 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from flax import struct
 from jax import Array
 
+import rbmjax as rj
 from rbmjax._core.checks import check_steps
 from rbmjax._core.random import normal
 from rbmjax.data.arrays import refuse_cells
 from rbmjax.data.batch import Batch
-from rbmjax.data.source import Source
-from rbmjax.data.support import checked_training_table
 from rbmjax.dbn.model import DBN
-from rbmjax.fitting.defaults import Options
-from rbmjax.fitting.fit import DivergenceError
-from rbmjax.fitting.loop import train_stages
-from rbmjax.fitting.run import Run
-from rbmjax.fitting.trainer import DefaultTrainer, default_rate
-from rbmjax.rbm.family import as_model
 from rbmjax.rbm.init import check_weights_fit
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import with_product_of
@@ -37,24 +32,63 @@ BATCH_SIZE, SMALL_BATCH_SIZE = 128, 10
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 100, 2000, 20_000
 _FIRST_WEIGHTS, _DECAY = 3.0, 1e-4
 _CHAINS, _FEW_CHAINS, _SWEEPS = 64, 16, 3
+_ADAM_RATE, _STEPS_AT_FULL_RATE = 0.16, 200
 _GAUSSIAN_SGD_RATE = 0.1  # of the rate given: their slopes are steeper, and unbounded
 _LEAST_VARIANCE, _FEWEST_ROWS_FOR_VARIANCE = 0.12, 20
 _LEAST_SCALE = 0.4  # columns with a narrower one would drown the others in the features
 
 
-def trainer_for(rbm: RBM, rate: float | None, batch_size: int, num_steps: int | None) -> Any:
-    """`fit`'s own trainer, with chains that cost about what a batch does. A `rate` is SGD's."""
-    own = default_rate(rbm.hidden.size) * math.sqrt(batch_size / BATCH_SIZE)
-    return DefaultTrainer.of(
-        own if rate is None else rate * (1 if rbm.visible.sites else _GAUSSIAN_SGD_RATE),
-        num_steps,
-        _DECAY,
-        sampler="gibbs",
-        num_chains=_FEW_CHAINS if batch_size < _CHAINS else _CHAINS,
-        num_sweeps=1 if batch_size < _CHAINS else _SWEEPS,
-        uses_sgd=rate is not None,
-        least_scale=_LEAST_SCALE,
-    )
+class Pretrainer(struct.PyTreeNode):
+    """`rj.pcd` with its rate and its length traced, so that a search over them compiles once."""
+
+    rate: Any
+    num_steps: Array | None  # over which Adam's rate falls to 0; None for a stream
+    uses_sgd: bool = struct.field(pytree_node=False)
+    is_light: bool = struct.field(pytree_node=False)  # its chains cost about what a batch does
+
+    @classmethod
+    def of(cls, rbm: RBM, sgd_rate: float | None, batch_size: int, num_steps: int | None) -> Self:
+        if sgd_rate is None:
+            rate = _ADAM_RATE * math.sqrt(batch_size / BATCH_SIZE / max(rbm.hidden.size, 16))
+        else:
+            rate = sgd_rate * (1 if rbm.visible.sites else _GAUSSIAN_SGD_RATE)
+        rate, length = jax.tree.map(np.float32, (rate, num_steps))
+        return cls(rate, length, uses_sgd=sgd_rate is not None, is_light=batch_size < _CHAINS)
+
+    def init(self, *args: Any, **options: Any) -> Any:
+        return self._pcd().init(*args, **options)
+
+    def step(self, *args: Any, **options: Any) -> Any:
+        return self._pcd().step(*args, **options)
+
+    def _pcd(self) -> rj.Trainer:
+        if self.uses_sgd:
+            optimizer = optax.chain(optax.clip(1), optax.sgd(self.rate))
+        elif self.num_steps is None:
+            optimizer = optax.adam(
+                lambda step: self.rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)
+            )
+        else:
+            optimizer = cosine_adam(self.rate, self.num_steps)
+        return rj.pcd(
+            optax.chain(optimizer, optax.stateless(_keep_scales_wide)),
+            sampler=rj.gibbs(num_sweeps=1 if self.is_light else _SWEEPS),
+            num_chains=_FEW_CHAINS if self.is_light else _CHAINS,
+            penalty=lambda rbm: _DECAY * rj.penalties.l2(rbm),
+        )
+
+
+def cosine_adam(rate: Any, num_steps: Any) -> optax.GradientTransformation:
+    """The schedule runs over a length of 1, since optax's cannot take a traced one."""
+    return optax.adam(lambda step: rate * optax.cosine_decay_schedule(1, 1)(step / num_steps))
+
+
+def _keep_scales_wide(steps: Any, rbm: Any) -> Any:
+    if not isinstance(rbm.visible, Gaussian):
+        return steps
+    least = math.log(_LEAST_SCALE) - rbm.visible.log_scale
+    log_scale = jnp.maximum(steps.visible.log_scale, least)
+    return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
 
 
 def start_model(
@@ -95,14 +129,20 @@ def pretrain(
 ) -> DBN:
     if not num_steps:
         return dbn
-    checked_training_table(X, dbn.visible)
     X, weight = padded(X, weight)
-    rows = Batch(Source(X), None if weight is None else weight / weight.mean())
-    trainers = [trainer_for(rbm, rate, batch_size, num_steps) for rbm in dbn.layers]
-    run = Run(key, as_model(dbn), rows, None, Options(trainers, num_steps, batch_size), 0, True)
-    train_stages(run, None, verbose)
-    check_converged(not run.has_diverged)
-    return run.model.unwrapped
+    last = len(dbn.layers) - 1, num_steps
+    return rj.fit(
+        key,
+        dbn,
+        X,
+        trainer=[Pretrainer.of(rbm, rate, batch_size, num_steps) for rbm in dbn.layers],
+        num_steps=num_steps,
+        batch_size=batch_size,
+        sample_weight=None if weight is None else weight / weight.sum(),
+        # Stopping at the last step spares the anneals that judge the likelihood.
+        callback=lambda _, record: (record["stage"], record["step"]) == last,
+        progress=verbose,
+    )[0]
 
 
 def check_binary(X: np.ndarray) -> None:
@@ -112,7 +152,9 @@ def check_binary(X: np.ndarray) -> None:
 
 def check_converged(is_finite: Any) -> None:
     if not is_finite:
-        raise DivergenceError("Training made parameters NaN or infinite. Lower the learning rate.")
+        raise rj.DivergenceError(
+            "Training made parameters NaN or infinite. Lower the learning rate."
+        )
 
 
 def _look_binary(X: np.ndarray) -> bool:

@@ -84,9 +84,9 @@ class RBM(Transformer):
         rbm, size = without_names(self.model_), self.batch_size or pretraining.SMALL_BATCH_SIZE
         if rbm.visible.sites:
             pretraining.check_binary(X)
-        trainer = pretraining.trainer_for(rbm, self.learning_rate, size, None)
+        trainer = pretraining.Pretrainer.of(rbm, self.learning_rate, size, None)
         kind, state = self._stream
-        if kind != (trainer.uses_sgd, trainer.num_sweeps == 1):
+        if kind != (trainer.uses_sgd, trainer.is_light):
             state = _begin(
                 self._key(), trainer, rbm, np.resize(X, (_ROWS_TO_START_FROM, X.shape[1]))
             )
@@ -96,7 +96,7 @@ class RBM(Transformer):
             batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
             state = _step(key, start, trainer, state, *batch)
         pretraining.check_converged(all_finite(state.rbm))
-        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.num_sweeps == 1), state)
+        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.is_light), state)
         return self
 
     def gibbs(self, v: Any) -> np.ndarray:

@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from rbmjax.data.support import check_values
 from rbmjax.dbn import model, passes, sampling
 from rbmjax.inference.score import score
-from rbmjax.rbm.family import as_model
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.options import check_options, checked_widths
 
@@ -85,7 +84,7 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     @property
     def _dbn(self) -> model.DBN:
-        return as_model(self.model_).parameters
+        return self.model_ if isinstance(self.model_, model.DBN) else model.DBN((self.model_,))
 
     @property
     def _n_features_out(self) -> int:
