@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbmjax._core.checks import check_table, local_path
+from rbmjax._core.cures import option
 from rbmjax._core.files import suffix_of
 from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.support import check_values
@@ -270,7 +271,8 @@ def _one_hots(names: Sequence[str], table: np.ndarray, alphabet: str) -> np.ndar
     for row, site in np.argwhere(~np.isin(table, [*letters, *_AMBIGUOUS[alphabet]])):
         raise ValueError(
             f"{names[row]} has '{table[row, site]}' at site {site + 1}, which is no {alphabet} "
-            "residue. Write a gap as - and an unknown residue as X, or pass another alphabet."
+            "residue. Write a gap as - and an unknown residue as X, or pass another "
+            f"{option('alphabet')}."
         )
     rows = (table[..., None] == np.array([*letters])).astype(np.float32)
     rows[~rows.any(axis=2)] = np.nan

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 from jax import Array
 
+from rbmjax._core.cures import option
 from rbmjax._core.printing import cut
 
 MOST_ROWS = 2**30
@@ -21,14 +22,14 @@ def check_count(name: str, value: object, *, least: int = 1) -> None:
             "under jax.jit, make it a static argument."
         )
     if int(value) < least:
-        raise ValueError(f"{name} is {value}, but must be at least {least}.")
+        raise ValueError(f"{option(name)} is {value}, but must be at least {least}.")
 
 
 def check_steps(name: str, value: int, *, least: int = 1) -> None:
     """Require a count of steps that a loop's 32-bit counter can reach."""
     check_count(name, value, least=least)
     if value >= 2**31:
-        raise ValueError(f"{name} is {value:,}, but the limit is 2^31 - 1. Lower {name}.")
+        raise ValueError(f"{option(name)} is {value:,}, but the limit is 2^31 - 1. Lower it.")
 
 
 def check_rows(name: str, x: object) -> None:

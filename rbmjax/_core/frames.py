@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
+from rbmjax._core.cures import cure
 from rbmjax._core.printing import some
 
 Names = tuple[str | int, ...]
@@ -83,9 +84,8 @@ def in_order(name: str, frame: Any, names: Names) -> Any:
         problem = f"has several columns of one name among {some(found)}"
     else:
         problem = f"has the columns {some(found)}, but the model has {some(names)}"
-    raise ValueError(
-        f"{name} {problem}. Rename them or, to go by position, pass {name}.to_numpy()."
-    )
+    advice = cure(f" or, to go by position, pass {name}.to_numpy()", in_flags="")
+    raise ValueError(f"{name} {problem}. Rename them{advice}.")
 
 
 def _other_columns(x: Any) -> Sequence[Any]:

@@ -1,73 +1,42 @@
 """The command's arguments, and its errors and warnings as single lines."""
 
 import argparse
+import contextvars
 import io
-import re
-import shlex
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import rbmjax as rj
+from rbmjax._core.cures import IN_FLAGS
 from rbmjax.cli import commands, reading
-from rbmjax.fitting.fit import DivergenceError
 
-# The library's cures name its arguments. These are the same in flags.
-_IN_FLAGS = {
-    r"Drop it": "Pass --drop {column}",
-    r"give (?:it|the column) the kind '(\w+)'": r"pass --kind {column}=\1",
-    r"give it the kind ('%[^']+')": r"pass --kind {column}=\1",
-    r"version=2": "--table-version 2",
-    r"give (?:the column )?another kind": "pass another --kind to fit",
-    r"Give 'category' or a list.*": "Pass --kind {column}=category, or its labels as a<b<c.",
-    r"a tuple \(low, high\), or a list of labels in order": "a range 0..10, or labels as a<b<c",
-    r"Convert it with pd\.to_numeric.*?na_values=\.": "Mend that cell, or name it in --missing.",
-    r"Make those cells missing": "Name it in --missing",
-    r"Rename them or, to .*": "Rename them or, to have them filled, add them as empty columns.",
-    r", which \.astype\(str\) makes.*": ". If it marks a hole, name it in --missing.",
-    r"Make (?:it|them) NaN, for missing": "Empty that cell",
-    r"Lower the learning rate of the trainer's optimiser": "Lower --learning-rate",
-    r"\b(?:num|max)_steps\b": "--steps",
-    r"\b(batch|learning)_(size|rate)\b": r"--\1-\2",
-    r"kinds='gaussian'": "--kind gaussian",
-    r"^kinds names": "--kind names",
-    r"pass another alphabet": "pass another --alphabet",
-    r"so divide grey levels by their maximum": "so pass --divide-by with the grey levels' maximum",
-}
+_FAILURES = ValueError, TypeError, OSError, RuntimeError, MemoryError, rj.DivergenceError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of a label's letters
         sys.stdout.reconfigure(errors="backslashreplace")
+    context = contextvars.copy_context()
+    context.run(IN_FLAGS.set, True)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.filterwarnings("error", "fit was interrupted")
         warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
         try:
-            options.run(options)
+            context.run(options.run, options)
         except (KeyboardInterrupt, UserWarning):
             _complain("interrupted", "nothing was written. A fit with --checkpoint can resume.")
             raise SystemExit(130) from None
-        except (
-            ValueError,
-            TypeError,
-            OSError,
-            RuntimeError,
-            MemoryError,
-            DivergenceError,
-        ) as error:
+        except _FAILURES as error:
             _complain("error", error)
             raise SystemExit(1) from None
 
 
 def _complain(label: str, problem: Any) -> None:
-    text = " ".join(str(problem).splitlines())
-    named = re.match(r"Column (['\"])(.*?)\1 ", text)
-    column = shlex.quote(named[2]) if named else "NAME"
-    for pattern, cure in _IN_FLAGS.items():
-        text = re.sub(pattern, cure.format(column=column.replace("\\", r"\\")), text)
-    print(f"{label}: {text}", file=sys.stderr, flush=True)
+    print(f"{label}:", *str(problem).splitlines(), file=sys.stderr, flush=True)
 
 
 def _parser() -> argparse.ArgumentParser:

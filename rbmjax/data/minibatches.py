@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 
 from rbmjax._core.checks import MOST_ROWS, check_count
+from rbmjax._core.cures import option
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import by_rows
 from rbmjax.data.batch import Batch
@@ -132,9 +133,8 @@ def make_minibatches(data: Batch, batch_size: int, **options: Any) -> Minibatche
     length, width = data.values.shape
     num_rows = data.num_rows if data.has_counts else length
     batch_size = min(batch_size, num_rows)
-    check_fits(
-        f"A batch of {batch_size:,} rows", batch_size * width, "float32", "Lower batch_size."
-    )
+    advice = f"Lower {option('batch_size')}."
+    check_fits(f"A batch of {batch_size:,} rows", batch_size * width, "float32", advice)
     ends = None
     if data.has_counts:
         ends = jnp.asarray(data.weight.cumsum(), jnp.uint32)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.checks import check_table, check_width
+from rbmjax._core.cures import drop
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
 from rbmjax.data.source import Source, sample_size
@@ -130,7 +131,7 @@ def _check_columns(table: Source, units: Units) -> None:
     if (is_empty := table.missing_counts == len(table)).any():
         raise ValueError(
             f"Column {names[is_empty.argmax()]!r} of data is missing in every row, so there is "
-            "nothing to learn about it. Drop it."
+            f"nothing to learn about it. {drop(names[is_empty.argmax()])}."
         )
     if not is_real(units):
         return

@@ -8,6 +8,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.cures import option
 from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.printing import warn_all
@@ -118,7 +119,7 @@ def evaluate(
 
     row_ess, bias = (scores.median_ess, scores.bias) if scores else (None, 0)
     is_checked = two_sided and log_z.ess is not None
-    efforts = "num_samples or, for rows with holes, num_steps" if bound else "num_steps"
+    efforts = "num_samples or, for rows with holes, " * bool(bound) + option("num_steps")
     problems = [
         *_doubts_of(log_z, model, tolerance, "max_steps" if two_sided else "num_steps"),
         *sums.doubts_of_rows(bias + log_z.bias, tolerance, f"Raise {efforts}."),
@@ -143,4 +144,4 @@ def evaluate(
 
 def _doubts_of(log_z: LogPartition, model: Model, tolerance: float, limit: str) -> Iterator[str]:
     ess = math.inf if log_z.ess is None or model.context_size else log_z.ess
-    return sums.doubts(ess, log_z.gap, tolerance, f"Raise {limit}.")
+    return sums.doubts(ess, log_z.gap, tolerance, f"Raise {option(limit)}.")

@@ -9,6 +9,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.cures import option
 from rbmjax._core.hosts import to_host
 from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import off_the_mesh, takes_mesh
@@ -88,5 +89,5 @@ def _warn_if_unsettled(answer: Answer, count: int, max_steps: int) -> None:
         warn(
             f"generate could not reach equilibrium in {np.max(to_host(answer.num_steps))} steps: "
             f"log Z has an error of {error:.2f} nats, and last moved by {drift:.2f}. The modes may "
-            f"have the wrong shares. Raise max_steps above {max_steps}."
+            f"have the wrong shares. Raise {option('max_steps')} above {max_steps}."
         )

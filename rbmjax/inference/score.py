@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.checks import check_count
+from rbmjax._core.cures import option
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import warn_all
 from rbmjax.data.arrays import ArrayInput, is_traced
@@ -54,7 +55,8 @@ def score(
     if not rows.size:
         return asked.held.reshape(rows.shape[:-1])
     row_key, order_key, partition_key = split(key, 3)
-    num_steps, advice = min(sums.NUM_STEPS, max_steps), f"Raise max_steps above {max_steps}."
+    num_steps = min(sums.NUM_STEPS, max_steps)
+    advice = f"Raise {option('max_steps')} above {max_steps}."
     question = sums.for_rows(sums.SWEEPS_A_ROW, num_steps)
     log_f = sums.log_fs(row_key, view, asked, question, sums.SWEEPS_A_DEEP_ROW)
     if view.context_size:

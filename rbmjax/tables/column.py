@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax._core.cures import cure
 from rbmjax._core.printing import cut, some, warn
 from rbmjax._core.registry import register_type
 from rbmjax.tables import dates
@@ -94,9 +95,10 @@ class Column:
                 raise TypeError(f"it holds {series.dtype}")
             return series.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:
+            means = cure("pd.to_numeric(..., errors='coerce')", in_flags="--missing")
             raise ValueError(
                 f"Column {self.name!r} must hold numbers ({cut(error)}). Mend that cell, or make "
-                "it missing with pd.to_numeric(..., errors='coerce')."
+                f"it missing with {means}."
             ) from error
 
     def encode(self, series: Any) -> np.ndarray:
@@ -165,7 +167,8 @@ class Column:
             f"{is_new.sum()} of its cells; it knows {some(self.usual_labels)}."
         )
         if not (self.is_open or (self.bins and self.bins.reaches)):
-            raise ValueError(f"{problem} Make those cells missing, or fit on rows that have it.")
+            advice = cure("Make those cells missing", in_flags="Name it in --missing")
+            raise ValueError(f"{problem} {advice}, or fit on rows that have it.")
         are_most_new = is_new.sum() >= max(len(is_new) / 2, _FEWEST_CELLS_TO_DOUBT)
         if self.ordered or (are_most_new and not self.num_pooled):
             warn(f"{problem} Check their spelling.")
@@ -183,7 +186,8 @@ class Column:
             problem = f"Column {self.name!r} has {x[row]:g} at row {row}"
             if np.isinf(x[row]):
                 raise ValueError(f"{problem}. Make it NaN, for missing.")
+            kind = cure("kind", in_flags="--kind")
             warn(
                 f"{problem}, which its {self.kind} units cannot take, so the nearest value that "
-                "they can stands for it. Mend that cell, or give the column another kind."
+                f"they can stands for it. Mend that cell, or fit with another {kind}."
             )

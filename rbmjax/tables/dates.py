@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax._core.cures import give_kind
 from rbmjax.tables.grid import Grid, grid_of
 
 DAYS = {"second": 1 / 86_400, "day": 1, "weekday": 7 / 5, "month": 365.2425 / 12}  # in each unit
@@ -56,8 +57,8 @@ def spelling_of(name: Any, values: Any) -> str | None:
         if (differs := readings[other] != readings[found[0]]).any():
             raise ValueError(
                 f"Column {name!r} has dates such as {texts[differs].iloc[0]}, whose day and month "
-                f"could be in either order. To say which, give it the kind {found[0]!r} or give it "
-                f"the kind {other!r}."
+                f"could be in either order. To say which, {give_kind(name, found[0])} or "
+                f"{give_kind(name, other)}."
             )
     return _with_offset_of(texts, found[0]) if found else None
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax._core.cures import cure, drop, give_kind
 from rbmjax._core.printing import cut
 from rbmjax.tables import dates
 from rbmjax.tables.binning import bins_of_levels, bins_of_values
@@ -56,12 +57,16 @@ def checked_cells(name: Any, series: Any, kind: Any) -> Any:
     if not isinstance(name, str | int):
         raise TypeError(f"The column name {name!r} is neither text nor an int. Rename it.")
     if (values := known_cells(series)).empty:
-        raise ValueError(f"Column {name!r} is missing in every row. Drop it.")
+        raise ValueError(f"Column {name!r} is missing in every row. {drop(name)}.")
     is_named = kind is None or kind in KINDS or _is_a_spelling(kind)
     if not (is_named or isinstance(kind, list) or is_a_pair(kind)):
         raise ValueError(
             f"The kind of column {name!r} is {kind!r}, but must be one of {', '.join(KINDS)}, a "
-            "date's format such as %d/%m/%Y, a tuple (low, high), or a list of labels in order."
+            "date's format such as %d/%m/%Y, "
+            + cure(
+                "a tuple (low, high), or a list of labels in order.",
+                in_flags="a range 0..10, or labels as a<b<c.",
+            )
         )
     return values
 
@@ -91,12 +96,12 @@ def declared_bounds(name: Any, levels: np.ndarray, kind: Any) -> tuple[Any, Any]
     if is_odd.any():
         raise ValueError(
             f"Column {name!r} has the value {levels[is_odd][0]:g}, which its kind, {kind!r}, "
-            "cannot take. Mend that cell, or give another kind."
+            f"cannot take. Mend that cell, or give another {cure('kind', in_flags='--kind')}."
         )
     if kind == "ordinal" and not 1 < len(levels) <= _MOST_DECLARED_LEVELS:
         raise ValueError(
             f"Column {name!r} has {len(levels)} different values, but an ordinal one takes 2 to "
-            f"{_MOST_DECLARED_LEVELS}. Give it the kind 'continuous'."
+            f"{_MOST_DECLARED_LEVELS}. If they are numbers, {give_kind(name, 'continuous')}."
         )
     return low, high
 
@@ -122,7 +127,8 @@ def with_all_labels(column: Column, values: Any, kind: Any) -> Column:
     elif kind not in ("binary", "category", "ordinal" if is_ordered else "", [*labels]):
         raise ValueError(
             f"Column {name!r} holds labels, such as {labels[0]!r}, so its kind cannot be {kind!r}. "
-            "Give 'category' or a list of its labels in order, or convert it with pd.to_numeric."
+            f"List its labels in order, or {give_kind(name, 'category')}"
+            + cure(", or convert it with pd.to_numeric.", in_flags=".")
         )
     kind = "binary" if len(labels) == 2 else "category"
     return dataclasses.replace(column, labels=labels, ordered=bool(is_ordered), kind=kind)
@@ -168,7 +174,7 @@ def _of_dates(column: Column, values: Any, spelling: str | None, min_count: int)
 def _of_numbers(column: Column, values: Any, kind: Any, min_count: int) -> Column:
     x = column.numbers(values)
     if not np.isfinite(x).any():
-        raise ValueError(f"Column {column.name!r} has no finite value. Drop it.")
+        raise ValueError(f"Column {column.name!r} has no finite value. {drop(column.name)}.")
     x = np.sort(x[np.isfinite(x)])
     grid = grid_of(np.unique(x), values.dtype.itemsize if values.dtype.kind == "f" else 8)
     levels, counts = np.unique(x := grid.nearest(x), return_counts=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax._core.cures import cure, drop, give_kind
 from rbmjax._core.printing import warn, warn_all
 from rbmjax.tables.dates import odd_one, seem_to_be_dates
 
@@ -35,13 +36,17 @@ def check_text(name: Any, labels: tuple[Any, ...], num_rows: int, *, is_declared
     warn_all(f"Column {name!r} {problem}" for problem in _misspellings(texts))
     if is_declared or not texts:
         return
-    advice = "If they are categories, give the column the kind 'category'."
+    advice = f"If they are categories, {give_kind(name, 'category')}."
     numbers = pd.to_numeric([re.sub(r"[,\s]", "", str(label)) for label in labels], errors="coerce")
     if np.isfinite(numbers).mean() > 0.5:
         odd = labels[np.argmax(np.isnan(numbers))]
+        mending = cure(
+            "Convert it with pd.to_numeric, or read it with decimal= or na_values=.",
+            in_flags="Mend that cell, or name it in --missing.",
+        )
         raise ValueError(
             f"Column {name!r} is text, such as {odd!r}, but most of its values look like numbers. "
-            f"Convert it with pd.to_numeric, or read it with decimal= or na_values=. {advice}"
+            f"{mending} {advice}"
         )
     if seem_to_be_dates(texts):
         raise ValueError(
@@ -50,7 +55,7 @@ def check_text(name: Any, labels: tuple[Any, ...], num_rows: int, *, is_declared
         )
     message = (
         f"Column {name!r} has {len(labels)} different texts, which seem to be identifiers or "
-        f"prose. Drop it. {advice}"
+        f"prose. {drop(name)}. {advice}"
     )
     if len(labels) > MOST_LABELS:
         raise ValueError(message)
@@ -64,7 +69,7 @@ def warn_of_identifiers(name: Any, levels: np.ndarray, counts: np.ndarray) -> No
     if is_dense and counts.max() == 1 and not (levels % 1).any():
         warn(
             f"Column {name!r} has a different whole number in each row, as identifiers have. "
-            "Drop it or, if it is a measurement, give it the kind 'count'."
+            f"{drop(name)} or, if it is a measurement, {give_kind(name, 'count')}."
         )
 
 
@@ -80,4 +85,7 @@ def _misspellings(texts: list[str]) -> Iterator[str]:
             )
             break
     for text in set(texts).intersection(_SPELT_HOLES):
-        yield f"has the label {text!r}, which .astype(str) makes of a hole. Use .astype('string')."
+        yield f"has the label {text!r}" + cure(
+            ", which .astype(str) makes of a hole. Use .astype('string').",
+            in_flags=". If it marks a hole, name it in --missing.",
+        )

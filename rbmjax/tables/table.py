@@ -14,6 +14,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_rows, check_width
+from rbmjax._core.cures import option
 from rbmjax._core.frames import as_pandas
 from rbmjax._core.printing import some
 from rbmjax._core.registry import register_units
@@ -83,7 +84,9 @@ class Table(Concat):
             raise ValueError(f"frame has shape {frame.shape}. Pass at least a row and a column.")
         names = frame.columns.tolist()
         if unknown := [name for name in kinds if name not in names]:
-            raise ValueError(f"kinds names {some(unknown)}, but the columns are {some(names)}.")
+            raise ValueError(
+                f"{option('kinds')} names {some(unknown)}, but the columns are {some(names)}."
+            )
         if version == 2:
             columns = version_2.survey_columns(frame, kinds, was_pandas=given is frame)
         else:
@@ -199,7 +202,7 @@ class Table(Concat):
         if absent := [name for name in wanted if name not in places]:
             raise ValueError(
                 f"The DataFrame lacks the columns {some(absent)}; it has {some(frame.columns)}. "
-                "Rename them or, to have them imputed, add them as NaN."
+                "Rename them or, to have them imputed, add them with every cell missing."
             )
         for name in (name for name, count in wanted.items() if len(places[name]) != count):
             raise ValueError(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rbmjax._core.cures import drop
 from rbmjax.tables.bins import Bins, as_floats, places_of
 from rbmjax.tables.column import Column
 from rbmjax.tables.kinds import (
@@ -67,7 +68,7 @@ def _of_numbers(column: Column, values: Any, kind: Any) -> Column:
     x = column.encode(values)[:, 0]
     levels, counts = np.unique(x[np.isfinite(x)], return_counts=True)
     if not len(levels):
-        raise ValueError(f"Column {column.name!r} has no finite value. Drop it.")
+        raise ValueError(f"Column {column.name!r} has no finite value. {drop(column.name)}.")
     is_integer, is_short = values.dtype.kind in "iu", counts.sum() < _FEWEST_ROWS
     decimals = 0 if is_integer else _decimals(levels, values.dtype.itemsize)
     decimals = None if is_short and decimals else decimals

@@ -27,8 +27,8 @@ class Bernoulli(UnitsBase):
 
     support_advice: ClassVar[str] = (
         "Bernoulli units train on values in [0, 1], so divide grey levels by their maximum (255 "
-        "for 8-bit images). A likelihood needs 0 or 1, so threshold the values or draw from them. "
-        "For measurements, use rj.Gaussian units."
+        "for 8-bit images), as the command's --divide-by does. A likelihood needs 0 or 1, so "
+        "threshold the values or draw from them. For measurements, use rj.Gaussian units."
     )
 
     @classmethod

@@ -142,7 +142,10 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
         (">one\nMKV-L\n>two\nMKVAL\n", "looks like an alignment"),
         ("v\n" + "2.1\n2.10\n2.9\n" * 9, "2.10 in 'v', which also has 2.1. Pass --kind v=category"),
         (written(mass=lambda x: grouped(".")(x) + " €"), "--decimal"),
-        ("day,x\n" + "01/02/2024,1\n03/02/2024,2\n" * 9, "--kind day='%m/%d/%Y' or pass --kind"),
+        (
+            "day,x\n" + "01/02/2024,1\n03/02/2024,2\n" * 9,
+            "--kind day=%m/%d/%Y or pass --kind day=%d",
+        ),
         (CLEAN + "Adelie,#DIV/0!,3000,male\n", "Line 62 has '#DIV/0!' .* --missing='#DIV/0!'"),
         (written(mass=lambda x: f"{x} {'g' if x % 2 else 'kg'}"), "mixes units"),
         (CLEAN + "Adelie,40.1,4.8 kg,male\n", "mixes units"),
