@@ -49,45 +49,29 @@ def test_a_second_fit_of_the_same_shapes_compiles_nothing(init):
 
 
 @pytest.fixture
-def levels(monkeypatch):
-    """Those that are asked for from here on."""
-    asked, options = [], compiling._options
-    monkeypatch.setattr(compiling, "_options", lambda level: asked.append(level) or options(level))
-    return asked
+def refused_if_unoptimised(monkeypatch):
+    """A sum that shows whether it was given the options, since XLA refuses these."""
+    monkeypatch.setattr(compiling, "_LOW_EFFORT", {"xla_no_such_option": True})
+    return compiling.low_effort_jit(lambda x: x.sum())
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU gets options")
-@pytest.mark.parametrize(
-    ("jit", "size", "expected"),
-    [
-        (compiling.hasty_jit, 3, [0]),
-        (compiling.hasty_jit, 2**19, [1]),
-        (compiling.hasty_jit, 2**21, []),
-        (compiling.light_jit, 3, [1]),
-        (compiling.light_jit, 2**21, []),
-    ],
-)
-def test_larger_arrays_get_more_optimisation(levels, jit, size, expected):
-    assert jit(jnp.sum)(np.ones(size)) == size
-    assert levels == expected
+def test_only_small_arrays_go_unoptimised(refused_if_unoptimised):
+    assert refused_if_unoptimised(np.ones(2**19)) == 2**19
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_no_such_option"):
+        refused_if_unoptimised(np.ones(3))
 
 
-def test_an_accelerator_gets_no_options(levels, monkeypatch):
+def test_an_accelerator_gets_no_options(refused_if_unoptimised, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert compiling.hasty_jit(jnp.square)(3.0) == 9
-    assert levels == []
+    assert refused_if_unoptimised(np.ones(3)) == 3
 
 
-def test_a_hasty_function_goes_under_any_transformation():
-    square = compiling.hasty_jit(jnp.square)
+def test_low_effort_goes_under_any_transformation():
+    square = compiling.low_effort_jit(jnp.square)
     assert square(3.0) == jax.jit(square)(3.0) == jax.jit(lambda: square(3.0))() == 9
     assert jax.lax.map(lambda x: x + square(3.0), np.ones(1)) == 10
     assert jax.vmap(jax.grad(square))(np.ones(1)) == 2
-
-
-def test_an_option_that_xla_lacks_is_noticed():
-    assert compiling._is_known("xla_backend_optimization_level", 0)
-    assert not compiling._is_known("xla_no_such_option", True)
 
 
 @pytest.mark.parametrize("key", [KEY, jax.random.PRNGKey(1), jax.random.key(2, impl="rbg")])

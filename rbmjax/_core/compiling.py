@@ -1,7 +1,4 @@
-"""`jax.jit` for programs that take far longer to optimise than to run.
-
-That is so only of small arrays on a CPU. Anywhere else, these are `jax.jit` itself.
-"""
+"""`jax.jit` for programs that take far longer to optimise than to run."""
 
 import functools
 import math
@@ -13,67 +10,37 @@ from jax.extend.core import get_opaque_trace_state
 
 _R = TypeVar("_R")
 
-# The most cells for each of LLVM's levels. Level 0 takes about 25 ms over as many.
-_MOST_CELLS = {0: 2**18, 1: 2**20}
+_LOW_EFFORT = {"xla_backend_optimization_level": 0}
+_MOST_WORK = 2**18  # elements, over which unoptimised code takes about 25 ms
 
 
-def count_cells(*args: Any, **kwargs: Any) -> int:
+def count_elements(*args: Any, **kwargs: Any) -> int:
     return sum(math.prod(getattr(x, "shape", ())) for x in jax.tree.leaves((args, kwargs)))
 
 
-def light_jit(function: Callable[..., _R], **options: Any) -> Callable[..., _R]:
-    """For what runs at each record: it compiles in half the time, and may run a little slower."""
-    return _jit_by_size(function, (1,), **options)
-
-
-def hasty_jit(function: Callable[..., _R], **options: Any) -> Callable[..., _R]:
-    """For what runs once or does little: it compiles in a quarter of the time, but runs slowly."""
-    return _jit_by_size(function, (0, 1), **options)
-
-
-def _jit_by_size(
+def low_effort_jit(
     function: Callable[..., _R],
-    levels: Iterable[int],
     *,
     static_argnames: Iterable[str] = (),
-    cells: Callable[..., float] = count_cells,
+    work: Callable[..., float] = count_elements,
 ) -> Callable[..., _R]:
-    """Use the first level that suits the work, whose size `cells` finds from the arguments.
+    """`jax.jit`, but on a CPU a little work is not optimised, and so compiles in a third the time.
 
-    The choice never rests on a timing, so a run repeats to the last bit.
+    `work` takes the function's arguments. No timing bears on the choice, so a run repeats exactly.
     """
-
-    @functools.cache
-    def jitted(level: int | None) -> Callable[..., _R]:
-        options = None if level is None else _options(level)
-        return jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+    optimised = jax.jit(function, static_argnames=static_argnames)
+    unoptimised = jax.jit(function, static_argnames=static_argnames, compiler_options=_LOW_EFFORT)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> _R:
-        size = cells(*args, **kwargs) if _may_set_options() else math.inf
-        return jitted(next((x for x in levels if size <= _MOST_CELLS[x]), None))(*args, **kwargs)
+        is_brief = _is_outermost_on_a_cpu() and work(*args, **kwargs) <= _MOST_WORK
+        return (unoptimised if is_brief else optimised)(*args, **kwargs)
 
     return call
 
 
-def _may_set_options() -> bool:
-    """JAX refuses them under another trace, even one that leaves every argument concrete."""
+def _is_outermost_on_a_cpu() -> bool:
+    """JAX refuses compiler options under another trace, even if every argument is concrete."""
     with jax.core.eval_context():
         untraced = get_opaque_trace_state()
     return get_opaque_trace_state() == untraced and jax.default_backend() == "cpu"
-
-
-@functools.cache
-def _options(level: int) -> dict[str, Any]:
-    wanted = {"xla_backend_optimization_level": level, "xla_cpu_use_fusion_emitters": False}
-    return {name: value for name, value in wanted.items() if _is_known(name, value)}
-
-
-@functools.cache
-def _is_known(name: str, value: Any) -> bool:
-    """XLA's options come and go with its versions, and an unknown one is an error."""
-    try:
-        jax.jit(lambda: None).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

@@ -9,20 +9,20 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 
 # Threefry-2x32 (Salmon, Moraes, Dror and Shaw 2011).
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
-@functools.partial(hasty_jit, static_argnames="count")
+@functools.partial(low_effort_jit, static_argnames="count")
 def split_keys(key: Array, count: int = 2) -> list[Array]:
     """The keys of `jax.random.split`. On the host, unpacking those would compile twice."""
     return list(jax.random.split(key, count))
 
 
-fold_in = hasty_jit(jax.random.fold_in)
+fold_in = low_effort_jit(jax.random.fold_in)
 
 
 def numpy_generator(key: Array) -> np.random.Generator:
@@ -36,7 +36,7 @@ def systematic_draws(weights: np.ndarray, count: int, offset: float) -> np.ndarr
     return np.searchsorted(ends, (np.arange(count) + offset) * ends[-1] / count)
 
 
-@hasty_jit
+@low_effort_jit
 def _seed(key: Array) -> Array:
     return jax.random.bits(key, (4,), np.uint32)
 

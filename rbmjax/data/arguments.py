@@ -106,7 +106,7 @@ def compiled(
     """`jax.jit` with these static arguments, which first converts those of the kinds above.
 
     A `flax.struct` node whose leaves are all arrays is traced instead, so a sampler can hold some.
-    `jit` may be one of those in `_core/compiling.py`.
+    `jit` may be `low_effort_jit`.
     """
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:

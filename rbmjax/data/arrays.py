@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rbmjax._core.checks import check_rows
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._core.hosts import check_same_everywhere, failing_together, spans_processes
 from rbmjax._core.printing import cut
@@ -186,6 +186,6 @@ def check_finite_model(model: Any) -> None:
         )
 
 
-@hasty_jit
+@low_effort_jit
 def all_finite(tree: Any) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count, check_layer_count, check_shape
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import ClassLabels, compiled
 from rbmjax.data.arrays import ArrayInput
@@ -106,13 +106,13 @@ def log_prob(
     return jax.nn.logsumexp(draws, axis=0, b=1 / len(draws)) - log_z
 
 
-def _cells_drawn(key: Array, dbn: DBN, v: Array, num_samples: int) -> int:
+def _units_drawn(key: Array, dbn: DBN, v: Array, num_samples: int) -> int:
     check_count("num_samples", num_samples)
     widths = (rbm.visible.size + rbm.hidden.size for rbm in dbn.layers)
     return num_samples * v.size // dbn.visible.size * sum(widths)
 
 
-@compiled("num_samples", jit=partial(light_jit, cells=_cells_drawn))
+@compiled("num_samples", jit=partial(low_effort_jit, work=_units_drawn))
 def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     """`log_weight` for each draw, on a new first axis. With one layer, one draw is exact."""
     check_count("num_samples", num_samples)

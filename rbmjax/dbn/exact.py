@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._core.compiling import count_cells, light_jit
+from rbmjax._core.compiling import count_elements, low_effort_jit
 from rbmjax._core.linalg import precise_matmul
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
@@ -26,7 +26,7 @@ from rbmjax.units.states import count_states, map_states
 _MAX_STATES = 2**22
 _MAX_PAIRS = 2**36
 _PAIRS_PER_BLOCK = 2**22
-_TERMS_A_CELL = 32  # most are in products, which are as fast however the rest is compiled
+_TERMS_AN_ELEMENT = 32  # most are in products, which are as fast however the rest is compiled
 
 # From log p(x | h) + (the value of h) and log q(h | x), each over all h, to the value of x.
 _Reduction = Callable[[Array, Array], Array]
@@ -112,11 +112,13 @@ def _checked(dbn: DBN, v: Array) -> Array:
     return checked_states("v", v, dbn.visible)
 
 
-def _cells(dbn: DBN, v: Array, reduce: _Reduction) -> float:
-    return count_cells(dbn, v) + enumeration_cost(dbn, math.prod(v.shape[:-1])) / _TERMS_A_CELL
+def _work(dbn: DBN, v: Array, reduce: _Reduction) -> float:
+    return (
+        count_elements(dbn, v) + enumeration_cost(dbn, math.prod(v.shape[:-1])) / _TERMS_AN_ELEMENT
+    )
 
 
-@functools.partial(light_jit, static_argnames="reduce", cells=_cells)
+@functools.partial(low_effort_jit, static_argnames="reduce", work=_work)
 def _enumerate(dbn: DBN, v: Array, reduce: _Reduction) -> Array:
     values = _values(dbn, reduce)(v.reshape(-1, v.shape[-1]))
     return values.reshape(v.shape[:-1]) - exact_log_partition(dbn.layers[-1])

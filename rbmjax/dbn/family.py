@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.random import split_keys
 from rbmjax.data.source import has_missing
 from rbmjax.dbn import passes
@@ -37,7 +37,7 @@ from rbmjax.sampling.missing import fill
 
 _DRAWS_OF_MISSING_CELLS, _DRAWS_IN_FINE_TUNING = 4, 10
 
-_log_mean = hasty_jit(log_mean)
+_log_mean = low_effort_jit(log_mean)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.mesh import takes_mesh
 from rbmjax.data.arguments import CellMask, ClassLabels, RowWeights, TrainingRows, compiled
 from rbmjax.data.batch import Batch
@@ -182,7 +182,7 @@ def _pass_up(
     return x
 
 
-@light_jit
+@low_effort_jit
 def _draw_through(stacks: list[RBM], key: Array, x: Array, observed: Array | None) -> Array:
     return _pass_up("sample", stacks, None, key, x, observed)
 

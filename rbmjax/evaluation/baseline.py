@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax.data.batch import Batch
 from rbmjax.data.moments import match_table
@@ -39,4 +39,4 @@ def _independent_log_prob(units: Units, rows: Array, has_holes: bool) -> Array:
     return log_conditional(units, rows, field)
 
 
-_log_prob = light_jit(_independent_log_prob, static_argnames=("has_holes",))
+_log_prob = low_effort_jit(_independent_log_prob, static_argnames=("has_holes",))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import hasty_jit, light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import shard
@@ -110,13 +110,13 @@ def _split(shifts: Array, rbm: RBM) -> tuple[Array, Array]:
     return lengths, hidden / unit_lengths(rbm.hidden)
 
 
-@hasty_jit
+@low_effort_jit
 def _features(rbm: RBM, cells: Cells, v: Array) -> tuple[Array, Array, Array]:
     (origin, directions), fields = _directions(cells), hidden_field(rbm, v)
     return shard((precise_matmul(v - origin, directions.T), fields, rbm.hidden.cgf(fields)))
 
 
-@light_jit
+@low_effort_jit
 @jax.value_and_grad
 def _loss_and_slope(
     shifts: Array,
@@ -134,7 +134,7 @@ def _loss_and_slope(
     return loss + ridge * jnp.sum(shifts**2) / 2
 
 
-@hasty_jit
+@low_effort_jit
 def _shifted(shifts: Array, rbm: RBM, cells: Cells, v: Array) -> tuple[RBM, Array]:
     lengths, hidden = _split(shifts, rbm)
     moved = with_fields(rbm, precise_matmul(lengths, _directions(cells)[1]), hidden)

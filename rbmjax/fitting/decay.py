@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.rbm.energies import hidden_field, visible_field
 from rbmjax.rbm.model import RBM
 from rbmjax.training.history import parts_of, with_parts
@@ -40,7 +40,7 @@ def current_decay(trainer_state: Any) -> Array:
     return parts_of(trainer_state)[0].optimizer.hyperparams["weight_decay"]
 
 
-@light_jit
+@low_effort_jit
 def rebalance_decay(trainer_state: Any, train: Sequence[Array], valid: Sequence[Array]) -> Any:
     """Move each RBM's decay to within a standard error of its balance, by a factor of 2 at most.
 
@@ -54,7 +54,7 @@ def rebalance_decay(trainer_state: Any, train: Sequence[Array], valid: Sequence[
     return rebalanced_by_slopes(trainer_state, *zip(*slopes, strict=True))
 
 
-@light_jit
+@low_effort_jit
 def rebalanced_by_slopes(trainer_state: Any, seen: Sequence[Array], unseen: Sequence[Array]) -> Any:
     """The same, from the training and validation rows' slopes in each of the first parts."""
     parts = parts_of(trainer_state)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.energies import free_energy, hidden_field, visible_field
 from rbmjax.rbm.model import RBM
@@ -16,7 +16,7 @@ NUM_ROWS = 256
 _CHAINS, _SWEEPS = 64, 10
 
 
-@light_jit
+@low_effort_jit
 def gain_upper_bound(key: Array, rbm: RBM, rows: Array) -> Array:
     """A stochastic upper bound on the rows' mean log-likelihood, less that of independent units.
 

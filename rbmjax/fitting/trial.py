@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.random import numpy_generator, split_keys
 from rbmjax.data.batch import Batch
@@ -67,7 +67,7 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     return decay * num_seen / data.num_rows if decay > 0 else first_decay(data.num_rows)
 
 
-@light_jit
+@low_effort_jit
 def _first_states(key: Array, trainer: DefaultTrainer, rbm: RBM, rows: Array, folds: Array) -> Any:
     return jax.vmap(lambda _: trainer.init(key, rbm, rows))(folds)
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rbmjax._core.checks import check_count, check_steps
-from rbmjax._core.compiling import light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_chains_fit
 from rbmjax.inference.arguments import has_holes
 from rbmjax.kernels.keys import split
@@ -31,7 +31,7 @@ _TERMS_FOR_AN_ANNEAL = 2**22  # of an exact sum, which take as long as one conte
 SWEEPS_A_ROW, SWEEPS_A_DEEP_ROW = 5000, 1000
 _NUM_ANCHORS = 32
 _LOG_Z_ERROR, _ROW_ERROR, _MOST_ROW_ERROR = 0.005, 0.01, 0.1  # nats
-_TERMS_A_CELL = 4  # that take as long
+_TERMS_AN_ELEMENT = 4  # that take as long
 _SUMS_AT_ONCE = 16
 
 
@@ -167,7 +167,7 @@ def _log_z(rbm: RBM) -> Array:
     return exact_log_partition(rbm)[None]
 
 
-summed_log_z = light_jit(_log_z, cells=lambda rbm: partition_cost(rbm) / _TERMS_A_CELL)
+summed_log_z = low_effort_jit(_log_z, work=lambda rbm: partition_cost(rbm) / _TERMS_AN_ELEMENT)
 
 
 @jax.jit

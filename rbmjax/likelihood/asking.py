@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.mesh import shard
 from rbmjax.data.arrays import is_traced
 from rbmjax.kernels.keys import fold_in, split
@@ -73,7 +73,7 @@ def may_sum(question: Question) -> bool:
     return question.may_sum and use_exact_sums.value
 
 
-@hasty_jit
+@low_effort_jit
 def _has_rows(costs: Array) -> Array:
     return shard(jnp.isfinite(costs).any())
 

@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count, check_shape
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import HIDDEN, check_hidden_size, count_shards, shard, takes_mesh
 from rbmjax.data.arrays import ArrayInput, as_array, is_traced, refuse_cells
@@ -106,7 +106,7 @@ def in_own_units(rbm: RBM) -> RBM:
     return rbm
 
 
-@functools.partial(hasty_jit, cells=lambda key, visible, hidden: visible.size * hidden.size)
+@functools.partial(low_effort_jit, work=lambda key, visible, hidden: visible.size * hidden.size)
 def _with_small_weights(key: Array, visible: Units, hidden: Units) -> RBM:
     noise = jax.random.normal(key, (visible.size, hidden.size), parameter_dtype(visible))
     return shard(RBM(visible, hidden, INITIAL_WEIGHT_SCALE * noise))

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
@@ -106,6 +106,6 @@ def has_modes(rbm: RBM) -> bool:
     return bool(_norm(rbm) > 4)
 
 
-@hasty_jit
+@low_effort_jit
 def _norm(rbm: RBM) -> Array:
     return leading_directions(rbm, 1)[1][0]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
-from rbmjax._core.compiling import hasty_jit, light_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import by_chains, shard
 from rbmjax.data.batch import Batch
@@ -52,12 +52,12 @@ class Cells(struct.PyTreeNode):
         return self.replace(centres=self.centres + offsets / (weights + (weights == 0))[:, None])
 
 
-@light_jit
+@low_effort_jit
 def cells_of(cells: Cells, v: Array) -> Array:
     return shard(cells.of(v))
 
 
-@hasty_jit
+@low_effort_jit
 def find_cells(key: Array, units: Units, rows: Array) -> Cells:
     """By k-means, from the greedy start of k-means++ (Arthur and Vassilvitskii 2007)."""
     scales = binary_scales(units, rows)

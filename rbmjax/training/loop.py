@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from rbmjax._core.checks import check_count, check_steps
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.random import split_keys
@@ -134,7 +134,7 @@ def scan_updates(
     return state.model, History(metrics, state, ladder=state.ladder)
 
 
-@compiled("trainer", jit=hasty_jit)
+@compiled("trainer", jit=low_effort_jit)
 def begin(keys: RunKeys, model: Any, batches: Minibatches, trainer: Any) -> TrainState:
     """The state of a run before its first step."""
     check_trainer(trainer)

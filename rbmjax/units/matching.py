@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.units.parts import unshared
 from rbmjax.units.protocol import Moments, Units
 
@@ -20,7 +20,7 @@ def neutral(units: Units) -> Units:
     return jax.tree.map(jnp.zeros_like, units)
 
 
-@hasty_jit
+@low_effort_jit
 def match(units: Units, data: Array, sample_weight: Array | None = None) -> Units:
     """Independent units with the moments of `data`, of shape `(rows, size)`. NaNs are skipped."""
     return units.matched(moments(units, data, sample_weight))
@@ -57,7 +57,7 @@ def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Mo
     )  # error is the mean's own rounding
 
 
-@hasty_jit
+@low_effort_jit
 def draw_states(key: Array, units: Units, rows: Array) -> Array:
     """Turn means, such as grey levels, into states by drawing. States and NaNs stay."""
     units, rows = unshared(units), rows.astype(parameter_dtype(units))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import hasty_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.units.matching import neutral, parameter_dtype
 from rbmjax.units.parts import each_part, map_parts
 from rbmjax.units.protocol import Units
@@ -68,7 +68,7 @@ def binary_scales(units: Units, rows: Any) -> Array:
     return jnp.where(real_columns(units) & (spread > 0), 2 * spread, lengths)
 
 
-@hasty_jit
+@low_effort_jit
 def _neutral_lengths(units: Units) -> Array:
     zeros = jnp.zeros(units.size, parameter_dtype(units))
     return jnp.sqrt(jnp.maximum(4 * variance(neutral(units), zeros), 1))
