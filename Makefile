@@ -29,8 +29,9 @@ lint: $(VENV)/has-lint
 docs: $(VENV)/has-docs
 	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
-accelerator: $(VENV)/has-test  ## checks and timings on JAX's default device
-	$(BIN)/python experiments/benchmark/accelerator.py $(OPTIONS)
+# It installs nothing, since a machine with a GPU has its own JAX, and often no network.
+accelerator:  ## checks and timings on JAX's default device
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) experiments/benchmark/accelerator.py $(OPTIONS)
 
 # A forced OpenBLAS kernel would slow scikit-learn and flatter us.
 bench: $(VENV)/has-experiments $(PEERS)/has-peers

@@ -1,5 +1,6 @@
 """Time what surrounds the arithmetic: importing, compiling, `fit`'s host loop, and a sweep."""
 
+import argparse
 import re
 import statistics
 import subprocess
@@ -55,10 +56,13 @@ def importing() -> None:
     print(f"import rbmjax, after jax, optax and flax.struct: {statistics.median(times):.2f} s")
 
 
-def starting_cold() -> None:
+def readme_example() -> str:
     example = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[0]
-    example = example.replace(", fine_tune=True", "")  # that stage is mostly training
-    example = example.partition("rj.plot")[0]
+    return example.partition("rj.plot")[0]
+
+
+def starting_cold() -> None:
+    example = readme_example().replace(", fine_tune=True", "")  # that stage is mostly training
     command = [sys.executable, "-c", COLD_START, example]
     outputs = [subprocess.check_output(command, text=True) for _ in range(3)]
     runs = np.array([re.findall(r"^([\d.]+) (\d+)$", x, re.MULTILINE) for x in outputs], float)
@@ -106,13 +110,50 @@ def sweeping(rows: np.ndarray) -> None:
     )
 
 
+def fitting_by_default() -> None:
+    """On binarized MNIST, beside a bare scan of as many updates with the same sampler."""
+    data = rj.datasets.binarized_mnist()
+    rbm, settings = rj.init_rbm(KEY, 784, 500, data=data.train), {}
+
+    def fit() -> rj.RBM:
+        trained, history = rj.fit(KEY, rbm, data.train, valid=data.valid, progress=False)
+        settings.update(history.settings, steps_taken=int(history.metrics["step"][-1]))
+        return trained
+
+    def train() -> rj.RBM:
+        sampler = rj.gibbs(num_sweeps=settings["num_sweeps"], compute_dtype=settings["precision"])
+        options = {"num_steps": settings["steps_taken"], "batch_size": settings["batch_size"]}
+        return rj.train(KEY, rbm, data.train, trainer=rj.pcd(adam, sampler=sampler), **options)[0]
+
+    adam = optax.adam(1e-3)
+    in_turns({"a default fit": fit, "as many updates by train": train}, rounds=1)
+    print(settings)
+
+
+def running_the_example() -> None:
+    def example() -> Any:
+        names: dict[str, Any] = {}
+        exec(readme_example(), names)
+        return names["samples"]
+
+    in_turns({"the README's example, with no picture": example}, rounds=1)
+
+
 def main() -> None:
     rows = np.resize(Work(784, 500).batches().astype(np.uint8), (50_000, 784))
-    importing()
-    starting_cold()
-    compiling(rows)
-    fitting(rows)
-    sweeping(rj.datasets.digits().train)
+    parts = {
+        "import": importing,
+        "start": starting_cold,
+        "compile": lambda: compiling(rows),
+        "fit": lambda: fitting(rows),
+        "vmap": lambda: sweeping(rj.datasets.digits().train),
+        "mnist": fitting_by_default,
+        "example": running_the_example,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="by default, all")
+    for name in parser.parse_args().only:
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -10,13 +10,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from summary import BFLOAT16, OURS, PEERS, XLA, as_table, draw
-from work import WORKS
+from summary import OURS, PEERS, XLA, as_table, draw
+from work import ON_A_CPU, WORKS, Work
 
+ROOT = Path(__file__).parents[2]
 _PAUSE = 0.15  # threads spin on after a job, and would slow the next
 ENVIRONMENT = os.environ | {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # leave the peers a GPU
     "PYTHONWARNINGS": "ignore::FutureWarning",
+    "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])]),
 }
 
 
@@ -37,17 +39,14 @@ class Worker:
         return self.reply()
 
 
-def measure(index: int, options: argparse.Namespace) -> list[dict[str, Any]]:
-    """A record for each task and contestant at one size."""
-    commands = {OURS: [sys.executable, "ours"]}
-    commands |= {
-        XLA: [sys.executable, "without_kernels"],
-        BFLOAT16: [sys.executable, "in_bfloat16"],
-    }
-    work, rounds, records = WORKS[index], options.rounds, []
+def measure(
+    work: Work, own: dict[str, str], peers: dict[str, str], options: argparse.Namespace
+) -> list[dict[str, Any]]:
+    """A record for each task and contestant at one size. Contestants are given by module."""
+    commands = {name: (sys.executable, module) for name, module in own.items()}
     if options.peers:
-        peers = ["learnergy"] if work.filter_side else PEERS  # the others have no convolution
-        commands |= {name: [options.peers, PEERS[name]] for name in peers}
+        commands |= {name: (options.peers, module) for name, module in peers.items()}
+    index, rounds, records = WORKS.index(work), options.rounds, []
     print(f"timing {work.name}", file=sys.stderr, flush=True)
     with contextlib.ExitStack() as stack:
         workers = {
@@ -95,10 +94,11 @@ def main() -> None:
 
     from models import prepare  # which starts JAX, as `make accelerator` must not
 
-    ready = [
-        index for index, work in enumerate(WORKS) if options.only in work.name and prepare(work)
-    ]
-    records = [x for index in ready for x in measure(index, options)]
+    records = []
+    for work in [work for work in ON_A_CPU if options.only in work.name and prepare(work)]:
+        # Only learnergy has a convolution.
+        peers = {"learnergy": PEERS["learnergy"]} if work.filter_side else PEERS
+        records += measure(work, {OURS: "ours", XLA: "without_kernels"}, peers, options)
     options.out.mkdir(parents=True, exist_ok=True)
     lines = ",\n".join(map(json.dumps, records))
     (options.out / "speed.json").write_text(f"[\n{lines}\n]\n")

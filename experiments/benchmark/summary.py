@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 OURS, XLA, BFLOAT16 = "rbmjax", "without kernels", "in bfloat16"
+GRAPH, PRODUCTS = "CUDA graph", "products alone"
 PEERS = {"scikit-learn": "peer_sklearn", "rbms": "peer_rbms", "learnergy": "peer_learnergy"}
-_COLUMNS = [*PEERS, XLA, BFLOAT16, OURS]
-_COLOURS = ["#e69f00", "#cc79a7", "#d55e00", "#56b4e9", "#999999", "#0072b2"]
+_COLUMNS = [*PEERS, XLA, OURS, BFLOAT16, GRAPH, PRODUCTS]
+_COLOURS = ["#e69f00", "#cc79a7", "#d55e00", "#56b4e9", "#0072b2"]
 
 Record = dict[str, Any]
 
@@ -33,6 +33,8 @@ def as_table(records: list[Record]) -> str:
 
 def draw(records: list[Record], path: Path) -> None:
     """Each contestant's time over rbmjax's, with its quartiles."""
+    from matplotlib.figure import Figure  # which `make accelerator` does without
+
     sizes = _grouped(records, "size")
     counts = [len(_grouped(of_size, "task")) for of_size in sizes.values()]
     figure = Figure(figsize=(17, 4), layout="constrained")
@@ -48,7 +50,7 @@ def draw(records: list[Record], path: Path) -> None:
                 low, middle, high = np.percentile(record["ms"], [25, 50, 75]) / ours
                 errors = [[middle - low], [high - middle]]
                 style: dict[str, Any] = {"color": _COLOURS[column], "label": record["contestant"]}
-                ax.errorbar(place + 0.12 * (column - 2.5), middle, errors, fmt="o", **style)
+                ax.errorbar(place + 0.12 * (column - 2), middle, errors, fmt="o", **style)
         ax.axhline(1, color="#0072b2", linewidth=0.6)
         ax.set(title=size.replace(", ", "\n"), xlim=(-0.5, len(tasks) - 0.5), yscale="log")
         ax.set_xticks(range(len(tasks)), [task.replace(" ", "\n", 1) for task in tasks])
@@ -57,7 +59,7 @@ def draw(records: list[Record], path: Path) -> None:
     panels[0].set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     panels[0].set_ylabel("time over rbmjax's (lower is faster)")
     handles = dict(zip(*reversed(panels[0].get_legend_handles_labels()), strict=True))
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -13,8 +13,8 @@ CD_1 = "CD-1 update"
 AIS, EXACT = "AIS step", "exact log Z"
 
 _SWEEPS_A_STEP = {SWEEP: 1, PCD_1: 2, PCD_10: 10, AIS: 1, CD_1: 2}
-_MOST_SWEEPS, _SWEEPS_TIMES_WEIGHTS, _FEWEST_STEPS = 3000, 10**8, 5
-_ACCELERATOR_LEAD = 100
+_MOST_SWEEPS, _MULTIPLICATIONS, _FEWEST_STEPS = 2000, 128 * 10**8, 5
+_ACCELERATOR_LEAD = 500
 BATCHES = 16
 _MODELS = Path(__file__).parents[2] / "runs" / "speed" / "models"
 
@@ -29,12 +29,14 @@ class Work(NamedTuple):
     categories: int = 1  # of a visible site; 1 for binary units
     is_accelerated: bool = False
     filter_side: int = 0  # of a convolution over a square image, which has `hidden` maps
+    rows: int = ROWS  # in a batch, and as many chains
 
     @property
     def name(self) -> str:
         if side := self.filter_side:
             return f"{self.hidden} filters, {side} x {side}"
-        return f"{self.visible} x {self.hidden}, {self.trained_on or 'random'}"
+        name = f"{self.visible} x {self.hidden}, {self.trained_on or 'random'}"
+        return name if self.rows == ROWS else f"{name}, {self.rows:,} chains"
 
     @property
     def rate(self) -> float:
@@ -54,8 +56,8 @@ class Work(NamedTuple):
         """Enough that starting a job, which takes milliseconds, does not count."""
         if task == EXACT:
             return 1
-        budget = _SWEEPS_TIMES_WEIGHTS * (_ACCELERATOR_LEAD if self.is_accelerated else 1)
-        products = self.visible * self.hidden * max(self.filter_side**2, 1)
+        products = self.rows * self.visible * self.hidden * max(self.filter_side**2, 1)
+        budget = _MULTIPLICATIONS * (_ACCELERATOR_LEAD if self.is_accelerated else 1)
         sweeps = min(budget // products, _MOST_SWEEPS)
         return max(sweeps // _SWEEPS_A_STEP[task], _FEWEST_STEPS)
 
@@ -63,7 +65,8 @@ class Work(NamedTuple):
         """Real rows, or as sparse as MNIST's, in float32, which the peers are fastest on."""
         if self.trained_on:
             return np.load(self.file)["batches"].astype(np.float32)
-        draws = np.random.default_rng(0).random((BATCHES, ROWS, self.visible))
+        count = max(BATCHES * ROWS // self.rows, 2)
+        draws = np.random.default_rng(0).random((count, self.rows, self.visible))
         return (draws < 0.13).astype(np.float32)
 
     def parameters(self) -> tuple[np.ndarray, ...]:
@@ -80,7 +83,7 @@ class Work(NamedTuple):
 MNIST = Work(784, 500, trained_on="MNIST")
 SPARSE = Work(784, 4000, (SWEEP, PCD_10), "MNIST sparse")
 PROTEIN = Work(112 * 21, 200, (SWEEP, PCD_10), "PF00072", categories=21)
-WORKS = (
+ON_A_CPU = (
     MNIST,
     Work(784, 4000, (SWEEP, PCD_10), "MNIST"),
     SPARSE,
@@ -91,3 +94,5 @@ WORKS = (
     Work(784, 20, (EXACT,)),
     Work(784, 32, (SWEEP, CD_1), filter_side=7),
 )
+ON_AN_ACCELERATOR = (Work(784, 500), Work(4096, 2048, rows=8192), Work(784, 24, (EXACT,)))
+WORKS = (*ON_A_CPU, *ON_AN_ACCELERATOR)

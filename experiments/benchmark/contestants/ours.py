@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import optax
-from work import AIS, CD_1, EXACT, PCD_1, PCD_10, ROWS, SWEEP, Jobs, Work
+from work import AIS, CD_1, EXACT, PCD_1, PCD_10, SWEEP, Jobs, Work
 
 import rbmjax as rj
 
@@ -16,7 +16,7 @@ def about() -> str:
 
 
 def jobs(work: Work, dtype: str = "float32") -> Jobs:
-    rbm = _model(work)
+    rbm, rows = _model(work), work.rows
     key, data = jax.random.key(0), jax.device_put(work.batches().reshape(-1, work.visible))
     gibbs = functools.partial(rj.gibbs, compute_dtype=dtype)
 
@@ -25,13 +25,13 @@ def jobs(work: Work, dtype: str = "float32") -> Jobs:
 
     def updates(task: str, num_sweeps: int) -> Callable[[], Any]:
         sampler = gibbs(num_sweeps=num_sweeps)
-        trainer = rj.pcd(optax.sgd(work.rate), sampler=sampler, num_chains=ROWS, centered=False)
+        trainer = rj.pcd(optax.sgd(work.rate), sampler=sampler, num_chains=rows, centered=False)
         if task == CD_1:
             trainer = rj.cd(optax.sgd(work.rate), sampler=sampler, centered=False)
         steps = work.steps(task)
-        return job(rj.train, key, rbm, data, trainer=trainer, num_steps=steps, batch_size=ROWS)
+        return job(rj.train, key, rbm, data, trainer=trainer, num_steps=steps, batch_size=rows)
 
-    chains = {"num_samples": ROWS, "num_steps": work.steps(SWEEP), "start": data[:ROWS]}
+    chains = {"num_samples": rows, "num_steps": work.steps(SWEEP), "start": data[:rows]}
     moves = {
         SWEEP: job(rj.sample, key, rbm, sampler=gibbs(), **chains),
         CD_1: updates(CD_1, 1),
@@ -39,7 +39,7 @@ def jobs(work: Work, dtype: str = "float32") -> Jobs:
         PCD_10: updates(PCD_10, 10),
     }
     likelihoods = {
-        AIS: job(rj.ais, key, rbm, num_chains=ROWS, num_steps=work.steps(AIS), data=data[:ROWS]),
+        AIS: job(rj.ais, key, rbm, num_chains=rows, num_steps=work.steps(AIS), data=data[:rows]),
         EXACT: job(rj.exact_log_partition, rbm),
     }
     return moves | likelihoods if dtype == "float32" else moves

@@ -30,10 +30,10 @@ def jobs(work: Work) -> Jobs:
     if work.categories > 1:  # it takes codes, not one-hots
         batches = batches.unflatten(-1, (-1, work.categories)).argmax(-1).float()
     rbm = _model(work.parameters())
-    chains = rbm.init_chains(ROWS, start_v=batches[0])
+    chains = rbm.init_chains(work.rows, start_v=batches[0])
 
     def updates(task: str, num_sweeps: int) -> Callable[[], None]:
-        _, update = learner(work.parameters(), RATE, num_sweeps, centered=False)
+        _, update = learner(work.parameters(), RATE, num_sweeps, centered=False, rows=work.rows)
 
         def run() -> None:
             for batch in itertools.islice(itertools.cycle(batches), work.steps(task)):
@@ -56,7 +56,7 @@ def jobs(work: Work) -> Jobs:
             SWEEP: lambda: rbm.sample_state(chains, work.steps(SWEEP)),
             PCD_1: updates(PCD_1, 1),
             PCD_10: updates(PCD_10, 10),
-            AIS: lambda: compute_partition_function_ais(ROWS, work.steps(AIS) + 1, rbm),
+            AIS: lambda: compute_partition_function_ais(work.rows, work.steps(AIS) + 1, rbm),
             EXACT: exact,
         }
     )
@@ -69,17 +69,18 @@ def learner(
     *,
     centered: bool,
     adam: bool = False,
+    rows: int = ROWS,
 ) -> tuple[Any, Callable[[Any], None]]:
     """A model with these parameters, and the function that updates it on a batch."""
     rbm = _model(parameters)
     optimizer = (torch.optim.Adam if adam else torch.optim.SGD)(
         rbm.parameters(), rate, maximize=True
     )
-    chains = rbm.init_chains(ROWS)
+    chains = rbm.init_chains(rows)
 
     def update(batch: Any) -> None:
         chains.update(rbm.sample_state(chains, num_sweeps))
-        rbm.compute_gradient(rbm.init_chains(ROWS, start_v=batch), chains, centered=centered)
+        rbm.compute_gradient(rbm.init_chains(rows, start_v=batch), chains, centered=centered)
         optimizer.step()
 
     return rbm, update

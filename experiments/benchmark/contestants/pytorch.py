@@ -1,12 +1,12 @@
-"""What the two PyTorch peers share."""
+"""What the contestants in PyTorch share."""
 
+import functools
 import importlib.metadata
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from work import Jobs
+from work import AIS, EXACT, Jobs
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -20,9 +20,11 @@ def tensor(x: np.ndarray) -> Any:
 
 
 def awaited(jobs: Jobs) -> Jobs:
-    def run(job: Callable[[], Any]) -> None:
-        job()
+    def run(task: str) -> None:
+        # As in rbmjax, a GPU may use TF32 for all but likelihoods.
+        torch.backends.cuda.matmul.allow_tf32 = task not in (AIS, EXACT)
+        jobs[task]()
         if DEVICE == "cuda":
             torch.cuda.synchronize()
 
-    return {task: lambda job=job: run(job) for task, job in jobs.items()}  # type: ignore[misc]
+    return {task: functools.partial(run, task) for task in jobs}

@@ -2,7 +2,6 @@
 
 import os
 
-import jax
 from work import EXACT, Jobs, Work
 
 from contestants import ours
@@ -12,4 +11,4 @@ about = ours.about
 
 
 def jobs(work: Work) -> Jobs:
-    return ours.jobs(work) if jax.default_backend() == "cpu" and EXACT not in work.tasks else {}
+    return ours.jobs(work) if EXACT not in work.tasks else {}
