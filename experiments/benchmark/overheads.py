@@ -113,7 +113,8 @@ def sweeping(rows: np.ndarray) -> None:
 def fitting_by_default() -> None:
     """On binarized MNIST, beside a bare scan of as many updates with the same sampler."""
     data = rj.datasets.binarized_mnist()
-    rbm, settings = rj.init_rbm(KEY, 784, 500, data=data.train), {}
+    rbm, adam = rj.init_rbm(KEY, 784, 500, data=data.train), optax.adam(1e-3)
+    settings: dict[str, Any] = {}
 
     def fit() -> rj.RBM:
         trained, history = rj.fit(KEY, rbm, data.train, valid=data.valid, progress=False)
@@ -125,7 +126,6 @@ def fitting_by_default() -> None:
         options = {"num_steps": settings["steps_taken"], "batch_size": settings["batch_size"]}
         return rj.train(KEY, rbm, data.train, trainer=rj.pcd(adam, sampler=sampler), **options)[0]
 
-    adam = optax.adam(1e-3)
     in_turns({"a default fit": fit, "as many updates by train": train}, rounds=1)
     print(settings)
 
