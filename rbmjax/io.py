@@ -20,7 +20,7 @@ from rbmjax._core.printing import some, warn
 from rbmjax._core.registry import TYPES, name_in_files
 from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
-from rbmjax.units.naming import names_of
+from rbmjax.tables.naming import names_of
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 3

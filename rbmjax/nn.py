@@ -14,9 +14,9 @@ from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.rbm.labelled import Labelled, mean_over_labels
 from rbmjax.rbm.model import RBM, transpose
 from rbmjax.rbm.rescaling import rescale
+from rbmjax.tables.naming import names_of
 from rbmjax.tables.table import Table
 from rbmjax.units.base import UnitsBase
-from rbmjax.units.naming import names_of
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
 

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import rbmjax as rj
-from rbmjax.units.naming import names_of
+from rbmjax.tables.naming import names_of
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, uneven
 
 ROWS = clustered_rows(60)

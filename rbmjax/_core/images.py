@@ -8,7 +8,7 @@ from jax import Array
 
 
 class Layout(NamedTuple):
-    """Rows in (height, width, channel) order, where each cell is a block of pool x pool pixels.
+    """Rows in (height, width, channel) order, with a block of pool x pool pixels at each place.
 
     So the pixels of a block lie side by side, as the columns of one site must.
     """
@@ -53,9 +53,9 @@ class Layout(NamedTuple):
 
     def channel_means(self, row: Array) -> Array:
         """From `(size,)` to `(channels,)`, with no rounding where a channel's values are equal."""
-        cells = jnp.reshape(row, (self.num_blocks, self.channels, -1))
-        first = jnp.nan_to_num(cells[:1, :, :1], posinf=0)
-        return first.ravel() + (cells - first).mean(axis=(0, 2))
+        pixels = jnp.reshape(row, (self.num_blocks, self.channels, -1))
+        first = jnp.nan_to_num(pixels[:1, :, :1], posinf=0)
+        return first.ravel() + (pixels - first).mean(axis=(0, 2))
 
     def from_channels(self, values: Array) -> Array:
         """From `(channels,)` to `(size,)`."""

@@ -12,7 +12,7 @@ from rbmjax.cli.numbers import HOLES, Number, as_number, holds_numbers
 from rbmjax.cli.rows import with_holes
 from rbmjax.tables.column import OTHER, Column
 from rbmjax.tables.dates import seem_to_be_dates
-from rbmjax.units.naming import names_of
+from rbmjax.tables.naming import names_of
 
 _MARKS = ".", ","
 _MOST_CODES = 100  # such as the months 01 to 12

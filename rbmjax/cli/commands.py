@@ -14,7 +14,7 @@ from rbmjax.cli.given import given_rows
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.baseline import independent_mean
 from rbmjax.rbm.family import as_model, visible_of
-from rbmjax.units.naming import with_names
+from rbmjax.tables.naming import with_names
 
 _INITS: dict[str, Any] = {"dbn": rj.init_dbn, "dbm": rj.init_dbm}
 

@@ -10,7 +10,7 @@ from rbmjax._core.printing import some
 from rbmjax.cli.cells import holds_text
 from rbmjax.cli.numbers import as_number
 from rbmjax.cli.reading import Data
-from rbmjax.units.naming import names_of
+from rbmjax.tables.naming import names_of
 
 
 def given_rows(units: Any, words: Sequence[str]) -> Data:

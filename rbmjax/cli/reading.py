@@ -12,14 +12,14 @@ import numpy as np
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of
-from rbmjax._core.frames import as_pandas
 from rbmjax._core.printing import some
 from rbmjax.alignments import _STOCKHOLM
 from rbmjax.cli.tables import read_table
 from rbmjax.data.arrays import as_array
 from rbmjax.data.support import check_values
+from rbmjax.tables.frames import as_pandas
 from rbmjax.tables.kinds import plain_kinds
-from rbmjax.units.naming import with_names
+from rbmjax.tables.naming import with_names
 from rbmjax.units.parts import describe
 
 BUILT_IN = ("digits", "binarized_mnist", "mnist")

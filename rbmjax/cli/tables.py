@@ -9,7 +9,7 @@ from rbmjax._core.files import suffix_of
 from rbmjax.cli import documents
 from rbmjax.cli.cells import Typed, typed_frame
 from rbmjax.cli.rows import check_dropped, text_frame
-from rbmjax.units.naming import names_of
+from rbmjax.tables.naming import names_of
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".parquet", ".pq")
 

@@ -11,13 +11,13 @@ import numpy as np
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of, write_atomically
-from rbmjax._core.frames import as_pandas
 from rbmjax.alignments import _ALPHABETS
 from rbmjax.cli.documents import guarded
 from rbmjax.cli.reading import ALIGNMENTS, Data
 from rbmjax.cli.tables import TableFile
 from rbmjax.io import is_model_file
-from rbmjax.units.naming import names_of
+from rbmjax.tables.frames import as_pandas
+from rbmjax.tables.naming import names_of
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 

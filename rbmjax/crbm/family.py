@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from jax import Array
 
-from rbmjax._core.frames import Names
 from rbmjax.crbm.model import CRBM, check_crbm, describe_parts, given
 from rbmjax.crbm.training import Conditional, decay_slopes
 from rbmjax.rbm.family import Method, Part, as_model
 from rbmjax.rbm.model import RBM
+from rbmjax.tables.frames import Names
 
 
 @dataclasses.dataclass(frozen=True)

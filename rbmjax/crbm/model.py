@@ -8,7 +8,6 @@ from flax import struct
 from jax import Array
 
 from rbmjax._core.checks import check_count, check_shape
-from rbmjax._core.frames import Names
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax._core.printing import Brief, model_summary
@@ -19,6 +18,7 @@ from rbmjax.data.arrays import ArrayInput
 from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM, check_rbm, has_real_units
 from rbmjax.rbm.rescaling import rescale
+from rbmjax.tables.frames import Names
 from rbmjax.units.parts import describe
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling, real_columns

@@ -21,7 +21,7 @@ from rbmjax.data.arrays import as_array, as_mask, is_traced, refuse_missing, ref
 from rbmjax.data.context import context_reader, refuse_holes
 from rbmjax.data.labels import checked_labels
 from rbmjax.data.support import check_clamped, check_whole_sites
-from rbmjax.units.naming import names_for, with_names
+from rbmjax.tables.naming import names_for, with_names
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -10,12 +10,12 @@ import numpy as np
 
 from rbmjax._core.checks import check_rows
 from rbmjax._core.compiling import low_effort_jit
-from rbmjax._core.frames import as_pandas, in_order, is_frame, places_of
 from rbmjax._core.hosts import check_same_everywhere, failing_together, spans_processes
 from rbmjax._core.printing import cut
 from rbmjax.data.source import Chunks, Source, find_cells, has_missing, map_chunks
+from rbmjax.tables.frames import as_pandas, in_order, is_frame, places_of
+from rbmjax.tables.naming import names_of
 from rbmjax.tables.table import Table
-from rbmjax.units.naming import names_of
 from rbmjax.units.protocol import Units
 
 # What a user may pass for an array: one of any kind, a list or a DataFrame.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rbmjax._core.checks import check_shape
-from rbmjax._core.frames import column_names
 from rbmjax.data.arrays import as_source, is_traced, refuse_cells
+from rbmjax.tables.frames import column_names
 from rbmjax.units.base import UnitsBase
 
 

@@ -11,10 +11,10 @@ from rbmjax._core.cures import drop
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
 from rbmjax.data.source import Source, sample_size
+from rbmjax.tables.naming import names_of
 from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import names_of
 from rbmjax.units.parts import each_part, site_of_each_column
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns

@@ -24,11 +24,11 @@ from rbmjax.rbm.family import per_layer
 from rbmjax.rbm.init import as_layers, check_weights_fit, init_rbm, size_of
 from rbmjax.rbm.labelled import Labelled
 from rbmjax.rbm.model import RBM, transpose
+from rbmjax.tables.naming import without_names
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.concat import join
 from rbmjax.units.maps import Maps
 from rbmjax.units.matching import neutral
-from rbmjax.units.naming import without_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
 

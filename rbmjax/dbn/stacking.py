@@ -23,11 +23,11 @@ from rbmjax.rbm.family import per_layer
 from rbmjax.rbm.model import RBM, in_one_dtype
 from rbmjax.rbm.sweep import sweep_products
 from rbmjax.sampling.missing import fill
+from rbmjax.tables.naming import named_like, without_names
 from rbmjax.training.history import History, by_layer
 from rbmjax.training.loop import Monitor, scan_updates
 from rbmjax.training.protocol import Trainer
 from rbmjax.training.supervised import check_unsupervised
-from rbmjax.units.naming import named_like, without_names
 
 Propagate = Literal["sample", "mean"]
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbmjax._core.checks import check_table
-from rbmjax._core.frames import Names, is_frame
 from rbmjax._core.printing import as_lines, warn_all
 from rbmjax.data.arrays import ArrayInput, refuse_cells
-from rbmjax.data.mixed import comparable, without_holes
+from rbmjax.data.comparable import comparable, without_holes
 from rbmjax.data.source import row_chunks
+from rbmjax.tables.frames import Names, is_frame
 
 _MOST_ERROR_OVER_NOISE = 3.0
 _FALSE_ALARM_RATE = 1e-3

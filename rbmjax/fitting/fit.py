@@ -31,10 +31,10 @@ from rbmjax.fitting.warnings import (
 )
 from rbmjax.fitting.watcher import Callback, Watcher
 from rbmjax.rbm.family import Model, as_model, visible_of
+from rbmjax.tables.naming import names_for, with_names
 from rbmjax.training.history import History
 from rbmjax.training.loop import Monitor
 from rbmjax.training.protocol import Trainer
-from rbmjax.units.naming import names_for, with_names
 
 _Model = TypeVar("_Model")
 

@@ -30,7 +30,7 @@ def for_draws(count: int, num_steps: int, anneal_steps: int | None = None) -> Qu
         enough_chains=count,
         mean_error=max(_ERROR_BESIDE_CHANCE / math.sqrt(count), LEAST_MEAN_ERROR),
         num_draws=count,
-        parting_steps=num_steps,
+        steps_per_draw=num_steps,
     )
 
 

@@ -12,7 +12,7 @@ from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.drawing import LEAST_MEAN_ERROR, for_draws
-from rbmjax.inference.tables import keeping_relations, warn_of_foretold_holes, without_holes
+from rbmjax.inference.tables import keeping_relations, warn_of_predictable_holes, without_holes
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
@@ -81,7 +81,7 @@ def impute(
         question = (for_draws if draws else for_means)(num_samples, num_steps)
         answer = ask(key, model, asked, question, has_holes(asked.held))
         found = answer.draws if draws else answer.mean
-    warn_of_foretold_holes(visible := visible_of(view), rows.held, found)
+    warn_of_predictable_holes(visible := visible_of(view), rows.held, found)
     found = without_holes(visible, found)
     if draws and sampler is None and v.size:
         found = keeping_relations(key, model, found, asked)

@@ -46,21 +46,21 @@ def without_holes(visible: Units, states: Array) -> Array:
     return jnp.where(visible._marks_holes, 0, states)
 
 
-def warn_of_foretold_holes(visible: Units, rows: Array, found: Array) -> None:
+def warn_of_predictable_holes(visible: Units, rows: Array, found: Array) -> None:
     """`found` has each row's means or its draws, which say how likely each hole was."""
-    if not isinstance(visible, Table) or all(x.foretold_by is None for x in visible.columns):
+    if not isinstance(visible, Table) or all(x.predicted_by is None for x in visible.columns):
         return
     if is_traced(rows, found) or not len(rows):
         return
     own = visible._own_columns
     for column, cells, marks in visible._pieces(to_host(rows), to_host(found)):
-        if column.foretold_by is None:
+        if column.predicted_by is None:
             continue
         is_due = np.isnan(cells[:, 0]) & (marks.reshape(len(rows), -1).mean(axis=1) > 0.5)
         if is_due.any():
             warn(
                 f"Column {column.name!r} has {is_due.sum()} holes that column "
-                f"{own[column.foretold_by].name!r} foretells. The training rows had few values "
+                f"{own[column.predicted_by].name!r} foretells. The training rows had few values "
                 "there to learn from, and perhaps none exists, so those fills are only guesses."
             )
 

@@ -13,10 +13,10 @@ from rbmjax.data.arguments import Rows, compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
 from rbmjax.kernels.primitive import with_kernel
-from rbmjax.kernels.sweeps import can_run, run_chains
 from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype, transpose
+from rbmjax.rbm.native import can_run, run_chains
 from rbmjax.rbm.sweep import Conditionals, sweep
 from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.path import AnnealingPath, overdispersed

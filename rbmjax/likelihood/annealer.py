@@ -74,7 +74,7 @@ class Round(NamedTuple):
     @property
     def spreads(self) -> Array:
         """For each group, the variance of the log weights from its start, where they count."""
-        claims = jnp.exp(self.log_claims) * self.starts.twins.sum(axis=1, keepdims=True)
+        claims = jnp.exp(self.log_claims) * self.starts.is_shared.sum(axis=1, keepdims=True)
         total, own = self._sums(claims), self.own_log_weights - self.own_log_weights.max()
         centred = own - (self._sums(claims * own) / (total + 1e-20))[:, None]
         return self._sums(claims * centred**2) / jnp.maximum(total - 1, 1)
@@ -91,11 +91,11 @@ class Round(NamedTuple):
 
     def _sums(self, x: Array) -> Array:
         """For each group, over all the chains that share its start."""
-        return jnp.where(self.starts.twins, x.sum(axis=1), 0).sum(axis=1)
+        return jnp.where(self.starts.is_shared, x.sum(axis=1), 0).sum(axis=1)
 
     def _log_sums(self, log_x: Array) -> Array:
         by_group = jax.nn.logsumexp(log_x, axis=1)
-        return jax.nn.logsumexp(jnp.where(self.starts.twins, by_group, -jnp.inf), axis=1)
+        return jax.nn.logsumexp(jnp.where(self.starts.is_shared, by_group, -jnp.inf), axis=1)
 
 
 def anneal_groups(

@@ -15,7 +15,7 @@ from rbmjax.kernels.keys import fold_in, split
 from rbmjax.likelihood.question import Answer, Limits, Question, Results
 from rbmjax.likelihood.starts import far_apart, scattered, search
 from rbmjax.likelihood.sums import add_up
-from rbmjax.likelihood.weighing import Layout, weigh
+from rbmjax.likelihood.weighing import RoundShape, weigh
 from rbmjax.rbm.family import as_model, given_context, visible_of
 from rbmjax.rbm.target import Target
 from rbmjax.units.scaling import unit_lengths
@@ -53,12 +53,12 @@ def ask(
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype), rows)
         like = _queues.eval_shape(parameters, one, question, None)[0]
         return jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), like)
-    answers, queues, layout = _queues(parameters, rows, question, is_wanted)
+    answers, queues, round_shape = _queues(parameters, rows, question, is_wanted)
     for way, costs in queues.items():
         if is_traced(costs) or _has_rows(costs):
             own = key, parameters, rows, costs, answers, question.results
             if way == _ANNEALER:
-                answers = _anneal_rows(*own, layout, question.limits)
+                answers = _anneal_rows(*own, round_shape, question.limits)
             else:
                 answers = _sum_rows(*own, way)
     return answers
@@ -81,12 +81,12 @@ def _has_rows(costs: Array) -> Array:
 @functools.partial(jax.jit, static_argnames="question")
 def _queues(
     parameters: Any, rows: Rows, question: Question, is_wanted: Array | None
-) -> tuple[Answer, dict[int, Array], Layout]:
+) -> tuple[Answer, dict[int, Array], RoundShape]:
     """Blank answers, and for each way the cost of its rows, which is infinite for the others."""
     count, first = len(rows.held), _target(parameters, rows, 0)
     spare = question.spare_work / count
-    layout = Layout.of(question, spare / first.sweep_cost)
-    easy = _EASY_BLOCKS * layout.num_chains * layout.steps_per_block + question.num_draws
+    round_shape = RoundShape.of(question, spare / first.sweep_cost)
+    easy = _EASY_BLOCKS * round_shape.num_chains * round_shape.steps_per_block + question.num_draws
     limit = max(spare, easy * first.sweep_cost)
     limit /= _COST_OF_A_STATISTIC if question.statistic else 1
     sharers = 1 if rows.context is not None else min(count, _MOST_SUMS_AT_ONCE)
@@ -111,7 +111,9 @@ def _queues(
     )
     blank = Answer(jnp.zeros((), dtype), jnp.zeros_like(means, dtype), draws)
     blank = jax.tree.map(lambda x: jnp.asarray(x, dtype if type(x) is float else None), blank)
-    return shard((jax.tree.map(lambda x: jnp.full((count, *x.shape), x), blank), queues, layout))
+    return shard(
+        (jax.tree.map(lambda x: jnp.full((count, *x.shape), x), blank), queues, round_shape)
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("results", "way"))
@@ -152,7 +154,7 @@ def _anneal_rows(
     costs: Array,
     answers: Answer,
     results: Results,
-    layout: Layout,
+    round_shape: RoundShape,
     limits: Limits,
 ) -> Answer:
     """Every row gets one round first, so that no easy one waits in a block for a hard one."""
@@ -160,7 +162,7 @@ def _anneal_rows(
     (mode_key, row_key), first = split(key), _target(parameters, rows, 0)
     spare_sweeps = limits.spare_work / first.sweep_cost
     width, scales = visible_of(as_model(parameters)).size, _scales(parameters, results)
-    pool_of = _pools(mode_key, parameters, rows, layout)
+    pool_of = _pools(mode_key, parameters, rows, round_shape)
 
     def annealed(is_trial: Array | None, index: Array) -> Answer:
         pool_key, weigh_key, draw_key = split(fold_in(row_key, index), 3)
@@ -173,7 +175,7 @@ def _anneal_rows(
             weigh_key,
             target,
             limits,
-            layout,
+            round_shape,
             pool,
             num_draws=results.num_draws,
             values_of=lambda key, x, means: values_of(target.rows(key, x) if statistic else means),
@@ -184,7 +186,7 @@ def _anneal_rows(
         )
         return answer._replace(draws=target.rows(draw_key, answer.draws)[:, :width])
 
-    cells = (layout.num_chains + results.num_draws) * sum(first.undirected.weights.shape)
+    cells = (round_shape.num_chains + results.num_draws) * sum(first.undirected.weights.shape)
     at_once = min(max(_cells_at_once() // cells, 1), len(costs))
     if at_once == 1 or (len(costs) <= _FEW_ROWS and jax.default_backend() == "cpu"):
         return shard(_in_blocks(functools.partial(annealed, None), costs, answers, 1))
@@ -197,7 +199,7 @@ def _anneal_rows(
 
 
 def _pools(
-    key: Array, parameters: Any, rows: Rows, layout: Layout
+    key: Array, parameters: Any, rows: Rows, round_shape: RoundShape
 ) -> Callable[[Array, Target], Array]:
     """From a key and a row's target to the states from which it searches for its modes.
 
@@ -211,7 +213,7 @@ def _pools(
 
     if len(rows.held) <= _FEW_ROWS:
         return widely
-    count, (scatter_key, search_key, pool_key) = max(layout.num_groups, 8), split(key, 3)
+    count, (scatter_key, search_key, pool_key) = max(round_shape.num_groups, 8), split(key, 3)
     free = _target(parameters, rows, 0).unclamped
     found = search(search_key, free, widely(scatter_key, free), _SETTLING_SWEEPS)
     chosen, number = far_apart(free, found, count)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
-from rbmjax.likelihood import tabled
+from rbmjax.likelihood import factored
 from rbmjax.rbm.energies import free_energy, sample_hidden
 from rbmjax.rbm.model import RBM, check_rbm, transpose
 from rbmjax.units.states import block_length, count_states, map_states, states_at
@@ -107,19 +107,19 @@ def _smaller_layer_first(rbm: RBM) -> RBM:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _log_masses(rbm: RBM, length: int) -> Array:
     """The log of the sum of exp(-F) over each run of `length` visible states."""
-    if not tabled.suits(rbm):
+    if not factored.pays_off(rbm):
         return _plain_log_masses(rbm, length)
 
     @jax.custom_batching.sequential_vmap  # a batched choice would work out both ways
     def either_way(rbm: RBM) -> Array:
-        return tabled.log_masses(rbm, length, lambda: _plain_log_masses(rbm, length))
+        return factored.log_masses(rbm, length, lambda: _plain_log_masses(rbm, length))
 
     return either_way(rbm)
 
 
 @_log_masses.defjvp
 def _log_masses_jvp(length: int, primals: tuple[RBM], tangents: tuple[RBM]) -> tuple[Array, Array]:
-    """The tabled products are in range, but their derivatives need not be."""
+    """The factored sums are in range, but their derivatives need not be."""
     return jax.jvp(lambda rbm: _plain_log_masses(rbm, length), primals, tangents)
 
 

@@ -29,7 +29,7 @@ class Question(NamedTuple):
     # From parameters and whole rows to means of the top layer, to average in place of the rows.
     statistic: Callable[[Any, Array], Array] | None = None
     num_draws: int = 0
-    parting_steps: int = 0  # the most sweeps of a draw, its anneal included
+    steps_per_draw: int = 0  # the most sweeps of a draw, its anneal included
 
     # If reverse AIS disagrees by more nats than that, the anneal may grow to `max_steps`.
     tolerance: float = math.inf
@@ -61,7 +61,7 @@ class Limits(NamedTuple):
     spare_work: Any
     log_error: Any
     mean_error: Any
-    parting_steps: Any
+    steps_per_draw: Any
     tolerance: Any
     max_steps: Any
 

@@ -38,7 +38,8 @@ class Starts(NamedTuple):
         return jnp.where(self.leader == 0, HANDICAP, 0)
 
     @property
-    def twins(self) -> Array:
+    def is_shared(self) -> Array:
+        """For each pair of groups, whether they have one start."""
         return self.leader[:, None] == self.leader
 
 

@@ -29,13 +29,13 @@ _FEWEST_CHAINS, _USUAL_CHAINS, _MOST_CHAINS = 8, 128, 2048
 _MOST_GROUPS, _SMALLEST_GROUP = 32, 4
 _SWEEPS_FOR_A_CHAIN = 80  # that a row must afford before it gets one more
 _SWEEPS_FOR_LONG_BLOCKS = 50_000
-_PARTING = 4  # times the length of an anneal that was long enough
+_DECORRELATION = 4  # times the length of an anneal that was long enough
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class Layout:
-    """The shape of a round."""
+class RoundShape:
+    """How many chains a round has, and how many steps they take at a time."""
 
     num_groups: int
     group_size: int
@@ -74,7 +74,7 @@ def weigh(
     key: Array,
     target: Target,
     limits: Limits,
-    layout: Layout,
+    round_shape: RoundShape,
     pool: Array,
     *,
     num_draws: int,
@@ -90,7 +90,7 @@ def weigh(
         key: A random key.
         target: The distribution.
         limits: When to stop.
-        layout: The shape of a round.
+        round_shape: The groups and chains of a round.
         pool: Visible states of `target.undirected`, from which to search for modes.
         num_draws: Of states.
         values_of: From a key, states and the means of their rows to what is averaged.
@@ -99,7 +99,10 @@ def weigh(
         anchors: States that should be typical of the target, from which reverse AIS checks it.
         is_trial: In a block of rows under `vmap`, whether to stop after one round.
     """
-    block, per_block = layout.steps_per_block, layout.num_chains * layout.steps_per_block
+    block, per_block = (
+        round_shape.steps_per_block,
+        round_shape.num_chains * round_shape.steps_per_block,
+    )
     spare = spare_sweeps / per_block
     allowance = jnp.maximum(spare, limits.num_sweeps / per_block)
     longest = jnp.clip(allowance, 1, limits.num_steps // block).astype(int)
@@ -110,8 +113,8 @@ def weigh(
     def take_round(now: _Progress) -> _Progress:
         key, anneal_key, mean_key, value_key, draw_key, join_key, back_key = split(now.key, 7)
         length = Length(now.num_blocks, block)
-        found = anneal_groups(anneal_key, target, now.starts, layout.group_size, length)
-        ends = found.ends.reshape(layout.num_chains, -1)
+        found = anneal_groups(anneal_key, target, now.starts, round_shape.group_size, length)
+        ends = found.ends.reshape(round_shape.num_chains, -1)
         mean, variance, row_means = target.moments(mean_key, ends)
         values = values_of(value_key, ends, row_means).reshape(*found.ends.shape[:2], len(scales))
         tally = now.tally.joined(join_key, Tally.of(draw_key, found, values, num_draws))
@@ -133,7 +136,7 @@ def weigh(
                 lambda: reverse_gap(back_key, target, found, anchors, length, tally.log_z),
                 lambda: gap,
             )
-            fewest = min(FEWEST_EFFECTIVE_CHAINS, layout.num_chains / 4)
+            fewest = min(FEWEST_EFFECTIVE_CHAINS, round_shape.num_chains / 4)
             is_in_doubt = ~(abs(gap[0]) <= limits.tolerance) | (tally.ess < fewest)
             grows |= is_done & is_in_doubt & (length.num_blocks < longest_in_doubt)
             is_done &= ~grows
@@ -158,8 +161,8 @@ def weigh(
             is_done=is_done,
         )
 
-    search_key, round_key, parting_key = split(key, 3)
-    starts = first_starts(target, search(search_key, target, pool, block), layout.num_groups)
+    search_key, round_key, last_key = split(key, 3)
+    starts = first_starts(target, search(search_key, target, pool, block), round_shape.num_groups)
     zero, no = jnp.zeros((), starts.mean.dtype), jnp.array(False)
     draws = jnp.zeros((num_draws, target.units.size), zero.dtype)
     means = jnp.zeros(len(scales), zero.dtype)
@@ -181,13 +184,15 @@ def weigh(
     last = lax.while_loop(lambda x: ~x.is_done & (may_repeat | (x.spent == 0)), take_round, first)
 
     tally, num_blocks = last.tally, last.num_blocks
-    left = jnp.where(last.is_done, jnp.int32(limits.parting_steps) // block - num_blocks, 0)
-    parting = jnp.where(last.is_long_enough, jnp.minimum(_PARTING * num_blocks, left), left)
+    left = jnp.where(last.is_done, jnp.int32(limits.steps_per_draw) // block - num_blocks, 0)
+    more_blocks = jnp.where(
+        last.is_long_enough, jnp.minimum(_DECORRELATION * num_blocks, left), left
+    )
     return Answer(
         log_sum=tally.log_z,
         mean=tally.mean,
-        draws=_parted(parting_key, target, tally.draws, Length(parting, block)),
-        stderr=tally.stderr(layout.num_chains),
+        draws=_decorrelated(last_key, target, tally.draws, Length(more_blocks, block)),
+        stderr=tally.stderr(round_shape.num_chains),
         ess=tally.ess,
         num_steps=num_blocks * block,
         drift=last.drift,
@@ -203,7 +208,7 @@ def _longer(length: Array, longest: Array, longest_in_doubt: Array) -> Array:
     return jnp.where(2 * _LENGTHENING * length > limit, limit, _LENGTHENING * length)
 
 
-def _parted(key: Array, target: Target, x: Array, length: Length) -> Array:
+def _decorrelated(key: Array, target: Target, x: Array, length: Length) -> Array:
     """Draws that are copies of one chain go their own ways within its mode."""
 
     def block(index: Array, x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rbmjax.data.arrays import ArrayInput
-from rbmjax.data.mixed import aligned_frames, holds_labels
+from rbmjax.data.comparable import aligned_frames, holds_labels
 from rbmjax.plot.axes import Axes, literal, pyplot
 
 _MOST_COLUMNS, _MOST_BARS, _NUM_BINS = 36, 12, 20

@@ -8,12 +8,12 @@ import numpy as np
 
 from rbmjax import couplings
 from rbmjax.data.arrays import ArrayInput, as_array
-from rbmjax.data.mixed import comparable, without_holes
+from rbmjax.data.comparable import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
+from rbmjax.tables.naming import names_of
 from rbmjax.tables.table import Table
-from rbmjax.units.naming import names_of
 
 Shape = tuple[int, ...] | None
 

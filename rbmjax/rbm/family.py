@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from jax import Array
 
-from rbmjax._core.frames import Names
 from rbmjax.data.minibatches import UpwardPass
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.target import Target
+from rbmjax.tables.frames import Names
 from rbmjax.units.protocol import Units
 
 # How a part learns, which sets `fit`'s defaults. An upper RBM sees draws of hidden units.

@@ -22,9 +22,9 @@ from rbmjax.data.moments import match_table
 from rbmjax.data.support import checked_training_table
 from rbmjax.rbm.model import RBM, check_rbm, has_real_units, in_one_dtype
 from rbmjax.rbm.rescaling import rescale, with_product_of
+from rbmjax.tables.naming import names_for, reader_for, with_names
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import names_for, reader_for, with_names
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling, binary_coding, is_recoded
 

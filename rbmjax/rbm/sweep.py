@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from rbmjax import couplings
 from rbmjax.kernels.primitive import with_kernel
-from rbmjax.kernels.sweeps import can_run, run_chains
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.native import can_run, run_chains
 from rbmjax.units.protocol import Units
 
 _LEAST_LONE_SWEEP = 2**18  # multiplications; fewer take less time than a call among XLA's threads

@@ -10,7 +10,7 @@ from rbmjax.rbm.energies import hidden_field
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.rbm.sweep import Conditionals, product_dtype
 from rbmjax.sampling.exchange import Rungs, from_rung
-from rbmjax.units.naming import named_like
+from rbmjax.tables.naming import named_like
 
 
 @register_type

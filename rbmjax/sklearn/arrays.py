@@ -15,7 +15,7 @@ from rbmjax._core.checks import check_rows
 from rbmjax._core.memory import check_fits_on_host
 from rbmjax._core.printing import warn
 from rbmjax.data.batch import checked_weights
-from rbmjax.units.naming import with_names
+from rbmjax.tables.naming import with_names
 
 _BLOCK = 256
 _MOST_ROWS_TO_PAD = 4096

@@ -18,10 +18,10 @@ from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.sampling.gibbs import gibbs_step
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.transformers import Transformer
+from rbmjax.tables.naming import without_names
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import draw_states
-from rbmjax.units.naming import without_names
 
 _ROWS_TO_START_FROM = 256
 _MOST_COPIES = 10_000  # rows in a chunk, past which counts weigh rows within their batches

@@ -23,9 +23,11 @@ def bins_of_levels(
     middles = np.repeat((levels[1:] + levels[:-1]) / 2, 2)
     edges = np.r_[levels[0] - step / 2, middles, np.nextafter(levels[-1] + step / 2, np.inf)]
     pieces = np.insert(np.maximum(counts, _UNSEEN), np.arange(1, len(counts)), 0)
-    reach = np.ptp(levels) / max(len(levels) - 1, 1) or step or abs(levels[0]) / 10 or 1
+    spacing = np.ptp(levels) / max(len(levels) - 1, 1) or step or abs(levels[0]) / 10 or 1
     places = np.arange(len(levels)).repeat(2)
-    return Bins(*as_floats(edges, places, levels, pieces, [reach] * 2, np.add(beyond, _UNSEEN / 2)))
+    return Bins(
+        *as_floats(edges, places, levels, pieces, [spacing] * 2, np.add(beyond, _UNSEEN / 2))
+    )
 
 
 def bins_of_values(x: np.ndarray, grid: Grid, has_levels: bool, min_count: int) -> Bins:
@@ -65,7 +67,7 @@ def bins_of_values(x: np.ndarray, grid: Grid, has_levels: bool, min_count: int) 
     unseen = _UNSEEN_AMONG_LEVELS if has_levels else _UNSEEN_IN_A_GAP
     rows = np.maximum(np.histogram(inside, edges)[0], unseen)
     on_atom, starts_piece = np.isin(edges[:-1], sides(atoms)[0]), np.isin(edges[:-1], knots)
-    reaches = np.maximum(np.diff(edges)[[0, -1]] / 2, max(grid.step, (high - low) / 100))
+    tail_scales = np.maximum(np.diff(edges)[[0, -1]] / 2, max(grid.step, (high - low) / 100))
     tail_counts = beyond + np.where(on_atom[[0, -1]], _UNSEEN / 2, 1)
     touching = np.flatnonzero(on_atom[1:] & on_atom[:-1]) + 1  # two knots need a bin between them
     places, pieces = places_of(
@@ -75,7 +77,7 @@ def bins_of_values(x: np.ndarray, grid: Grid, has_levels: bool, min_count: int) 
     )
     pieces = [0 if count < _UNSEEN_IN_A_GAP else count for count in pieces]
     edges = np.insert(edges, touching, edges[touching])
-    return Bins(*as_floats(edges, places, atoms, pieces, reaches, tail_counts))
+    return Bins(*as_floats(edges, places, atoms, pieces, tail_scales, tail_counts))
 
 
 def _bounds(x: np.ndarray, grid: Grid, min_count: int) -> tuple[float, float]:
@@ -114,8 +116,8 @@ def _gaps(x: np.ndarray, grid: Grid) -> np.ndarray:
         """No further into the gap than the rows on this side spread."""
         spread = abs(x[i] - x[np.clip(i - sign * _ROWS_BESIDE_A_GAP, 0, len(x) - 1)])
         is_alone = not spread and np.sum(x == x[i]) == 1
-        reach = gap / 5 if is_alone else min(spread, gap / 5)
-        return grid.roundest(*sorted(x[i] + sign * reach * np.array([0.1, 1])))
+        margin = gap / 5 if is_alone else min(spread, gap / 5)
+        return grid.roundest(*sorted(x[i] + sign * margin * np.array([0.1, 1])))
 
     widest = [i for i in np.argsort(-gaps)[:_MOST_GAPS] if gaps[i] > (high - low) / 10]
     starts = [min(beside(i, 1, gaps[i]) + (grid.step or gaps[i] / 1e6), x[i + 1]) for i in widest]

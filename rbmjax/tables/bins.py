@@ -13,7 +13,7 @@ from rbmjax.units.piecewise import MARGIN
 # one. No weight can feel so little, so only the tail's density reads it.
 OVERSHOOT = -1e-30
 _MOST_OVERSHOOT = 1e20
-TAIL_POWER = 2  # the share of a tail that lies over t reaches out is (1 + t)^-2
+TAIL_POWER = 2  # the share of a tail that lies over t times its scale out is (1 + t)^-2
 
 
 @register_type
@@ -30,7 +30,7 @@ class Bins:
     atoms: tuple[float, ...]  # the values with a point mass, in order
     counts: tuple[float, ...]  # of the rows on the first knot, in the first bin, and so on
     # The scale of the tail at each end, and its rows. Files of version 2 have bins for tails.
-    reaches: tuple[float, ...] = ()
+    tail_scales: tuple[float, ...] = ()
     tail_counts: tuple[float, ...] = ()
 
     @property
@@ -40,7 +40,7 @@ class Bins:
     @property
     def width(self) -> int:
         """A low value has zeros in all cells but its first, and a high one needs one more."""
-        return max(self.num_bins, 2) + 1 if self.reaches else self.num_bins
+        return max(self.num_bins, 2) + 1 if self.tail_scales else self.num_bins
 
     @property
     def knots_of_atoms(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class Bins:
         """At each end, the density at which the tail starts, over the weight of the last state."""
         pieces = np.array(self.counts)
         last = pieces[np.flatnonzero(pieces)[[0, -1]]]
-        return np.log(self.tail_counts / last * TAIL_POWER * (step or 1) / self.reaches)
+        return np.log(self.tail_counts / last * TAIL_POWER * (step or 1) / self.tail_scales)
 
     @property
     def log_total(self) -> float:
@@ -71,8 +71,11 @@ class Bins:
         part = places[at] - knot + rise * (inside - edges[at]) / np.diff(edges)[at]
         place = knot + np.where(rise == 0, part, part.clip(MARGIN, 1 - MARGIN))
         code = (place[:, None] - np.arange(width)).clip(0, 1)
-        if self.reaches:
-            below, above = (edges[0] - x) / self.reaches[0], (x - edges[-1]) / self.reaches[1]
+        if self.tail_scales:
+            below, above = (
+                (edges[0] - x) / self.tail_scales[0],
+                (x - edges[-1]) / self.tail_scales[1],
+            )
             distances = np.stack([below, above], axis=1).clip(0, _MOST_OVERSHOOT)
             code[:, -2:] += OVERSHOOT * distances
         return code
@@ -85,8 +88,8 @@ class Bins:
         x = np.interp(place, places, self.edges)
         for knot, atom in zip(self.knots_of_atoms, self.atoms, strict=True):
             x[place == knot] = atom
-        if self.reaches:
-            below, above = (code[:, -2:] / OVERSHOOT * self.reaches).T
+        if self.tail_scales:
+            below, above = (code[:, -2:] / OVERSHOOT * self.tail_scales).T
             x = np.select(
                 [below > 0, above > 0], [self.edges[0] - below, self.edges[-1] + above], x
             )

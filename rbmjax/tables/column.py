@@ -41,7 +41,7 @@ class Column:
     num_pooled: int | None = None  # of the rows whose label became OTHER, if it has that label
     unit: str | None = None  # in which dates are counted
     spelling: str | None = None  # of dates that were text or whole numbers
-    foretold_by: int | None = None  # for a HOLE, the position of a column that tells where it is
+    predicted_by: int | None = None  # for a HOLE, the position of a column that tells where it is
     at_most: tuple[int, ...] = ()  # the positions of columns that no row has below this one
     # Positions, each with the code of the label there that goes with each of these, or -1 for any.
     implies: tuple[tuple[int, tuple[int, ...]], ...] = ()
@@ -166,7 +166,7 @@ class Column:
             f"Column {self.name!r} has the unseen category {cut(repr(first))}, in "
             f"{is_new.sum()} of its cells; it knows {some(self.usual_labels)}."
         )
-        if not (self.is_open or (self.bins and self.bins.reaches)):
+        if not (self.is_open or (self.bins and self.bins.tail_scales)):
             advice = cure("Make those cells missing", in_flags="Name it in --missing")
             raise ValueError(f"{problem} {advice}, or fit on rows that have it.")
         are_most_new = is_new.sum() >= max(len(is_new) / 2, _FEWEST_CELLS_TO_DOUBT)
@@ -177,7 +177,7 @@ class Column:
         """A value that the units cannot take counts as the nearest that they can."""
         is_outside = (x < bins.edges[0]) | (x > bins.edges[-1])
         is_odd = np.isinf(x) | (x < self.bounds[0]) | (x > self.bounds[1])
-        is_odd |= is_outside & (not bins.reaches)
+        is_odd |= is_outside & (not bins.tail_scales)
         if self.kind == "ordinal" and not any(bins.counts[1::2]):
             is_level = np.isclose(x[:, None], bins.atoms, 1e-6, 0).any(axis=1)
             is_odd |= ~(is_level | np.isnan(x) | is_outside)

@@ -22,7 +22,7 @@ def log_jacobians(columns: Sequence[Column], code: Array) -> Any:
         changes[i, : len(bins.places) - 1] = np.diff(bins.log_slopes(step), prepend=0)
     slopes = jnp.where(code.sum(axis=-1, keepdims=True) >= starts, changes, 0).sum(axis=-1)
     inside = jnp.where(((code > 0) & (code < 1)).any(axis=-1), slopes, 0)
-    if not binned[0][0].reaches:
+    if not binned[0][0].tail_scales:
         return inside
     factors = np.array([bins.log_tail_factors(step) for bins, step in binned], code.dtype)
     is_past = code[..., -2:] < 0

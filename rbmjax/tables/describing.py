@@ -34,7 +34,7 @@ def _levels(column: Column) -> str:
 
 def _range(column: Column) -> str:
     ends, bins, step, unit = np.array(column.bounds), column.bins, column.step, column.unit
-    if bins is not None and bins.reaches:
+    if bins is not None and bins.tail_scales:
         ends = column.grid.nearest(np.array([bins.edges[0] + step / 2, bins.edges[-1] - step / 2]))
     shown = column.cells(ends) if unit else [f"{x + 0:.15g}" for x in ends]
     words = [

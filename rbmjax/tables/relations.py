@@ -18,7 +18,7 @@ from rbmjax.tables.dates import DAYS, in_days
 _FEWEST_BREAKS_BY_CHANCE = 15  # none then has odds of 1 in 3 million, so many pairs can be tried
 _FEWEST_ROWS_A_LABEL = 5
 _FIRST_ROWS = 64  # which rule out most pairs at once
-_MOST_GROUPS, _LEAST_FORETOLD = 10, 0.5  # the second is a share of the holes' variance
+_MOST_GROUPS, _LEAST_EXPLAINED = 10, 0.5  # the second is a share of the holes' variance
 
 
 def with_relations(columns: Sequence[Column], numbers: np.ndarray) -> list[Column]:
@@ -29,7 +29,7 @@ def with_relations(columns: Sequence[Column], numbers: np.ndarray) -> list[Colum
 
     def related(column: Column) -> Column:
         if column.kind == HOLE:
-            return dataclasses.replace(column, foretold_by=_foreteller(column, columns, numbers))
+            return dataclasses.replace(column, predicted_by=_predictor(column, columns, numbers))
         at_most = tuple(high for low, high in orders if low == column.position)
         implies = tuple((place, codes) for i, place, codes in lookups if i == column.position)
         return dataclasses.replace(column, at_most=at_most, implies=implies)
@@ -109,7 +109,7 @@ def _lookups(
                 yield column.position, columns[j].position, tuple(codes.tolist())
 
 
-def _foreteller(hole: Column, columns: Sequence[Column], numbers: np.ndarray) -> int | None:
+def _predictor(hole: Column, columns: Sequence[Column], numbers: np.ndarray) -> int | None:
     """The column whose values best tell where the holes are, each row being left out in turn."""
     is_hole = np.isnan(numbers[:, hole.position])
 
@@ -128,7 +128,7 @@ def _foreteller(hole: Column, columns: Sequence[Column], numbers: np.ndarray) ->
 
     shares = {x.position: explained(x) for x in columns if x.kind != HOLE}
     best = max(shares, key=shares.__getitem__)
-    return best if shares[best] > _LEAST_FORETOLD else None
+    return best if shares[best] > _LEAST_EXPLAINED else None
 
 
 def _comparable(column: Column, x: Any) -> Any:

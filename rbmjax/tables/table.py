@@ -15,13 +15,13 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_rows, check_width
 from rbmjax._core.cures import option
-from rbmjax._core.frames import as_pandas
 from rbmjax._core.printing import some
 from rbmjax._core.registry import register_units
 from rbmjax.tables import filling, version_2
 from rbmjax.tables.column import HOLE, OTHER, Column
 from rbmjax.tables.densities import log_jacobians
 from rbmjax.tables.describing import describe
+from rbmjax.tables.frames import as_pandas
 from rbmjax.tables.kinds import plain_kinds, survey_column
 from rbmjax.tables.relations import with_relations
 from rbmjax.units.bernoulli import Bernoulli

@@ -30,7 +30,7 @@ _SEGMENTS_PER_BIN, _FEWEST_ROWS_PER_SEGMENT = 4, 25
 _UNSEEN = 0.1  # rows, in a stretch of possible values that has none
 _MOST_GAPS, _FEWEST_BINS = 4, 3
 # A bin past each end of the data lets new rows be scored, but is too light ever to be drawn. These
-# are its share of the rows, how far its segments reach, and the part of it that lies beyond each.
+# are its share of the rows, how far its segments go, and the part of it that lies beyond each.
 _TAIL_SHARE = 1e-8
 _TAIL_EDGES, _TAIL_BEYOND = np.r_[0, 4.0 ** np.arange(8)], np.r_[0.5 ** np.arange(8), 0]
 
@@ -129,7 +129,7 @@ def _likely_kind(
 
 
 def _is_normal(x: np.ndarray, low: float, high: float) -> bool:
-    """By the test of Jarque and Bera (1980), and with no bound in reach and few ties."""
+    """By the test of Jarque and Bera (1980), and with no bound near and few ties."""
     z = (x - x.mean()) / x.std()
     statistic = len(x) / 6 * (np.mean(z**3) ** 2 + (np.mean(z**4) - 3) ** 2 / 4)
     is_free = min(x.mean() - low, high - x.mean()) > _DEVIATIONS_FROM_A_BOUND * x.std()
@@ -151,17 +151,17 @@ def _of_values(
     bounds: tuple[float, float],
     num_bins: int,
 ) -> Bins:
-    cells, reach = _cells(values, counts, is_atom, step, num_bins)
+    intervals, scale = _intervals(values, counts, is_atom, step, num_bins)
     rows_below = np.repeat(np.r_[0, counts.cumsum()], 2)[1:-1]
     is_knot = _knots(counts, is_atom, num_bins)
-    is_kept = is_knot | _corners(cells, counts, reach, num_bins)
-    edges = cells[is_kept]
+    is_kept = is_knot | _corners(intervals, counts, scale, num_bins)
+    edges = intervals[is_kept]
     rows = np.maximum(np.diff(rows_below[is_kept]), _UNSEEN) * (np.diff(edges) > 0)
     starts_atom = np.kron(is_atom, [1, 0])[is_kept][:-1]
     starts_bin = np.r_[True, is_knot[is_kept][1:-1]]
 
-    low, low_rows = _tail(edges[0], -reach, bounds[0], _TAIL_SHARE * counts.sum())
-    high, high_rows = _tail(edges[-1], reach, bounds[1], _TAIL_SHARE * counts.sum())
+    low, low_rows = _tail(edges[0], -scale, bounds[0], _TAIL_SHARE * counts.sum())
+    high, high_rows = _tail(edges[-1], scale, bounds[1], _TAIL_SHARE * counts.sum())
     tails = len(low_rows), len(high_rows)
     places, pieces = places_of(
         np.r_[low_rows[::-1], rows, high_rows],
@@ -171,22 +171,22 @@ def _of_values(
     return Bins(*as_floats(np.r_[low[:0:-1], edges, high[1:]], places, values[is_atom], pieces))
 
 
-def _cells(
+def _intervals(
     values: np.ndarray, counts: np.ndarray, is_atom: np.ndarray, step: float, num_bins: int
 ) -> tuple[np.ndarray, float]:
-    """The two ends of the stretch that each value stands for, and the most that one reaches."""
+    """The two ends of the stretch that each value stands for, and the most that it may extend."""
     low, high = np.quantile(values, [0.1, 0.9])
-    reach = max((high - low) / 10, step) or abs(values[0]) / 10 or 1.0
-    halves = np.minimum(np.diff(values, prepend=values[0], append=values[-1]) / 2, reach)
+    scale = max((high - low) / 10, step) or abs(values[0]) / 10 or 1.0
+    halves = np.minimum(np.diff(values, prepend=values[0], append=values[-1]) / 2, scale)
     sides = np.c_[halves[:-1], halves[1:]]
     sides[is_atom | _is_frequent(counts, num_bins) & (step > 0)] = 0
     if step:  # so that no possible value lies on an edge
         sides = (np.maximum(np.floor(sides / step - 0.5), 0) + 0.5) * step
     ends = values[:, None] + sides * [-1, 1]
     ends[:, 1] = np.maximum(ends[:, 1], np.nextafter(values, np.inf))
-    is_shared = ends[1:, 0] - ends[:-1, 1] <= max(step / 2, 1e-9 * reach)
+    is_shared = ends[1:, 0] - ends[:-1, 1] <= max(step / 2, 1e-9 * scale)
     ends[1:, 0] = np.where(is_shared, ends[:-1, 1], ends[1:, 0])
-    return ends.ravel(), reach
+    return ends.ravel(), scale
 
 
 def _is_frequent(counts: np.ndarray, num_bins: int) -> np.ndarray:
@@ -199,7 +199,7 @@ def _rows_per_segment(counts: np.ndarray, num_bins: int) -> float:
 
 
 def _ends_near(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Flags on the cells' ends, at the upper ones that are nearest to these shares of the rows."""
+    """Flags on the intervals' ends, at the upper ones nearest to these shares of the rows."""
     nearest = abs(counts.cumsum()[:-1] - shares[:, None] * counts.sum())
     return np.isin(np.arange(2 * len(counts)), 2 * nearest.argmin(1) + 1 if nearest.size else [])
 
@@ -213,21 +213,21 @@ def _knots(counts: np.ndarray, is_atom: np.ndarray, num_bins: int) -> np.ndarray
     return on_atoms if is_atom.all() else on_atoms | _ends_near(counts * ~is_atom, shares)
 
 
-def _corners(cells: np.ndarray, counts: np.ndarray, reach: float, num_bins: int) -> np.ndarray:
+def _corners(intervals: np.ndarray, counts: np.ndarray, scale: float, num_bins: int) -> np.ndarray:
     """At even quantiles, around frequent values and the widest gaps, and at the two ends."""
     is_corner = _is_frequent(counts, num_bins).repeat(2)
     share = _rows_per_segment(counts, num_bins) / counts.sum()
     is_corner |= _ends_near(counts, np.arange(share, 1 - share / 2, share))
-    gaps = np.diff(cells)[1::2]
+    gaps = np.diff(intervals)[1::2]
     widest = np.argsort(-gaps)[:_MOST_GAPS]
-    widest = widest[gaps[widest] > reach]
+    widest = widest[gaps[widest] > scale]
     is_corner[[0, -1, *(2 * widest + 1), *(2 * widest + 2)]] = True
     return is_corner
 
 
-def _tail(edge: float, reach: float, bound: float, rows: float) -> tuple[np.ndarray, np.ndarray]:
+def _tail(edge: float, scale: float, bound: float, rows: float) -> tuple[np.ndarray, np.ndarray]:
     """Edges from the data's last outwards, as far as any bound, and the rows between them."""
-    edges = edge + reach * _TAIL_EDGES
+    edges = edge + scale * _TAIL_EDGES
     if math.isfinite(bound):
-        edges = np.append(edges[(bound - edges) / reach > 1e-9], bound)[: len(edges)]
+        edges = np.append(edges[(bound - edges) / scale > 1e-9], bound)[: len(edges)]
     return edges, -np.diff(np.append(_TAIL_BEYOND[: len(edges) - 1], 0)) * rows

@@ -18,12 +18,12 @@ from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
 from rbmjax.kernels.keys import fold_in, split
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
+from rbmjax.tables.naming import named_like
 from rbmjax.training.history import History, TrainState, parts_of
 from rbmjax.training.protocol import Trainer, check_trainer
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.matching import parameter_dtype
-from rbmjax.units.naming import named_like
 
 Metrics = dict[str, Array]
 Monitor = Callable[[Any], Metrics]

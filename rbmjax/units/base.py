@@ -6,7 +6,6 @@ from typing import Any
 
 from flax import struct
 
-from rbmjax._core.frames import Names
 from rbmjax._core.printing import Brief
 
 _GIVE_UNITS = "matched", "shifted", "blended", "sharpened", "rescaled"
@@ -20,7 +19,8 @@ class UnitsBase(Brief):
     """
 
     _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
-    _names: Names | None = struct.field(pytree_node=False, default=None, kw_only=True, repr=False)
+    # A tag that goes wherever the units go. Only `tables/naming.py` knows what it holds.
+    _names: Any = struct.field(pytree_node=False, default=None, kw_only=True, repr=False)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -5,7 +5,7 @@ import pytest
 import rbmjax as rj
 from rbmjax.cli.given import given_rows
 from rbmjax.cli.main import main
-from rbmjax.units.naming import with_names
+from rbmjax.tables.naming import with_names
 from tests.helpers import KEY, assert_close, clustered_rows
 
 RNG = np.random.default_rng(0)

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbmjax._core.frames import Names, as_pandas, column_names, in_order, is_frame
 from rbmjax.data.arrays import as_array
-from rbmjax.units.naming import names_of, reader_for
+from rbmjax.tables.frames import Names, as_pandas, column_names, in_order, is_frame
+from rbmjax.tables.naming import names_of, reader_for
 
 
 class Comparable(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from rbmjax._core.frames import Names, column_names
+from rbmjax.tables.frames import Names, column_names
 from rbmjax.units.base import UnitsBase
 
 _Tree = TypeVar("_Tree")

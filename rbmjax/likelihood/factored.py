@@ -30,7 +30,7 @@ _MOST_EXPONENT = 80  # of a group's product; float32 ends at 87
 _FEWEST_TERMS = 2**23  # below which compiling this takes longer than it saves
 
 
-def suits(rbm: RBM) -> bool:
+def pays_off(rbm: RBM) -> bool:
     runs = rbm.hidden.sites or ()
     has_two_values = bool(runs) and all(run.values.shape == (2, 1) for run in runs)
     return has_two_values and count_states(rbm.visible) * rbm.hidden.size >= _FEWEST_TERMS
