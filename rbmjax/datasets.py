@@ -7,8 +7,10 @@ instead: from `<name>.npz`, or else from the files as they are downloaded.
 
 import dataclasses
 import gzip
+import hashlib
+import http.client
 import os
-import socket
+import urllib.request
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -18,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmjax._core.checks import local_path
+from rbmjax._core.files import write_atomically
 
 __all__ = ["Dataset", "binarized_mnist", "digits", "mnist"]
 
@@ -148,21 +151,23 @@ def _check_array(name: str, array: np.ndarray) -> None:
 
 
 def _download(source: _Source, file: str, sha256: str) -> Path:
-    from sklearn.datasets import fetch_file, get_data_home
+    from sklearn.datasets import get_data_home
 
-    cache = Path(get_data_home()) / "rbmjax"
-    cache.mkdir(exist_ok=True)
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(before or _TIMEOUT)  # fetch_file takes none
+    path = Path(get_data_home(), "rbmjax", file)
+    if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
+        return path
     try:
-        return fetch_file(source.url + file, folder=cache, sha256=sha256, n_retries=1)
-    except OSError as error:
+        with urllib.request.urlopen(source.url + file, timeout=_TIMEOUT) as response:
+            content = response.read()
+        if hashlib.sha256(content).hexdigest() != sha256:
+            raise OSError("its SHA-256 is wrong")
+    except (OSError, http.client.HTTPException) as error:
         raise OSError(
             f"Could not download {source.url}{file}: {error}. Try again, or put {source.elsewhere} "
             "in a folder and name it in RBMJAX_DATA."
         ) from error
-    finally:
-        socket.setdefaulttimeout(before)
+    write_atomically(path, content)
+    return path
 
 
 def _parse_amat(path: Path) -> np.ndarray:

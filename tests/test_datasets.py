@@ -95,11 +95,18 @@ def test_files_are_downloaded_once(requests):
     assert len(requests) == len(set(requests)) == 7
 
 
+def test_a_damaged_file_is_downloaded_again(requests, originals):
+    rj.datasets.binarized_mnist()
+    (originals / "cache" / "rbmjax" / "binarized_mnist_test.amat").write_bytes(b"0 1")
+    np.testing.assert_array_equal(rj.datasets.binarized_mnist().test, BINARY["test"])
+    assert len(requests) == 4
+
+
 def test_a_download_with_the_wrong_checksum_is_refused_and_not_kept(requests, originals):
     (originals / "binarized_mnist_train.amat").write_bytes(as_amat(1 - BINARY["train"]))
-    with pytest.raises(OSError, match=r"SHA256.*RBMJAX_DATA"):
+    with pytest.raises(OSError, match=r"SHA-256.*RBMJAX_DATA"):
         rj.datasets.binarized_mnist()
-    assert not list((originals / "cache" / "rbmjax").iterdir())
+    assert not list((originals / "cache").glob("rbmjax/*"))
 
 
 def test_a_silent_server_times_out_and_a_second_source_is_named(originals, monkeypatch):
@@ -110,12 +117,8 @@ def test_a_silent_server_times_out_and_a_second_source_is_named(originals, monke
         monkeypatch.setattr(
             datasets, "_BINARIZED_MNIST", datasets._BINARIZED_MNIST._replace(url=url)
         )
-        with (
-            pytest.warns(UserWarning, match="Retry"),
-            pytest.raises(OSError, match=r"timed out.*MADE"),
-        ):
+        with pytest.raises(OSError, match=r"timed out.*MADE"):
             rj.datasets.binarized_mnist()
-    assert socket.getdefaulttimeout() is None
 
 
 def test_the_file_of_the_second_source_is_read(tmp_path, monkeypatch):

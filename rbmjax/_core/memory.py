@@ -1,28 +1,24 @@
 """Refusing at once what cannot fit, before the system kills the process for trying."""
 
-import contextlib
-import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_steps
 
 _ALWAYS_FITS = 2**26  # bytes
-_OWN_GROUPS, _ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def check_fits(
-    what: str, cells: int, dtype: DTypeLike, advice: str, shards: int | None = None
+    what: str, count: int, dtype: DTypeLike, advice: str, shards: int | None = None
 ) -> None:
     """Require room for this many numbers, shared by `shards` devices: by default, all there are."""
-    if jax.export.is_symbolic_dim(cells):  # known only when the exported program is called
+    if jax.export.is_symbolic_dim(count):  # known only when the exported program is called
         return
-    needed = int(cells) * np.dtype(dtype).itemsize
+    needed = int(count) * np.dtype(dtype).itemsize
     if needed < _ALWAYS_FITS:
         return
     shards = jax.device_count() if shards is None else shards
@@ -32,9 +28,8 @@ def check_fits(
     _require(what, needed, holders, shards * device_bytes(), advice)
 
 
-def check_fits_on_host(what: str, cells: int, dtype: DTypeLike, advice: str) -> None:
-    if (needed := int(cells) * np.dtype(dtype).itemsize) >= _ALWAYS_FITS:
-        _require(what, needed, "this process may have", host_bytes(), advice)
+def check_fits_on_host(what: str, count: int, dtype: DTypeLike, advice: str) -> None:
+    _require(what, int(count) * np.dtype(dtype).itemsize, "the host has", host_bytes(), advice)
 
 
 def check_layer_fits(count: int, dtype: DTypeLike) -> None:
@@ -62,27 +57,7 @@ def device_bytes() -> int:
 
 
 def host_bytes() -> int:
-    """The least of the machine's memory, a container's or a job's limit, and that of ulimit -v."""
-    import psutil
-
-    limits = [psutil.virtual_memory().total, *_group_limits()]
-    if sys.platform == "linux":
-        process = psutil.Process()
-        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-            limits.append(max(most - process.memory_info().vms, 1))
-    return min(limits)
-
-
-def _group_limits() -> Iterator[int]:
-    """Those of this process's control group and of the groups above it, in version 1 or 2."""
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        file, own = "memory.limit_in_bytes" if controllers else "memory.max", Path(group[1:])
-        for folder in (own, *own.parents):
-            with contextlib.suppress(OSError, ValueError):  # not mounted, or "max"
-                yield int((_ALL_GROUPS / controllers / folder / file).read_text())
+    return psutil.virtual_memory().total
 
 
 def _require(what: str, needed: int, holders: str, available: int, advice: str) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 import scipy.sparse
 
@@ -17,6 +18,7 @@ estimator, scan = rj.sklearn.RBM(10**9), {"trainer": rj.pcd(optax.sgd(1)), "batc
 process = psutil.Process()
 before = process.memory_info()
 resource.setrlimit(resource.RLIMIT_AS, (before.vms + 3 * 10**9,) * 2)
+rj._core.memory.host_bytes = lambda: 3 * 10**9
 for call in [
     lambda: rj.init_rbm(key, 100, 10**9),
     lambda: rj.init_rbm(key, 100, 5 * 10**8),
@@ -68,23 +70,10 @@ def test_each_is_refused_at_once_under_a_cap():
     assert int(python("-c", UNDER_A_CAP, cwd=ROOT, JAX_PLATFORMS="cpu")) < 4 * 10**8
 
 
-@pytest.mark.parametrize(
-    ("groups", "files"),
-    [
-        ("0::/", {"memory.max": 10**8}),
-        ("0::/job/step", {"job/memory.max": 10**8, "job/step/memory.max": "max"}),
-        ("5:cpu:/\n4:memory:/docker/abc", {"memory/memory.limit_in_bytes": 10**8}),
-    ],
-    ids=["container", "job", "version 1"],
-)
-def test_the_limit_of_a_control_group_counts(groups, files, tmp_path, monkeypatch):
-    for name, text in {"own": groups, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(_memory, "_ALL_GROUPS", tmp_path)
-    with pytest.raises(MemoryError, match=r"this process may have 100\.0 MB"):
-        rj.sklearn.RBM().fit(scipy.sparse.csr_array((10**4, 10**4)))
+def test_a_copy_on_the_host_must_fit_there(monkeypatch):
+    monkeypatch.setattr(_memory, "host_bytes", lambda: 10**8)
+    with pytest.raises(MemoryError, match=r"the host has 100\.0 MB"):
+        rj.crbm.past_frames(np.zeros((10**4, 10)), [10**4], order=10**3)
 
 
 def test_a_copy_on_the_host_needs_no_room_on_the_device(monkeypatch):
