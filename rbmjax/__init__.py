@@ -4,7 +4,6 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from rbmjax import _renamed as _renamed
 from rbmjax import alignments, crbm, datasets, dbm, dbn, diagnostics, penalties, testing
 from rbmjax._core.registry import register_units
 from rbmjax.analysis.gauge import zero_sum_gauge
@@ -49,6 +48,7 @@ from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
 from rbmjax.sampling.trajectory import trajectory_tempering
+from rbmjax.storage import pickles as _pickles  # noqa: F401
 from rbmjax.tables.table import Table
 from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History

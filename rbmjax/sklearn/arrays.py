@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rbmjax._core.checks import check_rows
@@ -18,6 +19,7 @@ from rbmjax.data.batch import checked_weights
 from rbmjax.tables.naming import with_names
 
 _BLOCK = 256
+_BLOCKS_IN_FLIGHT = 256  # enough that a device seldom waits for the host
 _MOST_ROWS_TO_PAD = 4096
 _ROWS_TO_WATCH = 1024
 _LEAST_SPREAD = 0.03
@@ -92,17 +94,23 @@ def padded(X: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.nda
         return X, weight
     length = max(1 << (len(X) - 1).bit_length(), _BLOCK)
     weight = np.ones(len(X)) if weight is None else weight
-    return np.resize(X, (length, X.shape[1])), np.pad(weight, (0, length - len(X)))
+    return resized(X, length), np.pad(weight, (0, length - len(X)))
+
+
+def resized(X: np.ndarray, length: int) -> np.ndarray:
+    return np.resize(X, (length, X.shape[1]))
 
 
 def in_blocks(function: Callable[[np.ndarray], Any], X: Any) -> np.ndarray:
     """`function` of the rows, in blocks of one shape, so that no result depends on other rows."""
 
-    def of_block(start: int) -> np.ndarray:
-        rows = dense(X[start : start + _BLOCK]).astype(np.float32)
-        return np.asarray(function(np.resize(rows, (_BLOCK, X.shape[1]))))[: len(rows)]
+    def of_block(start: int) -> Any:
+        return function(resized(dense(X[start : start + _BLOCK]).astype(np.float32), _BLOCK))
 
-    return np.concatenate([of_block(start) for start in range(0, X.shape[0], _BLOCK)])
+    starts, results = range(0, X.shape[0], _BLOCK), []
+    for group in gen_batches(len(starts), _BLOCKS_IN_FLIGHT):
+        results += jax.device_get([*map(of_block, starts[group])])
+    return np.concatenate(results)[: X.shape[0]]
 
 
 def watched(num_rows: int) -> np.ndarray:

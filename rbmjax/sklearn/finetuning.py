@@ -15,12 +15,10 @@ import optax
 from jax import Array, lax
 from tqdm import tqdm
 
+import rbmjax as rj
 from rbmjax._core.random import normal
-from rbmjax.data.arrays import all_finite
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
-from rbmjax.dbn.model import DBN
-from rbmjax.dbn.passes import encode
 from rbmjax.rbm.rescaling import rescale
 from rbmjax.sklearn.arrays import copies, in_blocks, padded, training_rows
 from rbmjax.sklearn.pretraining import check_converged, cosine_adam
@@ -29,32 +27,34 @@ from rbmjax.units.scaling import Scaling
 Loss = Callable[[Any, Any], Array]  # from outputs and targets to a loss for each row
 
 _LOOKS = 50
+_FEWEST_ROWS_TO_HOLD_OUT = 10
 _SHARPENING = 2  # the factor on the logits that stand in for a label
 
 
 class Network(NamedTuple):
     """A DBN on standardized columns, and a linear head.
 
-    It is a plain pytree because Flax NNX can lag behind JAX, and the estimators must not.
+    It computes what `rj.nn.classifier` does, but a pickle of that would name Flax's private
+    fields, and so might not open under a later Flax.
     """
 
     scaling: Scaling
-    dbn: DBN
+    dbn: rj.DBN
     kernel: Array
     bias: Array
 
     @staticmethod
     @jax.jit(static_argnums=2)
-    def start(key: Array, dbn: DBN, num_outputs: int) -> "Network":
+    def start(key: Array, dbn: rj.DBN, num_outputs: int) -> "Network":
         first, *others = dbn.layers
         scaling, width = Scaling.of(first.visible), dbn.layers[-1].hidden.size
         first = rescale(first, scaling.inverse, Scaling.of(first.hidden))
         kernel = normal(key, (width, num_outputs), jnp.float32) / math.sqrt(width)
-        return Network(scaling, DBN((first, *others)), kernel, jnp.zeros_like(kernel[0]))
+        return Network(scaling, rj.DBN((first, *others)), kernel, jnp.zeros_like(kernel[0]))
 
     @jax.jit
     def forward(self, X: Array) -> Array:
-        codes = encode(self.dbn, lax.stop_gradient(self.scaling).standardize(X))
+        codes = rj.transform(self.dbn, lax.stop_gradient(self.scaling).standardize(X))
         return codes @ self.kernel + self.bias
 
     def outputs(self, X: Any) -> np.ndarray:
@@ -84,6 +84,15 @@ class Examples(NamedTuple):
     def at(self, rows: np.ndarray) -> "Examples":
         return Examples(*(field[rows] for field in self))
 
+    def split(self, rng: np.random.RandomState, share: float) -> tuple["Examples", "Examples"]:
+        """Rows to train on, and this share to hold out. All copies of a row go to one side."""
+        _, rows, origins = np.unique(self.places, return_index=True, return_inverse=True)
+        count = int(share * len(rows))
+        ranks = rng.permutation(len(origins))[rows].argsort().argsort()
+        is_held_out = ranks[origins] < count
+        is_held_out &= count >= _FEWEST_ROWS_TO_HOLD_OUT and self.weight[~is_held_out].any()
+        return self.at(~is_held_out), self.at(is_held_out)
+
     def minibatches(self, batch_size: int) -> Minibatches:
         rows, weight = padded(np.hstack([self.X, self.targets]), self.weight)
         return make_minibatches(Batch(jnp.asarray(rows), weight), batch_size)
@@ -102,20 +111,21 @@ def fine_tune(
     loss: Loss,
     train: Examples,
     valid: Examples,
-    unlabelled: Examples | None,
+    unlabelled: Examples,
     settings: Settings,
     batch_size: int,
     verbose: bool,
 ) -> Network:
     """The network at the end or, if `valid` has rows, where it did best on them."""
-    batches = [x.minibatches(batch_size) for x in (train, unlabelled) if x is not None]
+    sources = (train, unlabelled) if settings.consistency else (train,)
+    batches = [x.minibatches(batch_size) for x in sources]
     cursors = [Cursor(jnp.int32(0), jnp.int32(0))] * len(batches)
     carry = network, optax.adam(lambda _: 0).init(network), cursors
     least, every = math.inf, settings.num_steps // _LOOKS + 1
     for start in tqdm(range(0, settings.num_steps, every), "fine-tune", disable=not verbose):
         stop = min(start + every, settings.num_steps)
         carry = _advance(loss, key, carry, batches, settings, start, stop)
-        check_converged(all_finite(carry[0]))
+        check_converged(carry[0])
         latest, score = carry[0], 0.0
         if valid.weight.any():
             score = np.average(loss(latest.outputs(valid.X), valid.targets), weights=valid.weight)

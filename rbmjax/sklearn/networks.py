@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import optax
 from jax import Array
 from scipy.special import log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_random_state
@@ -16,102 +17,61 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from rbmjax._core.printing import warn
 from rbmjax.sklearn import arrays, finetuning, pretraining
-from rbmjax.sklearn.options import check_options, checked_widths
+from rbmjax.sklearn.base import Estimator, checked_widths
+from rbmjax.sklearn.finetuning import Examples
 
 _RATE_TIMES_ROOT_WIDTH = 0.2
-_FEWEST_ROWS_TO_HOLD_OUT = 10
 _COLUMNS_FOR_HALF_THE_NOISE = 16
 _ADVICE = "Leave learning_rate and n_iter at None, lower input_noise, or use fewer layers."
 
 
-class _Network(BaseEstimator):
+@dataclass(eq=False, repr=False)
+class _Network(Estimator):
     hidden_layer_sizes: Sequence[int]
-    learning_rate: float | None
-    batch_size: int | None
-    n_iter: int | None
-    pretrain_iter: int | None
-    input_noise: float | None
-    validation_fraction: float
-    units: str
-    verbose: int
-    random_state: Any
-    _most_noise: ClassVar[float]
+    _: KW_ONLY
+    pretrain_iter: int | None = None
+    input_noise: float | None = None
+    validation_fraction: float = 0.0
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+    _most_noise: ClassVar[float]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_network")
 
     def _fit(
-        self,
-        examples: finetuning.Examples,
-        X_unlabeled: Any,
-        loss: finetuning.Loss,
-        consistency: float = 0,
+        self, examples: Examples, X_unlabeled: Any, loss: finetuning.Loss, consistency: float = 0
     ) -> None:
         """NaN targets mark a row without a label."""
-        check_options(self)
+        self._check_options()
         rng = check_random_state(self.random_state)
         batch_size = self.batch_size or pretraining.BATCH_SIZE
         if X_unlabeled is not None:
             extra = arrays.validated(self, X_unlabeled, reset=False)
             examples = examples.with_unlabelled(arrays.dense(extra))
-        self.model_ = arrays.named(self, self._pretrained(rng, examples, batch_size))
+        (X, _, weight, _), widths = examples, checked_widths(self.hidden_layer_sizes)
+        dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
+        run: Any = {"n_iter": self.pretrain_iter, "batch_size": batch_size, "verbose": self.verbose}
+        dbn = pretraining.pretrain(arrays.next_key(rng), dbn, X, weight, **run)
+        self.model_ = arrays.named(self, dbn)
 
         has_label = ~np.isnan(examples.targets[:, 0])
-        examples, unlabelled = examples.at(has_label), examples.at(~has_label)
-        if not examples.weight.any():
+        labelled, unlabelled = examples.at(has_label), examples.at(~has_label)
+        if not labelled.weight.any():
             raise ValueError("y has no row with both a label and some weight. Pass some.")
-        # All copies of a row go to one side.
-        _, rows, origins = np.unique(examples.places, return_index=True, return_inverse=True)
-        count = int(self.validation_fraction * len(rows))
-        count = count if count >= _FEWEST_ROWS_TO_HOLD_OUT else 0
-        ranks = rng.permutation(len(origins))[rows].argsort().argsort()
-        is_held_out = ranks[origins] < count
-        is_held_out &= examples.weight[~is_held_out].any()
-        train, valid = examples.at(~is_held_out), examples.at(is_held_out)
+        train, valid = labelled.split(rng, self.validation_fraction)
         num_steps, self.n_iter_ = pretraining.steps_and_epochs(
             train.X, train.weight, batch_size, self.n_iter
         )
-        widths = [rbm.hidden.size for rbm in self.model_.layers]
         settings = finetuning.Settings(
             float(self.learning_rate or _RATE_TIMES_ROOT_WIDTH / max(16, *widths) ** 0.5),
             num_steps,
-            float(self._noise(train.X.shape[1]) if self.input_noise is None else self.input_noise),
-            float(consistency * min(unlabelled.weight.sum() / examples.weight.sum(), 1)),
+            float(self._noise(X.shape[1]) if self.input_noise is None else self.input_noise),
+            float(consistency * min(unlabelled.weight.sum() / labelled.weight.sum(), 1)),
         )
-        num_outputs = train.targets.shape[1]
-        network = finetuning.Network.start(arrays.next_key(rng), self.model_, num_outputs)
+        start = finetuning.Network.start(arrays.next_key(rng), self.model_, train.targets.shape[1])
+        sets, key = (train, valid, unlabelled), arrays.next_key(rng)
         self._network = finetuning.fine_tune(
-            arrays.next_key(rng),
-            network,
-            loss,
-            train,
-            valid,
-            unlabelled if settings.consistency else None,
-            settings,
-            batch_size,
-            bool(self.verbose),
-        )
-
-    def _pretrained(
-        self, rng: np.random.RandomState, examples: finetuning.Examples, batch_size: int
-    ) -> Any:
-        X, weight = examples.X, examples.weight
-        widths = checked_widths(self.hidden_layer_sizes)
-        dbn = pretraining.start_model(arrays.next_key(rng), X, weight, self.units, widths)
-        return pretraining.pretrain(
-            arrays.next_key(rng),
-            dbn,
-            X,
-            weight,
-            rate=None,
-            num_steps=pretraining.steps_and_epochs(X, weight, batch_size, self.pretrain_iter)[0],
-            batch_size=batch_size,
-            verbose=bool(self.verbose),
+            key, start, loss, *sets, settings, batch_size, bool(self.verbose)
         )
 
     def _noise(self, num_columns: int) -> float:
@@ -123,6 +83,7 @@ class _Network(BaseEstimator):
         return self._network.outputs(X).astype(np.float64)
 
 
+@dataclass(eq=False, repr=False)
 class DBNClassifier(ClassifierMixin, _Network):
     """A DBN that is pretrained on the rows, and then fine-tuned on their classes.
 
@@ -148,33 +109,12 @@ class DBNClassifier(ClassifierMixin, _Network):
         random_state: As everywhere in scikit-learn.
     """
 
+    hidden_layer_sizes: Sequence[int] = (256, 256)
+    _: KW_ONLY
+    unlabeled: Any = "auto"
+    consistency: float = 1.0
+
     _most_noise = 0.6
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (256, 256),
-        *,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        n_iter: int | None = None,
-        pretrain_iter: int | None = None,
-        input_noise: float | None = None,
-        validation_fraction: float = 0.0,
-        units: str = "auto",
-        unlabeled: Any = "auto",
-        consistency: float = 1.0,
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
-        self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
-        self.input_noise, self.validation_fraction = input_noise, validation_fraction
-        self.units, self.verbose, self.random_state = units, verbose, random_state
-        self.unlabeled, self.consistency = unlabeled, consistency
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # The first release lacked these.
-        super().__setstate__({"unlabeled": "auto", "consistency": 1.0} | state)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and any `X_unlabeled`. Fine-tune on `y`, and on guesses for the rest."""
@@ -185,51 +125,38 @@ class DBNClassifier(ClassifierMixin, _Network):
         one_hots = np.where(is_labelled[:, None], y[:, None] == self.classes_, np.nan)
         if not (labelled := np.flatnonzero(is_labelled)).size:
             raise ValueError("y has no row with a label. Pass some.")
-        examples = finetuning.Examples.of(X, one_hots.astype(np.float32), sample_weight)
+        examples = Examples.of(X, one_hots.astype(np.float32), sample_weight)
         self._fit(examples, X_unlabeled, optax.softmax_cross_entropy, self.consistency)
         rows = labelled[arrays.watched(len(labelled))]
         right = self._network.outputs(X[rows]).argmax(axis=1) == one_hots[rows].argmax(axis=1)
         if right.sum() <= one_hots[rows].sum(axis=0).max() < len(rows):
-            message = (
-                f"The predictions are no better than one class for every training row. {_ADVICE}"
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            problem = "The predictions are no better than one class for every training row."
+            warnings.warn(f"{problem} {_ADVICE}", ConvergenceWarning, stacklevel=2)
         return self
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The log-probability of each of `classes_`, of shape `(rows, classes)`."""
         return log_softmax(self._outputs(X), axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row."""
         codes = self._outputs(X).argmax(axis=1)
         return self.classes_[codes]
 
 
+@dataclass(eq=False, repr=False)
 class DBNRegressor(RegressorMixin, _Network):
     """`DBNClassifier`, but for one or more real targets of any scale, by squared error."""
 
-    _most_noise = 0.5
+    hidden_layer_sizes: Sequence[int] = (64,)
+    _: KW_ONLY
+    validation_fraction: float = 0.15
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (64,),
-        *,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        n_iter: int | None = None,
-        pretrain_iter: int | None = None,
-        input_noise: float | None = None,
-        validation_fraction: float = 0.15,
-        units: str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
-        self.batch_size, self.n_iter, self.pretrain_iter = batch_size, n_iter, pretrain_iter
-        self.input_noise, self.validation_fraction = input_noise, validation_fraction
-        self.units, self.verbose, self.random_state = units, verbose, random_state
+    _most_noise = 0.5
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, X_unlabeled: Any = None) -> Self:
         """Pretrain on `X` and on any rows of `X_unlabeled`, and fine-tune on `X` and `y`."""
@@ -237,7 +164,7 @@ class DBNRegressor(RegressorMixin, _Network):
         columns = np.asarray(arrays.dense(y), np.float64).reshape(X.shape[0], -1)
         self._scaler = StandardScaler().set_output(transform="default")
         self._target_shape = y.shape[1:]
-        examples = finetuning.Examples.of(X, columns, sample_weight)
+        examples = Examples.of(X, columns, sample_weight)
         standard = self._scaler.fit_transform(examples.targets)
         self._fit(examples._replace(targets=standard), X_unlabeled, _squared_error)
         if np.ptp(columns, axis=0).any():
@@ -246,6 +173,7 @@ class DBNRegressor(RegressorMixin, _Network):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The targets, in the scale and shape of `y`."""
         standard = self._outputs(X)
         return self._scaler.inverse_transform(standard).reshape(-1, *self._target_shape)
 

@@ -1,4 +1,4 @@
-"""Where the estimators part from `fit`'s defaults, since they train for features."""
+"""What the estimators ask of `rj.fit`, since they train for features and not for the likelihood."""
 
 import itertools
 import math
@@ -15,17 +15,12 @@ from jax import Array
 import rbmjax as rj
 from rbmjax._core.checks import check_steps
 from rbmjax._core.random import normal
-from rbmjax.data.arrays import refuse_cells
+from rbmjax.data.arrays import all_finite, refuse_cells
 from rbmjax.data.batch import Batch
-from rbmjax.dbn.model import DBN
 from rbmjax.rbm.init import check_weights_fit
-from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import with_product_of
 from rbmjax.sklearn.arrays import padded
-from rbmjax.units.bernoulli import Bernoulli
-from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import match
-from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import Scaling
 
 BATCH_SIZE, SMALL_BATCH_SIZE = 128, 10
@@ -38,71 +33,36 @@ _LEAST_VARIANCE, _FEWEST_ROWS_FOR_VARIANCE = 0.12, 20
 _LEAST_SCALE = 0.4  # columns with a narrower one would drown the others in the features
 
 
-class Pretrainer(struct.PyTreeNode):
-    """`rj.pcd` with its rate and its length traced, so that a search over them compiles once."""
-
-    rate: Any
-    num_steps: Array | None  # over which Adam's rate falls to 0; None for a stream
-    uses_sgd: bool = struct.field(pytree_node=False)
-    is_light: bool = struct.field(pytree_node=False)  # its chains cost about what a batch does
-
-    @classmethod
-    def of(cls, rbm: RBM, sgd_rate: float | None, batch_size: int, num_steps: int | None) -> Self:
-        if sgd_rate is None:
-            rate = _ADAM_RATE * math.sqrt(batch_size / BATCH_SIZE / max(rbm.hidden.size, 16))
-        else:
-            rate = sgd_rate * (1 if rbm.visible.sites else _GAUSSIAN_SGD_RATE)
-        rate, length = jax.tree.map(np.float32, (rate, num_steps))
-        return cls(rate, length, uses_sgd=sgd_rate is not None, is_light=batch_size < _CHAINS)
-
-    def init(self, *args: Any, **options: Any) -> Any:
-        return self._pcd().init(*args, **options)
-
-    def step(self, *args: Any, **options: Any) -> Any:
-        return self._pcd().step(*args, **options)
-
-    def _pcd(self) -> rj.Trainer:
-        if self.uses_sgd:
-            optimizer = optax.chain(optax.clip(1), optax.sgd(self.rate))
-        elif self.num_steps is None:
-            optimizer = optax.adam(
-                lambda step: self.rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE)
-            )
-        else:
-            optimizer = cosine_adam(self.rate, self.num_steps)
-        return rj.pcd(
-            optax.chain(optimizer, optax.stateless(_keep_scales_wide)),
-            sampler=rj.gibbs(num_sweeps=1 if self.is_light else _SWEEPS),
-            num_chains=_FEW_CHAINS if self.is_light else _CHAINS,
-            penalty=lambda rbm: _DECAY * rj.penalties.l2(rbm),
-        )
-
-
-def cosine_adam(rate: Any, num_steps: Any) -> optax.GradientTransformation:
-    """The schedule runs over a length of 1, since optax's cannot take a traced one."""
-    return optax.adam(lambda step: rate * optax.cosine_decay_schedule(1, 1)(step / num_steps))
-
-
-def _keep_scales_wide(steps: Any, rbm: Any) -> Any:
-    if not isinstance(rbm.visible, Gaussian):
-        return steps
-    least = math.log(_LEAST_SCALE) - rbm.visible.log_scale
-    log_scale = jnp.maximum(steps.visible.log_scale, least)
-    return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
-
-
-def start_model(
-    key: Array, X: np.ndarray, weight: np.ndarray | None, units: str, widths: Sequence[int]
-) -> DBN:
-    sizes = X.shape[1], *widths
-    for pair in itertools.pairwise(sizes):
-        check_weights_fit(key, *pair, jnp.float32)
-    if units == "bernoulli" or (units == "auto" and _look_binary(X)):
-        check_binary(X)
-        visible = match(Bernoulli.init(X.shape[1]), *padded(X, weight))
-    else:
-        visible = _gaussians_for(X, weight)
-    return _with_large_weights(key, (visible, *map(Bernoulli.init, widths)))
+def pretrain(
+    key: Array,
+    dbn: rj.DBN,
+    X: np.ndarray,
+    weight: np.ndarray | None,
+    *,
+    n_iter: int | None,
+    batch_size: int,
+    verbose: int,
+    sgd_rate: float | None = None,
+) -> rj.DBN:
+    num_steps, _ = steps_and_epochs(X, weight, batch_size, n_iter)
+    if not num_steps:
+        return dbn
+    X, weight = padded(X, weight)
+    dbn, history = rj.fit(
+        key,
+        dbn,
+        X,
+        trainer=[Pretrainer.of(rbm, sgd_rate, batch_size, num_steps) for rbm in dbn.layers],
+        num_steps=num_steps,
+        batch_size=batch_size,
+        sample_weight=None if weight is None else weight / weight.sum(),  # so they are no counts
+        # Stopping at the last step spares the anneals that judge the likelihood.
+        callback=lambda _, x: (x["stage"] + 1, x["step"]) == (len(dbn.layers), num_steps),
+        progress=bool(verbose),
+    )
+    if num_steps not in history.metrics[-1].get("step", ()):
+        raise KeyboardInterrupt  # fit has caught it, but a search must not go on to its next fit
+    return dbn
 
 
 def steps_and_epochs(
@@ -116,45 +76,79 @@ def steps_and_epochs(
     return n_iter * per_epoch, n_iter
 
 
-def pretrain(
-    key: Array,
-    dbn: DBN,
-    X: np.ndarray,
-    weight: np.ndarray | None,
-    *,
-    rate: float | None,
-    num_steps: int,
-    batch_size: int,
-    verbose: bool,
-) -> DBN:
-    if not num_steps:
-        return dbn
-    X, weight = padded(X, weight)
-    last = len(dbn.layers) - 1, num_steps
-    return rj.fit(
-        key,
-        dbn,
-        X,
-        trainer=[Pretrainer.of(rbm, rate, batch_size, num_steps) for rbm in dbn.layers],
-        num_steps=num_steps,
-        batch_size=batch_size,
-        sample_weight=None if weight is None else weight / weight.sum(),
-        # Stopping at the last step spares the anneals that judge the likelihood.
-        callback=lambda _, record: (record["stage"], record["step"]) == last,
-        progress=verbose,
-    )[0]
+class Pretrainer(struct.PyTreeNode):
+    """`rj.pcd` with its rate and its length traced, so that a search over them compiles once."""
+
+    rate: Any
+    num_steps: Any  # over which Adam's rate falls to 0; None for a stream
+    uses_sgd: bool = struct.field(pytree_node=False)
+    is_light: bool = struct.field(pytree_node=False)  # its chains cost about what a batch does
+
+    @classmethod
+    def of(cls, rbm: rj.RBM, sgd_rate: float | None, batch_size: int, length: int | None) -> Self:
+        if sgd_rate is None:
+            rate = _ADAM_RATE * math.sqrt(batch_size / BATCH_SIZE / max(rbm.hidden.size, 16))
+        else:
+            rate = sgd_rate * (1 if rbm.visible.sites else _GAUSSIAN_SGD_RATE)
+        rate, length = jax.tree.map(np.float32, (rate, length))
+        return cls(rate, length, uses_sgd=sgd_rate is not None, is_light=batch_size < _CHAINS)
+
+    def init(self, *args: Any, **options: Any) -> Any:
+        return self._pcd().init(*args, **options)
+
+    def step(self, *args: Any, **options: Any) -> Any:
+        return self._pcd().step(*args, **options)
+
+    def _pcd(self) -> rj.Trainer:
+        rate = self.rate
+        if self.uses_sgd:
+            optimizer = optax.chain(optax.clip(1), optax.sgd(rate))
+        elif self.num_steps is None:
+            optimizer = optax.adam(lambda step: rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE))
+        else:
+            optimizer = cosine_adam(rate, self.num_steps)
+        return rj.pcd(
+            optax.chain(optimizer, optax.stateless(_keep_scales_wide)),
+            sampler=rj.gibbs(num_sweeps=1 if self.is_light else _SWEEPS),
+            num_chains=_FEW_CHAINS if self.is_light else _CHAINS,
+            penalty=lambda rbm: _DECAY * rj.penalties.l2(rbm),
+        )
+
+
+def cosine_adam(rate: Any, num_steps: Any) -> optax.GradientTransformation:
+    """The schedule runs over a length of 1, since optax's cannot take a traced one."""
+    return optax.adam(lambda step: optax.cosine_decay_schedule(rate, 1)(step / num_steps))
+
+
+def _keep_scales_wide(steps: Any, rbm: Any) -> Any:
+    if not isinstance(rbm.visible, rj.Gaussian):
+        return steps
+    least = math.log(_LEAST_SCALE) - rbm.visible.log_scale
+    log_scale = jnp.maximum(steps.visible.log_scale, least)
+    return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
+
+
+def check_converged(model: Any) -> None:
+    if not all_finite(model):
+        raise rj.DivergenceError("Training made parameters NaN or infinite. Lower learning_rate.")
+
+
+def start_model(
+    key: Array, X: np.ndarray, weight: np.ndarray | None, units: str, widths: Sequence[int]
+) -> rj.DBN:
+    for pair in itertools.pairwise((X.shape[1], *widths)):
+        check_weights_fit(key, *pair, jnp.float32)
+    if units == "bernoulli" or (units == "auto" and _look_binary(X)):
+        check_binary(X)
+        visible = match(rj.Bernoulli.init(X.shape[1]), *padded(X, weight))
+    else:
+        visible = _gaussians_for(X, weight)
+    return _with_large_weights(key, (visible, *map(rj.Bernoulli.init, widths)))
 
 
 def check_binary(X: np.ndarray) -> None:
     advice = "Scale the columns to [0, 1], as MinMaxScaler does, or pass units='gaussian'."
     refuse_cells("X", X, lambda x: (x < 0) | (x > 1), "out of range for binary units", advice)
-
-
-def check_converged(is_finite: Any) -> None:
-    if not is_finite:
-        raise rj.DivergenceError(
-            "Training made parameters NaN or infinite. Lower the learning rate."
-        )
 
 
 def _look_binary(X: np.ndarray) -> bool:
@@ -166,27 +160,27 @@ def _look_binary(X: np.ndarray) -> bool:
     return len(X) < _FEWEST_ROWS_FOR_VARIANCE or not is_faint
 
 
-def _gaussians_for(X: np.ndarray, weight: np.ndarray | None) -> Gaussian:
+def _gaussians_for(X: np.ndarray, weight: np.ndarray | None) -> rj.Gaussian:
     mean = np.average(X.astype(np.float64), axis=0, weights=weight)
     spread = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weight))
     # A constant column gets a typical scale, so that another value in it later is no shock.
     varies = spread > np.finfo(np.float32).eps * abs(mean)
     typical = np.maximum(np.median(spread[varies]) if varies.any() else 1, abs(mean) / 1000)
-    return Gaussian(*jnp.float32([mean, np.log(np.where(varies, spread, typical))]))
+    return rj.Gaussian(*jnp.float32([mean, np.log(np.where(varies, spread, typical))]))
 
 
 @jax.jit
-def _with_large_weights(key: Array, layers: Sequence[Units]) -> DBN:
+def _with_large_weights(key: Array, layers: Sequence[rj.Units]) -> rj.DBN:
     """Weights that make the features vary from the start, about each layer's own means.
 
-    From `init_rbm`'s small ones, a short run would leave the features all but constant.
+    From `init_rbm`'s small ones, a run of a few epochs would leave the features all but constant.
     """
 
-    def between(key: Array, below: Units, above: Units) -> RBM:
+    def between(key: Array, below: rj.Units, above: rj.Units) -> rj.RBM:
         noise = normal(key, (below.size, above.size), jnp.float32)
-        rbm = RBM(below, above, _FIRST_WEIGHTS / math.sqrt(below.size + above.size) * noise)
+        rbm = rj.RBM(below, above, _FIRST_WEIGHTS / math.sqrt(below.size + above.size) * noise)
         lengths = Scaling.of(below).spread * (1 if below.sites else 2)
         means = [x.mean(jnp.zeros(x.size)) for x in (below, above)]
         return with_product_of(rbm, Scaling(means[0], lengths), Scaling(means[1], jnp.ones(1)))
 
-    return DBN(tuple(map(between, jax.random.split(key, len(layers) - 1), layers, layers[1:])))
+    return rj.DBN(tuple(map(between, jax.random.split(key, len(layers) - 1), layers, layers[1:])))

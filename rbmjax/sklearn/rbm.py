@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
@@ -10,23 +11,19 @@ import numpy as np
 from jax import Array
 from sklearn.utils.validation import check_is_fitted
 
+import rbmjax as rj
 from rbmjax import couplings
-from rbmjax.data.arrays import all_finite
-from rbmjax.dbn import model
-from rbmjax.rbm import model as shallow
-from rbmjax.rbm.energies import free_energy, hidden_field
-from rbmjax.sampling.gibbs import gibbs_step
+from rbmjax.rbm.energies import hidden_field
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.transformers import Transformer
 from rbmjax.tables.naming import without_names
-from rbmjax.units.bernoulli import Bernoulli
-from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.matching import draw_states
 
 _ROWS_TO_START_FROM = 256
 _MOST_COPIES = 10_000  # rows in a chunk, past which counts weigh rows within their batches
 
 
+@dataclass(eq=False, repr=False)
 class RBM(Transformer):
     """An RBM whose features are its hidden means. It can stand in for `BernoulliRBM`.
 
@@ -43,25 +40,11 @@ class RBM(Transformer):
         random_state: As everywhere in scikit-learn.
     """
 
-    scale_: np.ndarray | None = None
-    _mask: np.ndarray | None = None  # of a model_ that was set with one
-    _early: Any = None  # the rows and weights of a stream, while they are few
-    _stream: Any = (None, None)  # the kind of trainer that `partial_fit` last used, and its state
-
-    def __init__(
-        self,
-        n_components: int = 256,
-        *,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        n_iter: int | None = None,
-        units: str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components, self.learning_rate = n_components, learning_rate
-        self.batch_size, self.n_iter, self.units = batch_size, n_iter, units
-        self.verbose, self.random_state = verbose, random_state
+    n_components: int = 256
+    scale_: np.ndarray | None = field(default=None, init=False)
+    _mask: np.ndarray | None = field(default=None, init=False)  # of a model_ that was set with one
+    _early: Any = field(default=None, init=False)  # a stream's rows and weights, while they are few
+    _stream: Any = field(default=(None, None), init=False)  # its trainer's kind and state
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go once through a chunk of any size."""
@@ -85,25 +68,23 @@ class RBM(Transformer):
         if rbm.visible.sites:
             pretraining.check_binary(X)
         trainer = pretraining.Pretrainer.of(rbm, self.learning_rate, size, None)
-        kind, state = self._stream
-        if kind != (trainer.uses_sgd, trainer.is_light):
-            state = _begin(
-                self._key(), trainer, rbm, np.resize(X, (_ROWS_TO_START_FROM, X.shape[1]))
-            )
+        kind, (last_kind, state) = (trainer.uses_sgd, trainer.is_light), self._stream
+        if kind != last_kind:
+            state = _begin(trainer, self._key(), rbm, arrays.resized(X, _ROWS_TO_START_FROM))
         state, key = without_names(state).replace(rbm=rbm), self._key()
         for start in range(0, len(X), size):
             rows, own = X[start : start + size], weight[start : start + size]
-            batch = np.resize(rows, (size, X.shape[1])), np.pad(own, (0, size - len(own)))
+            batch = arrays.resized(rows, size), np.pad(own, (0, size - len(own)))
             state = _step(key, start, trainer, state, *batch)
-        pretraining.check_converged(all_finite(state.rbm))
-        self.model_, self._stream = state.rbm, ((trainer.uses_sgd, trainer.is_light), state)
+        pretraining.check_converged(state.rbm)
+        self.model_, self._stream = state.rbm, (kind, state)
         return self
 
     def gibbs(self, v: Any) -> np.ndarray:
         """One sweep from these rows, with fresh draws at each call. Binary units give bools."""
         check_is_fitted(self)
         rbm = self.model_
-        rows = np.array(gibbs_step(self._key(), rbm, arrays.dense(v)))
+        rows = np.array(rj.gibbs_step(self._key(), rbm, arrays.dense(v)))
         return rows.astype(bool) if rbm.visible.sites else rows
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -115,24 +96,25 @@ class RBM(Transformer):
         return arrays.in_blocks(functools.partial(_score, self.model_), X).astype(X.dtype)
 
     @property
-    def model_(self) -> shallow.RBM:
+    def model_(self) -> rj.RBM:
         """Made from the arrays at each use, so that a change to them takes effect."""
         rbm = _from_arrays(self)
         if self._mask is not None:
             rbm = rbm.replace(weights=couplings.masked(rbm.weights, self._mask))
         if self.scale_ is not None:
-            gaussians = Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
+            gaussians = rj.Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
             rbm = rbm.replace(visible=gaussians)
         return arrays.named(self, rbm)
 
     @model_.setter
     def model_(self, rbm: Any) -> None:
-        is_real, self._mask = isinstance(rbm.visible, Gaussian), getattr(rbm.weights, "mask", None)
-        self._stream = None, None  # its optimiser's state was that of another model
-        self.components_, self.intercept_hidden_ = (
-            np.array(couplings.dense(rbm.weights)).T,
-            np.array(rbm.hidden.bias),
+        is_real, self._mask = (
+            isinstance(rbm.visible, rj.Gaussian),
+            getattr(rbm.weights, "mask", None),
         )
+        self._stream = None, None  # its optimiser's state was that of another model
+        self.components_ = np.array(rj.to_dense(rbm).weights).T
+        self.intercept_hidden_ = np.array(rbm.hidden.bias)
         self.intercept_visible_ = np.array(rbm.visible.loc if is_real else rbm.visible.bias)
         self.scale_ = np.exp(np.float64(rbm.visible.log_scale)) if is_real else None
 
@@ -142,11 +124,11 @@ class RBM(Transformer):
     def _widths(self) -> Sequence[int]:
         return (self.n_components,)
 
-    def _keep(self, dbn: model.DBN) -> None:
+    def _keep(self, dbn: rj.DBN) -> None:
         self.model_, self._early = dbn.layers[0], None
 
 
-def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
+def from_bernoulli_rbm(estimator: Any) -> rj.RBM:
     """The `rj.RBM` with the parameters of a fitted `sklearn.neural_network.BernoulliRBM`.
 
     Args:
@@ -164,15 +146,13 @@ def from_bernoulli_rbm(estimator: Any) -> shallow.RBM:
     return arrays.named(estimator, _from_arrays(estimator))
 
 
-def _from_arrays(estimator: Any) -> shallow.RBM:
+def _from_arrays(estimator: Any) -> rj.RBM:
     arrays = estimator.intercept_visible_, estimator.intercept_hidden_, estimator.components_.T
     visible, hidden, weights = (jnp.array(x, jnp.float32) for x in arrays)
-    return shallow.RBM(Bernoulli(visible), Bernoulli(hidden), weights)
+    return rj.RBM(rj.Bernoulli(visible), rj.Bernoulli(hidden), weights)
 
 
-@jax.jit
-def _begin(key: Array, trainer: Any, rbm: shallow.RBM, rows: Array) -> Any:
-    return trainer.init(key, rbm, rows)
+_begin = jax.jit(pretraining.Pretrainer.init)
 
 
 @jax.jit
@@ -183,10 +163,11 @@ def _step(key: Array, place: int, trainer: Any, state: Any, rows: Array, weight:
 
 
 @jax.jit
-def _score(rbm: shallow.RBM, v: Array) -> Array:
-    """It flips x to 1 - x, which `rj.pseudo_log_likelihood` refuses to do to a grey level."""
-    if not isinstance(rbm.visible, Bernoulli):
-        return -free_energy(rbm, v)
+def _score(rbm: Any, v: Array) -> Array:
+    """`BernoulliRBM` flips even a grey x to 1 - x, which `rj.pseudo_log_likelihood` refuses."""
+    rbm = rj.to_dense(rbm)
+    if not rbm.visible.sites:
+        return -rj.free_energy(rbm, v)
     field = hidden_field(rbm, v)
     unflipped = rbm.hidden.cgf(field)
 

@@ -2,34 +2,29 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax import Array
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+import rbmjax as rj
 from rbmjax.data.support import check_values
-from rbmjax.dbn import model, passes, sampling
-from rbmjax.inference.score import score
 from rbmjax.sklearn import arrays, pretraining
-from rbmjax.sklearn.options import check_options, checked_widths
+from rbmjax.sklearn.base import Estimator, checked_widths
 
 _ADVICE = (
     "Leave learning_rate and n_iter at None, try units='gaussian', or check that the columns "
     "depend on each other."
 )
+_transform = jax.jit(rj.transform)
 
 
-class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    learning_rate: float | None
-    batch_size: int | None
-    n_iter: int | None
-    units: str
-    verbose: int
-    random_state: Any
+class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     model_: Any
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -37,20 +32,13 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         X = self._training_rows(X, is_first=True)
         weight, places = arrays.copies(sample_weight, X)
         X = X if sample_weight is None else X[places]
-        batch_size = self._batch_size
-        num_steps, self.n_iter_ = pretraining.steps_and_epochs(X, weight, batch_size, self.n_iter)
-        self._keep(
-            pretraining.pretrain(
-                self._key(),
-                self._start(X, weight),
-                X,
-                weight,
-                rate=self.learning_rate,
-                num_steps=num_steps,
-                batch_size=batch_size,
-                verbose=bool(self.verbose),
-            )
-        )
+        # A rate or a count of epochs that was chosen for BernoulliRBM goes with its batches of 10.
+        is_tuned = self.learning_rate is not None or self.n_iter is not None
+        usual_size = pretraining.SMALL_BATCH_SIZE if is_tuned else pretraining.BATCH_SIZE
+        run: dict[str, Any] = {"n_iter": self.n_iter, "batch_size": self.batch_size or usual_size}
+        _, self.n_iter_ = pretraining.steps_and_epochs(X, weight, **run)
+        run |= {"sgd_rate": self.learning_rate, "verbose": self.verbose}
+        self._keep(pretraining.pretrain(self._key(), self._start(X, weight), X, weight, **run))
         rows = X[arrays.watched(len(X))]
         arrays.warn_if_constant("features", rows, self._features(rows), _ADVICE)
         return self
@@ -62,20 +50,18 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def log_likelihood(self, X: Any) -> np.ndarray:
         """log p(row) in nats, as in `rj.score`. Binary units need rows of 0 and 1."""
-        X, dbn = arrays.dense(arrays.checked_rows(self, X)), self._dbn
-        check_values("X", X, dbn.visible, means=False, missing=False)
-        return np.array(score(jax.random.key(0), dbn, X))
+        X, model = arrays.dense(arrays.checked_rows(self, X)), self.model_
+        check_values("X", X, model.visible, means=False, missing=False)
+        return np.array(rj.score(jax.random.key(0), model, X))
 
     def sample(self, n_samples: int = 1, *, n_steps: int = 1000) -> np.ndarray:
         """New rows, as in `rj.sample`, by chains of up to `n_steps`. Each call draws afresh."""
         check_is_fitted(self)
-        return np.array(
-            sampling.sample(self._key(), self._dbn, num_samples=n_samples, num_steps=n_steps)
-        )
+        rows = rj.dbn.sample(self._key(), self._dbn, num_samples=n_samples, num_steps=n_steps)
+        return np.array(rows)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -83,26 +69,18 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return hasattr(self, "model_")
 
     @property
-    def _dbn(self) -> model.DBN:
-        return self.model_ if isinstance(self.model_, model.DBN) else model.DBN((self.model_,))
+    def _dbn(self) -> rj.DBN:
+        return model if isinstance(model := self.model_, rj.DBN) else rj.DBN((model,))
 
     @property
     def _n_features_out(self) -> int:
         return self._dbn.layers[-1].hidden.size
 
-    @property
-    def _batch_size(self) -> int:
-        # A rate or a count of epochs that was chosen for BernoulliRBM goes with its batches of 10.
-        is_tuned = self.learning_rate is not None or self.n_iter is not None
-        return self.batch_size or (
-            pretraining.SMALL_BATCH_SIZE if is_tuned else pretraining.BATCH_SIZE
-        )
-
     def _features(self, X: Any) -> np.ndarray:
-        return arrays.in_blocks(functools.partial(passes.encode, self._dbn), X)
+        return arrays.in_blocks(functools.partial(_transform, self.model_), X)
 
     def _training_rows(self, X: Any, *, is_first: bool) -> np.ndarray:
-        check_options(self)
+        self._check_options()
         X = arrays.training_rows(arrays.validated(self, X, reset=is_first))
         if is_first:
             self.random_state_ = check_random_state(self.random_state)
@@ -113,16 +91,17 @@ class Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             self.random_state_ = check_random_state(self.random_state)
         return arrays.next_key(self.random_state_)
 
-    def _start(self, X: np.ndarray, weight: np.ndarray | None) -> model.DBN:
+    def _start(self, X: np.ndarray, weight: np.ndarray | None) -> rj.DBN:
         return pretraining.start_model(self._key(), X, weight, self.units, self._widths())
 
     def _widths(self) -> Sequence[int]:
         raise NotImplementedError
 
-    def _keep(self, dbn: model.DBN) -> None:
+    def _keep(self, dbn: rj.DBN) -> None:
         self.model_ = arrays.named(self, dbn)
 
 
+@dataclass(eq=False, repr=False)
 class DBN(Transformer):
     """A stack of RBMs, trained greedily, whose features are its top layer's means.
 
@@ -130,20 +109,7 @@ class DBN(Transformer):
     layer. After `fit`, `model_` is the `rj.DBN`.
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Sequence[int] = (256, 256),
-        *,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        n_iter: int | None = None,
-        units: str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.learning_rate = hidden_layer_sizes, learning_rate
-        self.batch_size, self.n_iter, self.units = batch_size, n_iter, units
-        self.verbose, self.random_state = verbose, random_state
+    hidden_layer_sizes: Sequence[int] = (256, 256)
 
     def _widths(self) -> Sequence[int]:
         return checked_widths(self.hidden_layer_sizes)

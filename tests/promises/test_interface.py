@@ -1,4 +1,4 @@
-"""The public names and signatures are those in interface.txt."""
+"""The names and signatures that the manual shows are those in interface.txt."""
 
 import dataclasses
 import inspect
@@ -24,10 +24,17 @@ MODULES = [
     "sklearn",
     "testing",
 ]
+SHOW_INHERITED = "rj.nn.", "rj.sklearn."  # as their pages in the manual do
 
 
 def is_public(name):
     return name[0] != "_" or name == "__call__"
+
+
+def is_shown(name, member):
+    """The manual has the members with a docstring, and tells what a call of a network does."""
+    is_code = inspect.isroutine(member) or isinstance(member, property)
+    return name == "__call__" or (is_public(name) and is_code and bool(member.__doc__))
 
 
 def signature(function):
@@ -42,7 +49,8 @@ def signature(function):
 
 def lines_of_class(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("rbmjax")]
-    members = {key: x for base in reversed(ours) for key, x in vars(base).items() if is_public(key)}
+    shown = ours if name.startswith(SHOW_INHERITED) else [cls]
+    members = {key for base in shown for key, x in vars(base).items() if is_shown(key, x)}
     has_fields = dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
     is_protocol = vars(cls).get("_is_protocol")
     if has_fields:
@@ -52,7 +60,7 @@ def lines_of_class(name, cls):
     else:
         yield name
     fields = inspect.signature(cls).parameters if has_fields else ()
-    for key in sorted(members.keys() - {*fields, "replace"}):
+    for key in sorted(members - {*fields, "replace"}):
         member = getattr(cls, key)
         if not key.startswith("set_"):  # scikit-learn makes those
             yield f"{name}.{key}" + (signature(member) if inspect.isroutine(member) else "")

@@ -1,8 +1,10 @@
-"""Checks of the estimators' parameters, which scikit-learn wants at `fit`."""
+"""The parameters that all estimators have, and their checks, which scikit-learn wants at `fit`."""
 
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_scalar
 
 _UNITS = ("auto", "bernoulli", "gaussian")
@@ -19,13 +21,27 @@ _RULES: dict[str, tuple[type, dict[str, Any]]] = {
 }
 
 
-def check_options(estimator: Any) -> None:
-    for name, value in estimator.get_params().items():
-        if name in _RULES and not (value is None and name in _MAY_BE_NONE):
-            kind, limits = _RULES[name]
-            check_scalar(value, name, kind, **limits)
-    if estimator.units not in _UNITS:
-        raise ValueError(f"units is {estimator.units!r}, but must be one of {_UNITS}.")
+@dataclass(eq=False, repr=False, kw_only=True)
+class Estimator(BaseEstimator):
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    n_iter: int | None = None
+    units: str = "auto"
+    verbose: int = 0
+    random_state: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_options(self) -> None:
+        for name, value in self.get_params().items():
+            if name in _RULES and not (value is None and name in _MAY_BE_NONE):
+                kind, limits = _RULES[name]
+                check_scalar(value, name, kind, **limits)
+        if self.units not in _UNITS:
+            raise ValueError(f"units is {self.units!r}, but must be one of {_UNITS}.")
 
 
 def checked_widths(sizes: Any) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""What users store: model files, checkpoints and pickles, with their migrations."""
