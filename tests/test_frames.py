@@ -296,3 +296,9 @@ def test_pictures_take_such_frames_and_show_their_names():
         ax.figure.canvas.draw()
         assert ax is panels[0] or {x.get_text() for x in ax.get_xticklabels()} == {*names}
     rj.plot.axes.pyplot.close("all")
+
+
+def test_a_warning_points_at_the_users_call():
+    with pytest.warns(UserWarning, match="as identifiers have") as caught:
+        rj.Table.init(pd.DataFrame({"id": range(30)}), quiet=True)
+    assert caught[0].filename == __file__

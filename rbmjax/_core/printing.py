@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
+import os
 import traceback
 import warnings
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from typing import Any
 import jax
 from flax import struct
 
-_PACKAGE = str(Path(__file__).parent)
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 _LONGEST_TEXT = 200
 
 

@@ -11,7 +11,7 @@ from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.data.arguments import Numbers, compiled
-from rbmjax.data.arrays import ArrayInput, as_array, is_traced
+from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.batch import checked_weights
 from rbmjax.data.support import check_values
 from rbmjax.rbm.model import RBM, check_rbm
@@ -58,9 +58,7 @@ def effective_couplings(
     check_table("data", rows.shape, visible.size)
     check_values("data", rows, visible, means=True, missing=True)
     check_fits("These couplings", visible.size**2, rbm.dtype, "Use fewer columns.")
-    weight = (
-        sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(rows))
-    )
+    weight = checked_weights(sample_weight, len(rows))
     if exact and visible.sites is None:
         raise ValueError("exact=True needs visible units with finitely many states. Leave it out.")
     weight = np.ones(len(rows)) if weight is None else weight

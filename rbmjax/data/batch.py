@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import MOST_ROWS, check_shape, check_table
 from rbmjax._core.random import numpy_generator, systematic_draws
-from rbmjax.data.arrays import as_array
+from rbmjax.data.arrays import as_array, is_traced
 from rbmjax.data.labels import Labels, check_one_a_row
 from rbmjax.data.source import sample_size
 
@@ -83,10 +83,10 @@ class Batch(struct.PyTreeNode):
         return order[systematic_draws(weight[order], count, rng.random())]
 
 
-def checked_weights(sample_weight: Any, num_rows: int) -> np.ndarray | None:
+def checked_weights(sample_weight: Any, num_rows: int) -> Any:
     """None if they change nothing, ints if they are counts, or else floats with a mean of 1."""
-    if sample_weight is None:
-        return None
+    if sample_weight is None or is_traced(sample_weight):
+        return sample_weight
     weight = np.asarray(as_array("sample_weight", sample_weight), np.float64)
     if weight.shape != (num_rows,):
         raise ValueError(

@@ -28,8 +28,7 @@ _MOST_BYTES_TO_COPY = 2**28
 class Source:
     """A NumPy array, perhaps memory-mapped, or a SciPy CSR matrix. Indexing gives dense rows."""
 
-    def __init__(self, table: Any, *, is_mapped: bool = False, ones_for_nan: Any = None) -> None:
-        self._is_mapped, self._ones_for_nan = is_mapped, ones_for_nan
+    def __init__(self, table: Any, *, is_mapped: bool = False) -> None:
         self._table, self.is_sparse = table, not isinstance(table, np.ndarray)
         self.shape: tuple[int, ...] = table.shape
         self.dtype = self._read_as = table.dtype.newbyteorder("=")
@@ -44,13 +43,7 @@ class Source:
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         cells = self._table[rows].toarray() if self.is_sparse else self._table[rows]
-        if self._ones_for_nan is not None:
-            cells = np.where(self._ones_for_nan & (cells != cells), 1, cells)
         return cells.astype(self._read_as, copy=False)
-
-    def with_ones_for_nan(self, is_chosen: np.ndarray) -> "Source":
-        """In the columns that are chosen."""
-        return Source(self._table, is_mapped=self._is_mapped, ones_for_nan=is_chosen)
 
     def stored(self, rows: slice | np.ndarray) -> Any:
         """These rows of a sparse table, with their entries sorted and any duplicates summed."""
@@ -127,6 +120,17 @@ class Source:
 
         is_float = jnp.issubdtype(self.dtype, jnp.floating)
         return np.sum(map_chunks(self, count, keep_sparse=True), axis=0) if is_float else zeros
+
+
+class Transformed(Source):
+    """Another source's dense rows, which pass through a function as they are read."""
+
+    def __init__(self, source: Source, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__(source._table, is_mapped=source.is_streamed)
+        self._source, self._function = source, function
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self._function(self._source[rows])
 
 
 def _power_of_two(least: int) -> int:

@@ -10,8 +10,8 @@ from rbmjax._core.checks import check_table, check_width
 from rbmjax._core.cures import drop
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
-from rbmjax.data.source import Source, sample_size
-from rbmjax.tables.naming import names_of
+from rbmjax.data.source import Source, Transformed, sample_size
+from rbmjax.tables.naming import names_of_states
 from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.matching import parameter_dtype
@@ -55,7 +55,7 @@ def with_holes_marked(table: Any, units: Units) -> Any:
     if not isinstance(units, Table) or not (marks := units._marks_holes).any():
         return table
     if isinstance(table, Source):
-        return table.with_ones_for_nan(marks)
+        return Transformed(table, lambda x: np.where(marks & (x != x), 1, x))
     return jnp.where(marks & jnp.isnan(table), 1, table)
 
 
@@ -183,4 +183,4 @@ def _advice(part: Units, x: Any, columns: np.ndarray) -> str:
 
 
 def _column_names(units: Units) -> np.ndarray:
-    return np.array(getattr(units, "names", names_of(units) or range(units.size)), object)
+    return np.array(names_of_states(units) or range(units.size), object)

@@ -1,8 +1,7 @@
 """Deep belief networks: growing them, inference, sampling, fine-tuning and likelihoods."""
 
 from rbmjax.dbn import family as family
-from rbmjax.dbn.annealing import annealed_log_prob
-from rbmjax.dbn.bounds import elbo, log_joint, log_prob
+from rbmjax.dbn.bounds import annealed_log_prob, elbo, log_joint, log_prob
 from rbmjax.dbn.building import add_labels, add_layer, untie
 from rbmjax.dbn.exact import exact_elbo, exact_log_prob, exact_posterior_kl
 from rbmjax.dbn.fine_tuning import up_down, wake_sleep

@@ -1,4 +1,4 @@
-"""A DBN's joint probability, and bounds on its likelihood."""
+"""A DBN's joint probability, and bounds and estimates of its likelihood."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,8 +17,9 @@ from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
 from rbmjax.dbn.model import DBN, check_dbn, downward, top_log_f, upward
 from rbmjax.dbn.passes import draw_up
+from rbmjax.inference import sums
 from rbmjax.kernels.keys import split
-from rbmjax.likelihood.estimate import log_mean
+from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.energies import energy, hidden_field, hidden_mean, sample_visible, visible_field
 from rbmjax.rbm.labelled import Labelled
 from rbmjax.sampling.missing import fill
@@ -104,6 +105,41 @@ def log_prob(
     v = checked_states("v", v, dbn.visible)
     draws = log_weights(key, dbn, v, num_samples)
     return jax.nn.logsumexp(draws, axis=0, b=1 / len(draws)) - log_z
+
+
+def annealed_log_prob(
+    key: Array,
+    dbn: DBN,
+    v: ArrayInput,
+    *,
+    log_z: ArrayLike,
+    num_chains: int = 16,
+    num_steps: int = 100,
+) -> Estimate:
+    """log p(v) by annealing the hidden layers, as `rj.score` does, with each row's error.
+
+    The mean weight has no bias, so its log errs low. The counts are static.
+
+    Args:
+        key: A random key.
+        dbn: The model.
+        v: Visible states, of shape `(..., visible)`.
+        log_z: As in `elbo`. Its own error is not in the result's.
+        num_chains: Chains for each row.
+        num_steps: The longest that they anneal.
+
+    Returns:
+        An `Estimate` whose arrays have shape `(...)`.
+
+    Examples:
+        >>> dbn = rj.init_dbn(key, (3, 2, 2))
+        >>> estimate = rj.dbn.annealed_log_prob(key, dbn, [1, 0, 1], log_z=np.log(16))
+        >>> round(float(estimate.value), 1)
+        -2.1
+    """
+    check_dbn(dbn)
+    v = checked_states("v", v, dbn.visible)
+    return sums.annealed_log_prob(key, dbn, v, log_z, num_chains, num_steps)
 
 
 def _units_drawn(key: Array, dbn: DBN, v: Array, num_samples: int) -> int:

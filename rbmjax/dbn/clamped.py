@@ -14,12 +14,11 @@ from flax import struct
 from jax import Array, lax
 
 from rbmjax._core.random import uniform
-from rbmjax.dbn.exact import enumeration_cost, log_f_by_tables
+from rbmjax.dbn.exact import enumerated_log_f, enumeration_cost
 from rbmjax.dbn.model import DBN, downward, top_log_f, upward
 from rbmjax.dbn.passes import draw_down, draw_up
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.clamped import ClampedRBM, matched, sweep_cost
-from rbmjax.likelihood.starts import log_q
 from rbmjax.likelihood.sums import over_hidden_states
 from rbmjax.rbm.energies import sample_visible, visible_field, visible_mean
 from rbmjax.rbm.model import RBM, in_one_dtype
@@ -33,7 +32,7 @@ from rbmjax.units.states import count_states
 _LEAST_SHARE = 1 / 32  # of the sites, that a move redraws
 _SWEEPS_ON_TOP, _PASSES_UP, _CLEAR_GAIN = 10, 3, 10.0  # nats
 _COST_OF_A_MOVE = 4  # times that of a Gibbs sweep through the same weights
-_MOST_TABLED = 2**28  # terms, in the sums over the layers above the first hidden one
+_MOST_TERMS_ABOVE = 2**28  # terms, in the sums over the layers above the first hidden one
 
 
 class ClampedDBN(struct.PyTreeNode):
@@ -111,12 +110,12 @@ class ClampedDBN(struct.PyTreeNode):
     def sums(self) -> list[Sum]:
         first, *others = self.dbn.layers
         above = DBN(tuple(others), None, self.dbn.num_labels)
-        if len(others) > 1 and enumeration_cost(above, 1) > _MOST_TABLED:
+        if len(others) > 1 and enumeration_cost(above, 1) > _MOST_TERMS_ABOVE:
             return []
         cost = sweep_cost(others[0])
         if len(others) > 1:
             cost = count_states(others[0].hidden) * sum(others[0].weights.shape)
-        prior = log_f_by_tables(above, self.allowed_labels)
+        prior = enumerated_log_f(above, self.allowed_labels)
         return [over_hidden_states(first, self.row, prior, cost)]
 
     def _follow(self, keys: Array, base: Units, x: Array, ts: Array) -> tuple[Array, Array]:
@@ -142,7 +141,7 @@ class ClampedDBN(struct.PyTreeNode):
 
     def _gains(self, base: Units, x: Array) -> tuple[Array, Array]:
         """log f - log base at each state, and its slope."""
-        gains, slope_of = jax.vjp(lambda x: self.log_f(x) - log_q(base, x), x)
+        gains, slope_of = jax.vjp(lambda x: self.log_f(x) - log_conditional(base, x), x)
         return gains, slope_of(jnp.ones_like(gains))[0]
 
     def _layers(self, x: Array) -> list[Array]:

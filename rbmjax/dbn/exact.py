@@ -124,7 +124,7 @@ def _enumerate(dbn: DBN, v: Array, reduce: _Reduction) -> Array:
     return values.reshape(v.shape[:-1]) - exact_log_partition(dbn.layers[-1])
 
 
-def log_f_by_tables(dbn: DBN, allowed_labels: Array | None) -> Callable[[Array], Array]:
+def enumerated_log_f(dbn: DBN, allowed_labels: Array | None) -> Callable[[Array], Array]:
     """From rows to their log p + log Z."""
     return _values(dbn, _marginalise, allowed_labels)
 
@@ -143,7 +143,7 @@ def _values(
 def _value_below(
     rbm: RBM, q: RBM, value_above: Callable[[Array], Array], reduce: _Reduction
 ) -> Callable[[Array], Array]:
-    """Table the values of all hidden states, and return the function that values visible rows."""
+    """List the values of all hidden states, and return the function that values visible rows."""
     tabulate = functools.partial(map_states, units=rbm.hidden, dtype=rbm.dtype)
     states = tabulate(lambda h: h).reshape(-1, rbm.hidden.size)
     table = tabulate(lambda h: value_above(h) - rbm.visible.cgf(visible_field(rbm, h))).ravel()

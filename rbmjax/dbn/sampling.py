@@ -90,7 +90,6 @@ def _labelled(held: Array, labels: Labels | None) -> Array:
     """With the columns of a label, which are NaN where that is free."""
     if labels is None:
         return held
-    codes = labels.codes.reshape(-1, 1)
-    one_hots = jnp.where(codes < 0, jnp.nan, codes == jnp.arange(labels.count))
-    count = max(len(held), len(codes))
+    one_hots = jnp.where(labels.codes.reshape(-1, 1) < 0, jnp.nan, labels.one_hots(held.dtype))
+    count = max(len(held), len(one_hots))
     return jnp.hstack([jnp.broadcast_to(x, (count, x.shape[1])) for x in (held, one_hots)])

@@ -16,18 +16,16 @@ from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput, check_finite_model
 from rbmjax.data.support import checked_table
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
+from rbmjax.likelihood.starts import scattered
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.rbm.rescaling import leading_directions
-from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import sampler_or_gibbs
-from rbmjax.sampling.path import hot_end
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.scaling import Scaling
 
 _DIRECTIONS = 8
 _MOST_R_HAT = 1.05  # passed once a quarter of the run is some ten autocorrelation times
-_SCATTERING_FIELD = 4.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -114,7 +112,7 @@ def _trace(
     key: Array, rbm: RBM, data: Array | None, sampler: Sampler, num_chains: int, num_steps: int
 ) -> tuple[Array, dict[str, Array]]:
     start_key, init_key, step_key = jax.random.split(key, 3)
-    directions, strengths = leading_directions(rbm, _DIRECTIONS)
+    directions, _ = leading_directions(rbm, _DIRECTIONS)
     standardize = Scaling.of(rbm.visible).standardize
 
     def step(state: Any, key: Array) -> tuple[Any, tuple[Array, dict[str, Array]]]:
@@ -122,25 +120,20 @@ def _trace(
         traced = free_energy(rbm, state.v), precise_matmul(standardize(state.v), directions)
         return state, (jnp.column_stack(traced), info)
 
-    starts = _starts(start_key, rbm, data, directions * strengths**2, num_chains)
+    starts = _starts(start_key, rbm, data, num_chains)
     state = sampler.init(init_key, rbm, starts)
     _, records = lax.scan(step, state, jax.random.split(step_key, num_steps))
     return jax.tree.map(lambda record: record[num_steps // 2 :], records)
 
 
-def _starts(key: Array, rbm: RBM, data: Array | None, directions: Array, count: int) -> Array:
-    """Starts below random hidden states, far out along the directions, and at rows of data."""
-    keys = jax.random.split(key, 4)
-    mixture = jax.random.normal(keys[0], (count, directions.shape[1]), directions.dtype)
-    field, (hot, _) = precise_matmul(mixture, directions.T), hot_end(rbm)
-    size = jnp.sqrt(jnp.mean(field**2, axis=1, keepdims=True))
-    field = _SCATTERING_FIELD * field / (size + 1e-12)
-    far_out = hot.sample(keys[1], field / Scaling.of(hot).spread)
-    kinds = [random_start(keys[2], rbm, count), far_out]
-    if data is not None:
-        rows = jax.random.choice(keys[3], data, (count,)).astype(far_out.dtype)
-        kinds.append(jnp.where(jnp.isnan(rows), kinds[0], rows))
-    return jnp.stack(kinds, axis=1).reshape(-1, rbm.visible.size)[:count]
+def _starts(key: Array, rbm: RBM, data: Array | None, count: int) -> Array:
+    """Scattered as in the annealer's search for modes, but with every third at a row of data."""
+    scatter_key, row_key = jax.random.split(key)
+    starts = scattered(scatter_key, rbm, count)
+    if data is None:
+        return starts
+    rows = jax.random.choice(row_key, data, (count,)).astype(starts.dtype)
+    return jnp.where((jnp.arange(count)[:, None] % 3 == 2) & ~jnp.isnan(rows), rows, starts)
 
 
 def _problems(worst_r_hat: float, round_trips: float | None, num_steps: int) -> Iterator[str]:

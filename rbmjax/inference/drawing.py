@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.mesh import by_rows
-from rbmjax.inference.tables import keeping_relations
+from rbmjax.inference.tables import keeping_relations, split_for_relations
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask, may_sum
 from rbmjax.likelihood.exact import exact_sample, partition_cost
@@ -41,11 +41,12 @@ def draw(
     parameters, held, context = lax.stop_gradient((parameters, held, context))
     count = next((len(x) for x in (held, context) if x is not None), 1)
     rows = Rows(jnp.zeros((count, 0)) if held is None else held, context)
+    key, relation_key = split_for_relations(key, parameters)
     if held is None and context is None:
         answer = _draw_freely(key, parameters, question)
     else:
         answer = ask(key, parameters, rows, question)
-    return answer._replace(draws=keeping_relations(key, parameters, answer.draws, rows))
+    return answer._replace(draws=keeping_relations(relation_key, parameters, answer.draws, rows))
 
 
 def _draw_freely(key: Array, parameters: Any, question: Question) -> Answer:

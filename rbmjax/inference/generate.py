@@ -21,7 +21,7 @@ from rbmjax.inference.drawing import draw, for_draws
 from rbmjax.likelihood.question import Answer
 from rbmjax.likelihood.weighing import MOST_DRIFT
 
-_PARTING_SWEEPS = 500
+_SWEEPS_AFTER_THE_ANNEAL = 500
 _MOST_ERROR = 0.25  # nats, as from 16 effective chains
 
 
@@ -76,7 +76,7 @@ def generate(
     has_many = any(math.prod(x.shape[:-1]) > 1 for x in (held, context) if x is not None)
     count = num_samples if has_many else 1
     held = None if held is None else jnp.broadcast_to(held, (count, held.shape[1]))
-    question = for_draws(num_samples // count, max_steps + _PARTING_SWEEPS, max_steps)
+    question = for_draws(num_samples // count, max_steps + _SWEEPS_AFTER_THE_ANNEAL, max_steps)
     answer = draw(key, model, held, flat_context(context, view, (count,)), question)
     if not is_traced(answer):
         _warn_if_unsettled(answer, question.num_draws, max_steps)

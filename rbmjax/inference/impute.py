@@ -10,9 +10,9 @@ from rbmjax._core.checks import check_count, check_steps
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput
+from rbmjax.inference import tables
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.drawing import LEAST_MEAN_ERROR, for_draws
-from rbmjax.inference.tables import keeping_relations, warn_of_predictable_holes, without_holes
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
@@ -75,16 +75,17 @@ def impute(
         check_fits(what, int(num_samples) * v.size, view.rbms[0].dtype, advice)
     rows = Rows(flat(v, view), flat_context(context, view, v.shape[:-1]))
     model, asked = lax.stop_gradient((model, rows))
+    key, relation_key = tables.split_for_relations(key, model)
     if sampler is not None and v.size:
         found = _by_plain_chains(key, model, asked, num_samples, num_steps, sampler, draws)
     else:
         question = (for_draws if draws else for_means)(num_samples, num_steps)
         answer = ask(key, model, asked, question, has_holes(asked.held))
         found = answer.draws if draws else answer.mean
-    warn_of_predictable_holes(visible := visible_of(view), rows.held, found)
-    found = without_holes(visible, found)
+    tables.warn_of_predictable_holes(visible := visible_of(view), rows.held, found)
+    found = tables.without_holes(visible, found)
     if draws and sampler is None and v.size:
-        found = keeping_relations(key, model, found, asked)
+        found = tables.keeping_relations(relation_key, model, found, asked)
     filled = _filled(rows.held, found)
     return filled.reshape((num_samples, *v.shape) if draws else v.shape)
 

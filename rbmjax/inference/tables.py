@@ -18,17 +18,24 @@ from rbmjax.tables.table import Table
 from rbmjax.units.protocol import Units
 
 _MOST_ROUNDS, _SWEEPS_A_ROUND = 200, 5
-_OWN_KEYS = 2**30  # the draws took the same key, but split or folded it fewer times than this
 
 
-def keeping_relations(key: Array, parameters: Any, draws: Array, rows: Rows) -> Array:
+def split_for_relations(key: Array, parameters: Any) -> tuple[Array, Array | None]:
+    """A key for the draws, and one for `keeping_relations` if the model has any."""
+    table = visible_of(as_model(parameters))
+    if isinstance(table, Table) and any(x.at_most or x.implies for x in table.columns):
+        draw_key, relation_key = split(key)
+        return draw_key, relation_key
+    return key, None
+
+
+def keeping_relations(key: Array | None, parameters: Any, draws: Array, rows: Rows) -> Array:
     """Draws of shape `(rows, draws, size)`, in which cells that broke a relation are drawn again.
 
     All else in such a draw is held. Rejecting it whole would favour draws with holes, which break
     nothing, and would seldom end where relations are many.
     """
-    table = visible_of(as_model(parameters))
-    if not isinstance(table, Table) or not any(x.at_most or x.implies for x in table.columns):
+    if key is None:
         return draws
     draws, count = _mended(key, parameters, draws, rows.held, rows.context)
     if not is_traced(count) and count:
@@ -85,7 +92,7 @@ def _mended(
 
     def again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, draws, is_broken = carry
-        keys = split(fold_in(key, _OWN_KEYS + count), draws.shape[:2])
+        keys = split(fold_in(key, count), draws.shape[:2])
         draws = jax.vmap(jax.vmap(redrawn, (0, 0, 0, None)))(keys, draws, is_broken, context)
         return count + 1, draws, broken_cells(table._pieces(draws, is_free))
 

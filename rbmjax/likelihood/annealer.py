@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax.kernels.keys import fold_in, split
-from rbmjax.likelihood.starts import Starts, log_q
+from rbmjax.likelihood.starts import Starts
 from rbmjax.rbm.target import Start, Target
+from rbmjax.units.parts import log_conditional
 
 _POWER = 4  # a lower one leaves a share of each mode to starts that measure it badly
 _CHAINS_IN_REVERSE = 2  # from each state
@@ -155,4 +156,5 @@ def follow(
 
 def log_q_of_each(target: Target, starts: Starts, x: Array) -> Array:
     """Of these states under each start, on a new last axis."""
-    return jax.vmap(lambda *own: log_q(target.start(*own).units, x), out_axes=-1)(*starts[:2])
+    units = jax.vmap(target.start)(starts.mean, starts.variance).units
+    return jax.vmap(log_conditional, (0, None), -1)(units, x)

@@ -20,7 +20,7 @@ from jax import Array, lax
 from rbmjax import couplings
 from rbmjax._core.linalg import precise_matmul
 from rbmjax.rbm.model import RBM
-from rbmjax.units.parts import each_part
+from rbmjax.units.parts import each_part, map_sites
 from rbmjax.units.protocol import Units
 from rbmjax.units.states import block_length, count_states, states_at
 
@@ -73,11 +73,8 @@ def log_masses(rbm: RBM, length: int, plainly: Callable[[], Array]) -> Array:
 
 
 def _site_energies(units: Units, x: np.ndarray) -> Array:
-    def of_part(part: Units, own: np.ndarray) -> Array:
-        sites = jax.tree.map(lambda parameter: parameter[:, None], part)
-        return jax.vmap(lambda site, value: site.energy(value))(sites, own[:, None])
-
-    return jnp.concatenate([of_part(*piece) for piece in each_part(units, x)])
+    terms = [map_sites(lambda site, own: site.energy(own), *piece) for piece in each_part(units, x)]
+    return jnp.concatenate(terms)
 
 
 def _in_groups(x: Array, padding: float) -> Array:

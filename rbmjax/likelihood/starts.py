@@ -16,7 +16,7 @@ from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.target import Target
 from rbmjax.sampling.path import hot_end
-from rbmjax.units.protocol import Units
+from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import unit_lengths
 
 CLEARLY = 1.0  # nats, by which a state is nearer to one start than to another
@@ -92,7 +92,7 @@ def far_apart(target: Target, found: Search, count: int) -> tuple[Array, Array]:
     as the furthest.
     """
     starts = jax.vmap(target.start)(found.mean, found.variance).units
-    own = jax.vmap(log_q)(starts, found.states)
+    own = jax.vmap(log_conditional)(starts, found.states)
     log_masses = target.log_f(found.states) - own
 
     def choose(so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -100,11 +100,11 @@ def far_apart(target: Target, found: Search, count: int) -> tuple[Array, Array]:
         is_far = (2 * gains >= gains.max()) & (gains > CLEARLY)
         best = jnp.argmax(jnp.where(is_far, log_masses, -jnp.inf))
         start = jax.tree.map(lambda x: x[best], starts)
-        gains = jnp.minimum(jnp.where(number, gains, jnp.inf), own - log_q(start, found.states))
-        gains = gains.at[best].set(0)
+        over_start = own - log_conditional(start, found.states)
+        gains = jnp.minimum(jnp.where(number, gains, jnp.inf), over_start).at[best].set(0)
         return gains, chosen.at[number].set(best), number + 1
 
-    gains = own - log_q(target.start(*_broad(found)).units, found.states)
+    gains = own - log_conditional(target.start(*_broad(found)).units, found.states)
     return lax.while_loop(
         lambda so_far: (so_far[0].max() > CLEARLY) & (so_far[2] < count),
         choose,
@@ -124,10 +124,6 @@ def first_starts(target: Target, found: Search, num_groups: int) -> Starts:
         for broad, x in zip(_broad(found), found[:2], strict=True)
     )
     return Starts(mean, variance, leader)
-
-
-def log_q(units: Units, x: Array) -> Array:
-    return -units.energy(x) - units.cgf(jnp.zeros(x.shape[-1], x.dtype))
 
 
 def pooled(members: Array, mean: Array, variance: Array) -> tuple[Array, Array]:

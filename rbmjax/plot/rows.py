@@ -12,7 +12,7 @@ from rbmjax.data.comparable import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
-from rbmjax.tables.naming import names_of
+from rbmjax.tables.naming import names_of_states
 from rbmjax.tables.table import Table
 
 Shape = tuple[int, ...] | None
@@ -42,7 +42,7 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
     weights = np.asarray(couplings.receptive_fields(unitless_weights(rbm))).T
     weights = weights[np.argsort(-np.linalg.norm(weights, axis=1))[:count]]
     weights = weights / np.maximum(abs(weights).max(axis=1, keepdims=True), 1e-30)
-    names = getattr(rbm.visible, "names", names_of(rbm.visible))
+    names = names_of_states(rbm.visible)
     if isinstance(rbm.visible, Table):
         shape = shape or (rbm.visible.size,)
     if hasattr(rbm.weights, "filters"):
@@ -243,8 +243,8 @@ def _show_rows(
     if images.shape[3] != 3:
         images = images.swapaxes(2, 3).reshape(len(rows), shape[0], -1, 1)
     gaps: dict[str, Any] = {"constant_values": np.nan}
-    cells = np.pad(images, [(0, -len(rows) % columns), (1, 0), (1, 0), (0, 0)], **gaps)
-    grid = np.vstack([np.hstack(line) for line in cells.reshape(-1, columns, *cells.shape[1:])])
+    tiles = np.pad(images, [(0, -len(rows) % columns), (1, 0), (1, 0), (0, 0)], **gaps)
+    grid = np.vstack([np.hstack(line) for line in tiles.reshape(-1, columns, *tiles.shape[1:])])
     grid = np.pad(grid, [(0, 1), (0, 1), (0, 0)], **gaps)
     if grid.shape[2] == 3:
         grid = np.where(np.isnan(grid), colours["cmap"].get_bad()[:3], grid.clip(0, 1))

@@ -53,9 +53,9 @@ def logo(model: Any, unit: int, *, letters: Sequence[str], ax: Axes | None = Non
             if abs(own[index]) > least:
                 bottom = min(start, ends[is_above])
                 _draw_letter(ax, letters[index], site, bottom, abs(own[index]), colours[index])
-    reach = 1.05 * weights.clip(0).sum(axis=1).max() or 1
+    height = 1.05 * weights.clip(0).sum(axis=1).max() or 1
     ax.axhline(0, color="0.5", linewidth=0.5)
-    ax.set(xlim=(0.5, len(weights) + 0.5), ylim=(-reach, reach), xlabel="site", ylabel="weight")
+    ax.set(xlim=(0.5, len(weights) + 0.5), ylim=(-height, height), xlabel="site", ylabel="weight")
     ax.locator_params(axis="x", integer=True)
     return ax
 

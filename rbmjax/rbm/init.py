@@ -87,9 +87,7 @@ def matched_to_data(units: _Units, data: ArrayInput, sample_weight: ArrayInput =
         return units
     units = with_names(units, units, names_for(units, data))
     table = checked_training_table(data, units)
-    weight = (
-        sample_weight if is_traced(sample_weight) else checked_weights(sample_weight, len(table))
-    )
+    weight = checked_weights(sample_weight, len(table))
     return cast(_Units, match_table(units, Batch(table, weight).check("data", units.size)))
 
 

@@ -174,7 +174,7 @@ class Column:
             warn(f"{problem} Check their spelling.")
 
     def _check_range(self, x: np.ndarray, bins: Bins) -> None:
-        """A value that the units cannot take counts as the nearest that they can."""
+        """Refuse an infinite value, and warn of one that is out of bounds or between levels."""
         is_outside = (x < bins.edges[0]) | (x > bins.edges[-1])
         is_odd = np.isinf(x) | (x < self.bounds[0]) | (x > self.bounds[1])
         is_odd |= is_outside & (not bins.tail_scales)
@@ -187,7 +187,9 @@ class Column:
             if np.isinf(x[row]):
                 raise ValueError(f"{problem}. Make it NaN, for missing.")
             kind = cure("kind", in_flags="--kind")
+            is_in_a_tail = is_outside[row] and bins.tail_scales
+            fate = "it is scored in the tail" if is_in_a_tail else "the nearest value stands for it"
             warn(
-                f"{problem}, which its {self.kind} units cannot take, so the nearest value that "
-                f"they can stands for it. Mend that cell, or fit with another {kind}."
+                f"{problem}, which its kind, {self.kind!r}, cannot take, so {fate}. Mend that "
+                f"cell, or fit with another {kind}."
             )

@@ -1,4 +1,7 @@
-"""Choosing what kind of column a DataFrame's is, from its cells or from the user's word."""
+"""Choosing what kind of column a DataFrame's is, from its cells or from the user's word.
+
+`version_2.py` calls some of these, so what those return must not change.
+"""
 
 import dataclasses
 import math
@@ -25,9 +28,14 @@ _FEWEST_ROWS_A_LEVEL = 4  # on average
 _RARE_LEVEL = 0.05
 _LARGEST_EXACT_FLOAT = 2**53
 
+_Surveyed = tuple[Column, np.ndarray]
 
-def survey_column(name: Any, series: Any, kind: Any, min_count: int) -> Column:
-    """`kind` is one of `KINDS`, a pair of bounds, a list of labels, a date's format, or None."""
+
+def survey_column(name: Any, series: Any, kind: Any, min_count: int) -> _Surveyed:
+    """The column, and its `numbers` for the cells that are no holes.
+
+    `kind` is one of `KINDS`, a pair of bounds, a list of labels, a date's format, or None.
+    """
     values = checked_cells(name, series, kind)
     column = Column(name, type_name(series))
     if _is_a_spelling(kind) or kind == "date" or (kind is None and dates.holds_times(values)):
@@ -39,11 +47,12 @@ def survey_column(name: Any, series: Any, kind: Any, min_count: int) -> Column:
     is_numeric = values.dtype != "category" and holds_numbers(values)
     if not is_numeric or isinstance(kind, list) or kind in ("binary", "category"):
         return _of_labels(column, values, kind, min_count)
-    if kind is None and np.isin(column.numbers(values), [0, 1]).all():
-        return dataclasses.replace(column, labels=(0, 1, OTHER), kind="binary", num_pooled=0)
+    x = column.numbers(values)
+    if kind is None and np.isin(x, [0, 1]).all():
+        return dataclasses.replace(column, labels=(0, 1, OTHER), kind="binary", num_pooled=0), x
     if kind is None and _are_long_codes(values):
         return _of_labels(column, values, "category", min_count)
-    return _of_numbers(column, values, kind, min_count)
+    return _of_numbers(column, x, values.dtype, kind, min_count), x
 
 
 def plain_kinds(frame: Any) -> dict[Any, str]:
@@ -144,39 +153,39 @@ def _are_long_codes(values: Any) -> bool:
     return is_long and values.nunique() <= min(MOST_LABELS, len(values) / 2)
 
 
-def _of_labels(column: Column, values: Any, kind: Any, min_count: int) -> Column:
+def _of_labels(column: Column, values: Any, kind: Any, min_count: int) -> _Surveyed:
     """Labels in an order are the user's own list, so only others are pooled."""
     column = with_all_labels(column, values, kind)
-    if values.dtype.kind == "b":
-        return column
     codes = column.numbers(values).astype(int)
+    if values.dtype.kind == "b":
+        return column, codes
     counts = np.bincount(codes, minlength=len(column.labels))
     if column.ordered and kind not in ("binary", "category"):
         bins = bins_of_levels(np.arange(len(counts)), counts, 1)
-        return dataclasses.replace(column, kind="ordinal", bins=bins, step=1)
+        return dataclasses.replace(column, kind="ordinal", bins=bins, step=1), codes
     is_rare = (np.maximum(counts, 1) < min_count) & (not column.ordered)
     is_rare |= np.array([label == OTHER for label in column.labels])
     labels = (*(x for x, rare in zip(column.labels, is_rare, strict=True) if not rare), OTHER)
-    return dataclasses.replace(column, labels=labels, num_pooled=int(counts[is_rare].sum()))
+    column = dataclasses.replace(column, labels=labels, num_pooled=int(counts[is_rare].sum()))
+    return column, np.where(is_rare, len(labels) - 1, np.cumsum(~is_rare) - 1)[codes]
 
 
-def _of_dates(column: Column, values: Any, spelling: str | None, min_count: int) -> Column:
+def _of_dates(column: Column, values: Any, spelling: str | None, min_count: int) -> _Surveyed:
     times = dates.as_times(values, spelling)
     unit = dates.unit_of(times)
-    x = np.sort(dates.as_numbers(times, unit))
+    x = dates.as_numbers(times, unit)
     levels, counts = np.unique(x, return_counts=True)
     grid = dates.grid_of_dates(levels, unit)
-    bins = bins_of_values(x, grid, has_few_levels(counts), min_count)
+    bins = bins_of_values(np.sort(x), grid, has_few_levels(counts), min_count)
     column = dataclasses.replace(column, kind="date", unit=unit, spelling=spelling, bins=bins)
-    return dataclasses.replace(column, **grid._asdict())
+    return dataclasses.replace(column, **grid._asdict()), x
 
 
-def _of_numbers(column: Column, values: Any, kind: Any, min_count: int) -> Column:
-    x = column.numbers(values)
+def _of_numbers(column: Column, x: np.ndarray, dtype: Any, kind: Any, min_count: int) -> Column:
     if not np.isfinite(x).any():
         raise ValueError(f"Column {column.name!r} has no finite value. {drop(column.name)}.")
     x = np.sort(x[np.isfinite(x)])
-    grid = grid_of(np.unique(x), values.dtype.itemsize if values.dtype.kind == "f" else 8)
+    grid = grid_of(np.unique(x), dtype.itemsize if dtype.kind == "f" else 8)
     levels, counts = np.unique(x := grid.nearest(x), return_counts=True)
     low, high = declared_bounds(column.name, levels, kind)
     if kind is None:

@@ -14,6 +14,11 @@ def names_of(units: Any) -> Names | None:
     return units._names if isinstance(units, UnitsBase) else None
 
 
+def names_of_states(units: Any) -> Any:
+    """A name for each column of a state, if there are any. A `Table` repeats its own."""
+    return getattr(units, "names", names_of(units))
+
+
 def names_for(units: Any, data: Any) -> Names | None:
     """The units' own names or, if they have none, those of a frame that they are to train on."""
     if not isinstance(units, UnitsBase) or hasattr(units, "columns"):  # a Table has its own

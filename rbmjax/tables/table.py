@@ -24,6 +24,7 @@ from rbmjax.tables.describing import describe
 from rbmjax.tables.frames import as_pandas
 from rbmjax.tables.kinds import plain_kinds, survey_column
 from rbmjax.tables.relations import with_relations
+from rbmjax.tables.types import plain
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
@@ -246,14 +247,14 @@ class Table(Concat):
 def _survey_columns(
     frame: Any, kinds: Mapping[Any, Any], min_count: int, holes: bool
 ) -> list[Column]:
-    columns = [
-        dataclasses.replace(survey_column(name, series, kinds.get(name), min_count), position=i)
-        for i, (name, series) in enumerate(frame.items())
-    ]
+    columns, numbers = [], np.full(frame.shape, np.nan)
+    for i, (name, series) in enumerate(frame.items()):
+        column, known = survey_column(name, series, kinds.get(name), min_count)
+        numbers[plain(series).notna().to_numpy(), i] = known
+        columns.append(dataclasses.replace(column, position=i))
     # Binary data would cost three times as much with room for a new label.
     if all(column.labels == (0, 1, OTHER) for column in columns):
         columns = [dataclasses.replace(x, labels=(0, 1), num_pooled=None) for x in columns]
-    numbers = np.column_stack([x.numbers(frame.iloc[:, x.position]) for x in columns])
     marks = [
         Column(x.name, "bool", (False, True), kind=HOLE, position=x.position)
         for x in columns

@@ -10,6 +10,7 @@ from jax import Array
 
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
+from rbmjax._core.random import numpy_generator
 from rbmjax.inference.sample import sample
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
@@ -94,7 +95,7 @@ def _cases(rbm: RBM | None) -> Iterator[_Case]:
 
 def _check(key: Array, sampler: Sampler, case: _Case, num_samples: int, num_steps: int) -> float:
     rng_key, chain_key = jax.random.split(key)
-    rng = np.random.default_rng(np.asarray(jax.random.bits(rng_key, (4,), np.uint32)))
+    rng = numpy_generator(rng_key)
     units = case.rbm.visible
     states = np.asarray(map_states(lambda v: v, units, case.rbm.dtype))[0]
     log_f = -np.asarray(free_energy(case.rbm, states), np.float64)

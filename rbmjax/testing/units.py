@@ -24,7 +24,7 @@ _HUGE_FIELD, _HUGE_COUNT = 1e4, 1e6
 
 
 class _Truth(NamedTuple):
-    """One site's distribution, with a grid of cells for a continuous one."""
+    """One site's distribution, on a grid for a continuous one."""
 
     states: np.ndarray
     p: np.ndarray
@@ -91,19 +91,19 @@ def _sites(units: Units, *arrays: np.ndarray) -> Iterator[tuple[Any, ...]]:
 
 
 def _integrate(site: Units, field: np.ndarray, draws: np.ndarray) -> _Truth:
-    cell = 1.0
+    spacing = 1.0
     if site.sites is not None:
         states = np.asarray(site.sites[0].values, np.float64)
     else:
-        reach = _GRID_SPREADS * (draws.std(dtype=np.float64) + _TOLERANCE * (draws.std() == 0))
-        states, cell = np.linspace(-reach, reach, _GRID_POINTS, retstep=True)
+        half_width = _GRID_SPREADS * (draws.std(dtype=np.float64) + _TOLERANCE * (draws.std() == 0))
+        states, spacing = np.linspace(-half_width, half_width, _GRID_POINTS, retstep=True)
         states = states[:, None] + draws.mean(dtype=np.float64)
         if not np.all(site.supports(draws + 0.5)):  # counts
-            states, cell = np.unique(states.round())[:, None], 1.0
+            states, spacing = np.unique(states.round())[:, None], 1.0
         states = states[np.asarray(site.supports(states))[:, 0]]
     log_f = states @ field - np.asarray(_energy(site, states.astype(field.dtype)), np.float64)
     log_sum = np.logaddexp.reduce(log_f)
-    return _Truth(states, np.exp(log_f - log_sum), log_sum + np.log(cell))
+    return _Truth(states, np.exp(log_f - log_sum), log_sum + np.log(spacing))
 
 
 @jax.jit
@@ -136,7 +136,7 @@ def _check_draws(draws: list[np.ndarray], truths: list[_Truth]) -> None:
 def _finite_at_huge_fields(key: Array, units: Units) -> dict[str, Array]:
     signs = jnp.stack([jnp.ones(units.size), (-1) ** jnp.arange(units.size)])
     fields = (_HUGE_FIELD * jnp.concatenate([signs, -signs])).astype(parameter_dtype(units))
-    fields = jnp.hstack([_within_reach(*piece) for piece in each_part(units, fields)])
+    fields = jnp.hstack([_capped_for_counts(*piece) for piece in each_part(units, fields)])
     results = {
         "cgf": units.cgf(fields),
         "mean": units.mean(fields),
@@ -147,7 +147,7 @@ def _finite_at_huge_fields(key: Array, units: Units) -> dict[str, Array]:
     return {name: all_finite(result) for name, result in results.items()}
 
 
-def _within_reach(part: Units, fields: Array) -> Array:
+def _capped_for_counts(part: Units, fields: Array) -> Array:
     """For counts, no field above the energy's slope at a huge one, which it makes likeliest."""
     if part.sites is not None or is_real(part):
         return fields

@@ -110,7 +110,7 @@ class Contrastive(Descent):
             return state
         check_chains_fit("num_chains", self.num_chains, rbm)
         row_key, sampler_key, fill_key = split(key, 3)
-        if not isinstance(self.sampler, Stratified):  # which cuts all the rows into cells
+        if not isinstance(self.sampler, Stratified):  # which cuts all the rows into strata
             data = jax.random.choice(row_key, data, (self.num_chains,))
         rows = data.astype(rbm.dtype)
         rows = jnp.where(jnp.isnan(rows), random_start(fill_key, rbm, len(rows)), rows)

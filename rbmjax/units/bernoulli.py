@@ -12,18 +12,16 @@ from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
-from rbmjax.units.base import UnitsBase
+from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
 
 
 @register_units
-class Bernoulli(UnitsBase):
+class Bernoulli(LinearUnits):
     """Binary units: U(x) = -bias.x, so that p(x = 1 | field) = sigmoid(bias + field).
 
     `bias` has shape `(size,)`. The methods are those of `Units`.
     """
-
-    bias: Array
 
     support_advice: ClassVar[str] = (
         "Bernoulli units train on values in [0, 1], so divide grey levels by their maximum (255 "
@@ -46,9 +44,6 @@ class Bernoulli(UnitsBase):
     def sites(self) -> tuple[Sites, ...]:
         return (Sites(self.size, np.array([[0], [1]])),)
 
-    def energy(self, x: Array) -> Array:
-        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias, axis=-1)
-
     def cgf(self, field: Array) -> Array:
         return _sum_softplus(self.bias + field)
 
@@ -66,15 +61,6 @@ class Bernoulli(UnitsBase):
         half_row = 0.5 / moments.num_rows
         log_odds = jnp.log(moments.mean + half_row) - jnp.log(1 - moments.mean + half_row)
         return self.replace(bias=jnp.where(moments.num_rows > 0, log_odds, 0))
-
-    def shifted(self, field: Array) -> Self:
-        return self.replace(bias=self.bias + field)
-
-    def blended(self, other: Self, t: Array) -> Self:
-        return self.replace(bias=(1 - t) * self.bias + t * other.bias)
-
-    def sharpened(self, n: int) -> Self:
-        return self.replace(bias=n * self.bias)
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         return (x >= 0) & (x <= 1) if means else (x == 0) | (x == 1)

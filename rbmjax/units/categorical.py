@@ -12,21 +12,19 @@ from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
-from rbmjax.units.base import UnitsBase
+from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
 
 _ROUNDING = 1e-3  # by which a site's probabilities may miss a sum of 1
 
 
 @register_units
-class Categorical(UnitsBase):
+class Categorical(LinearUnits):
     """Potts units: U(x) = -bias.x, so that a site's probabilities are softmax(bias + field).
 
     `bias` has shape `(sites, categories)`, and a state is the sites' one-hots side by side, so
     `size` is sites * categories. The methods are those of `Units`.
     """
-
-    bias: Array
 
     support_advice: ClassVar[str] = (
         "Each categorical site is one-hot: one of its columns is 1 and the rest are 0, or all are "
@@ -50,9 +48,6 @@ class Categorical(UnitsBase):
     def sites(self) -> tuple[Sites, ...]:
         return (Sites(len(self.bias), np.eye(self.bias.shape[1], dtype=np.int8)),)
 
-    def energy(self, x: Array) -> Array:
-        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias.ravel(), axis=-1)
-
     def cgf(self, field: Array) -> Array:
         return jax.nn.logsumexp(self._logits(field), axis=-1).sum(axis=-1)
 
@@ -74,15 +69,6 @@ class Categorical(UnitsBase):
         logits = jnp.where(moments.num_rows > 0, jnp.log(moments.mean + share), 0)
         return self.replace(bias=self._by_site(logits))
 
-    def shifted(self, field: Array) -> Self:
-        return self.replace(bias=self._logits(field))
-
-    def blended(self, other: Self, t: Array) -> Self:
-        return self.replace(bias=(1 - t) * self.bias + t * other.bias)
-
-    def sharpened(self, n: int) -> Self:
-        return self.replace(bias=n * self.bias)
-
     def supports(self, x: Any, *, means: bool = False) -> Any:
         cells = self._by_site(x)
         fit = cells >= 0 if means else (cells == 0) | (cells == 1)
@@ -91,6 +77,3 @@ class Categorical(UnitsBase):
 
     def _logits(self, field: Array) -> Array:
         return self.bias + self._by_site(field)
-
-    def _by_site(self, x: Any) -> Any:
-        return x.reshape(*x.shape[:-1], *self.bias.shape)

@@ -68,8 +68,16 @@ def site_of_each_column(units: Units) -> np.ndarray:
     return np.repeat(np.arange(len(widths)), widths)
 
 
-def log_conditional(units: Units, x: Array, field: Array) -> Array:
-    """log p(x | field) = -U(x) + field.x - G(field)."""
+def map_sites(function: Callable[..., Array], part: Units, *arrays: Any, axis: int = -1) -> Array:
+    """`function(site, *its columns)` for each site as a layer of its own, along a new `axis`."""
+    sites = jax.tree.map(lambda parameter: parameter[:, None], part)
+    by_site = [x.reshape(*x.shape[:-1], count_sites(part), -1) for x in arrays]
+    return jax.vmap(function, (0, *[-2] * len(arrays)), axis)(sites, *by_site)
+
+
+def log_conditional(units: Units, x: Array, field: Array | None = None) -> Array:
+    """log p(x | field) = -U(x) + field.x - G(field). By default there is no field."""
+    field = jnp.zeros(units.size, x.dtype) if field is None else field
     x = x.astype(field.dtype)
     return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
 
@@ -81,18 +89,13 @@ def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Arr
     def of_site(site: Units, x: Array, field: Array, is_counted: Array) -> Array:
         return jnp.where(is_counted[..., 0], log_conditional(site, x, field), 0)
 
-    def of_part(part: Units, *arrays: Array) -> Array:
-        sites = jax.tree.map(lambda parameter: parameter[:, None], part)
-        by_site = [x.reshape(*x.shape[:-1], count_sites(part), -1) for x in arrays]
-        return jax.vmap(of_site, (0, -2, -2, -2))(sites, *by_site).sum(axis=0)
-
     arrays = jnp.broadcast_arrays(x, field, is_counted)
-    total = jnp.asarray(sum(of_part(*piece) for piece in each_part(units, *arrays)))
-    return total + _log_jacobian(units, *arrays[::2])
+    terms = (map_sites(of_site, *piece, axis=0) for piece in each_part(units, *arrays))
+    return sum(own.sum(axis=0) for own in terms) + _log_jacobian(units, *arrays[::2])
 
 
 def _log_jacobian(units: Units, x: Array, is_counted: Array) -> Any:
-    """What any `Table` in the layer adds to the log-probabilities of its parts."""
+    """What a layer whose states code other values adds to the log-probabilities of its parts."""
     if hasattr(units, "_log_jacobian"):
         return units._log_jacobian(x, is_counted)
     pieces = units.split(x, is_counted) if isinstance(units, Concat) else ()
@@ -101,13 +104,8 @@ def _log_jacobian(units: Units, x: Array, is_counted: Array) -> Any:
 
 def site_cgfs(units: Units, field: Array) -> Array:
     """G(field) of each site alone. `(..., size)` gives `(..., sites)`."""
-
-    def of_part(part: Units, field: Array) -> Array:
-        sites = jax.tree.map(lambda parameter: parameter[:, None], part)
-        by_site = field.reshape(*field.shape[:-1], count_sites(part), -1)
-        return jax.vmap(lambda site, own: site.cgf(own), (0, -2), -1)(sites, by_site)
-
-    return jnp.concatenate([of_part(*piece) for piece in each_part(units, field)], axis=-1)
+    terms = [map_sites(lambda site, x: site.cgf(x), *piece) for piece in each_part(units, field)]
+    return jnp.concatenate(terms, axis=-1)
 
 
 def describe(units: Units) -> str:

@@ -13,22 +13,20 @@ from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.random import uniform
 from rbmjax._core.registry import register_units
-from rbmjax.units.base import UnitsBase
+from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
 
 _ROUNDING = 1e-3  # by which a block's probabilities may pass a sum of 1
 
 
 @register_units
-class MaxPooling(UnitsBase):
+class MaxPooling(LinearUnits):
     """Blocks of binary units, of which at most one in a block is on: U(x) = -bias.x.
 
     `bias` has shape `(blocks, units a block)`. A block is a categorical site with one more state,
     all off, whose energy is 0. Its pooled unit is the sum of its units. The methods are those of
     `Units`.
     """
-
-    bias: Array
 
     support_advice: ClassVar[str] = (
         "In a block of MaxPooling units, at most one is 1 and the rest are 0, or all are NaN if it "
@@ -53,9 +51,6 @@ class MaxPooling(UnitsBase):
         blocks, block_size = self.bias.shape
         return (Sites(blocks, np.eye(block_size + 1, block_size, -1, dtype=np.int8)),)
 
-    def energy(self, x: Array) -> Array:
-        return -jnp.sum(jnp.asarray(x, self.bias.dtype) * self.bias.ravel(), axis=-1)
-
     def cgf(self, field: Array) -> Array:
         peak, off, masses = self._masses(field)
         return jnp.sum(peak + jnp.log(sum(masses, off)), axis=-1)
@@ -74,24 +69,15 @@ class MaxPooling(UnitsBase):
 
     def matched(self, moments: Moments) -> Self:
         # One row, shared among the states, keeps an unseen one's bias finite.
-        mean, count = self._by_block(moments.mean), self._by_block(moments.num_rows)
+        mean, count = self._by_site(moments.mean), self._by_site(moments.num_rows)
         share = 1 / ((self.bias.shape[1] + 1) * count) + jnp.finfo(self.bias.dtype).tiny
         off = jnp.maximum(1 - mean.sum(axis=-1, keepdims=True), 0)
         return self.replace(
             bias=jnp.where(count > 0, jnp.log(mean + share) - jnp.log(off + share), 0)
         )
 
-    def shifted(self, field: Array) -> Self:
-        return self.replace(bias=self.bias + self._by_block(field))
-
-    def blended(self, other: Self, t: Array) -> Self:
-        return self.replace(bias=(1 - t) * self.bias + t * other.bias)
-
-    def sharpened(self, n: int) -> Self:
-        return self.replace(bias=n * self.bias)
-
     def supports(self, x: Any, *, means: bool = False) -> Any:
-        cells = self._by_block(x)
+        cells = self._by_site(x)
         fit = cells >= 0 if means else (cells == 0) | (cells == 1)
         is_whole = fit.all(axis=-1) & (cells.sum(axis=-1) < 1 + _ROUNDING)
         return is_whole.repeat(self.bias.shape[1], axis=-1)
@@ -101,9 +87,6 @@ class MaxPooling(UnitsBase):
 
         A list, since a CPU is slow to reduce along an axis as short as a block.
         """
-        logits = jnp.unstack(self.bias + self._by_block(field), axis=-1)
+        logits = jnp.unstack(self.bias + self._by_site(field), axis=-1)
         peak = jnp.maximum(functools.reduce(jnp.maximum, logits), 0)
         return peak, jnp.exp(-peak), [jnp.exp(x - peak) for x in logits]
-
-    def _by_block(self, x: Any) -> Any:
-        return x.reshape(*x.shape[:-1], *self.bias.shape)

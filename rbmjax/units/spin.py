@@ -9,19 +9,17 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_parameters
 from rbmjax._core.registry import register_units
-from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
+from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
 
 
 @register_units
-class Spin(UnitsBase):
+class Spin(LinearUnits):
     """Ising spins: U(x) = -bias.x, so that E[x | field] = tanh(bias + field).
 
     `bias` has shape `(size,)`. The methods are those of `Units`.
     """
-
-    bias: Array
 
     support_advice: ClassVar[str] = "A spin is -1 or 1. For data that are 0 or 1, pass 2 * x - 1."
 
@@ -38,9 +36,6 @@ class Spin(UnitsBase):
     def sites(self) -> tuple[Sites, ...]:
         return (Sites(self.size, np.array([[-1], [1]])),)
 
-    def energy(self, x: Array) -> Array:
-        return self._as_bernoulli.energy(x) / 2
-
     def cgf(self, field: Array) -> Array:
         return self._as_bernoulli.cgf(2 * field) - jnp.sum(self.bias + field, axis=-1)
 
@@ -53,15 +48,6 @@ class Spin(UnitsBase):
     def matched(self, moments: Moments) -> Self:
         binary = self._as_bernoulli.matched(moments._replace(mean=(moments.mean + 1) / 2))
         return self.replace(bias=binary.bias / 2)
-
-    def shifted(self, field: Array) -> Self:
-        return self.replace(bias=self.bias + field)
-
-    def blended(self, other: Self, t: Array) -> Self:
-        return self.shifted(t * (other.bias - self.bias))
-
-    def sharpened(self, n: int) -> Self:
-        return self.replace(bias=n * self.bias)
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         return abs(x) == 1  # no means, or data that are 0 or 1 would pass

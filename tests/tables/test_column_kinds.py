@@ -233,8 +233,8 @@ def test_a_doubtful_column_draws_a_warning(values, message):
 
 def test_a_value_out_of_range_is_named():
     table = rj.Table.init(FRAME, kinds={"income": "amount"}, quiet=True)
-    for name, value in {"stars": 3.3, "income": -5}.items():
-        with pytest.warns(UserWarning, match=f"{name}' has {value} at row 0"):
+    for name, value, fate in [("stars", 3.3, "nearest value"), ("income", -5, "in the tail")]:
+        with pytest.warns(UserWarning, match=f"{name}' has {value} at row 0.*{fate}"):
             table.encode(FRAME.assign(**{name: value}))
     with pytest.raises(ValueError, match="'income' has inf at row 0"):
         TABLE.encode(FRAME.assign(income=np.inf))
