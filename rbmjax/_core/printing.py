@@ -54,9 +54,8 @@ def warn(message: str) -> None:
 def brief(node: Any) -> str:
     """A pytree's repr, with each array of several numbers cut down to its type and shape."""
     if hasattr(node, "shape") and hasattr(node, "dtype"):
-        with contextlib.suppress(
-            AttributeError, NotImplementedError, TypeError
-        ):  # traced, or a key
+        # A traced number, or a key, has no item.
+        with contextlib.suppress(AttributeError, NotImplementedError, TypeError):
             if not node.shape:
                 return f"{node.item():.6g}"
         return f"{node.dtype}{list(node.shape)}"

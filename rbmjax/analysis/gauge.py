@@ -37,10 +37,8 @@ def _centered(rbm: RBM) -> RBM:
     for part, columns in each_part(rbm.visible, jnp.asarray(rbm.weights).T):
         if isinstance(part, Categorical):
             means = columns.reshape(-1, *part.bias.shape).mean(axis=2)
-            columns, field = (
-                columns - means.repeat(part.bias.shape[1], 1),
-                field + means.sum(axis=1),
-            )
+            columns = columns - means.repeat(part.bias.shape[1], 1)
+            field = field + means.sum(axis=1)
         blocks.append(columns.T)
     hidden = map_parts(_with_zero_sum_bias, rbm.hidden.shifted(field))
     return RBM(rbm.visible, hidden, jnp.vstack(blocks))

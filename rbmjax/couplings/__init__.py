@@ -41,7 +41,7 @@ def dense(weights: Weights) -> Array:
 
 
 def stored_matrix(weights: Weights) -> Array | None:
-    """The array that holds the weights, if it has a cell for every pair of units."""
+    """The array that holds the weights, if it has an entry for every pair of units."""
     own = _of(weights)
     return own.values if isinstance(own, Dense) else None
 

@@ -1,5 +1,6 @@
 """Refusing data that a layer's units cannot take."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -85,17 +86,15 @@ def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool)
         )
         refuse_cells(name, x, is_bad, what, advice, (slice(None), names))
     for part, own in each_part(units, np.arange(units.size)):
-        refuse_cells(
-            name,
-            x,
-            lambda cells, part=part: ~(part.supports(cells, means=means) | (cells != cells)),
-            f"out of range for {type(part).__name__} units"
-            if means
-            else "not a state of the units",
-            _advice(part, x, own),
-            (slice(own[0], own[-1] + 1), names),
-            part,
-        )
+        is_odd = functools.partial(is_unsupported, part, means=means)
+        what = f"out of range for {type(part).__name__}" if means else "not a state of the"
+        columns = slice(own[0], own[-1] + 1), names
+        refuse_cells(name, x, is_odd, f"{what} units", _advice(part, x, own), columns, part)
+
+
+def is_unsupported(units: Units, cells: Any, *, means: bool = False) -> Any:
+    """A hole is not."""
+    return ~(units.supports(cells, means=means) | (cells != cells))
 
 
 def check_clamped(name: str, x: Any, clamp: Any, units: Units) -> None:

@@ -7,6 +7,7 @@ from jax import Array
 
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import Chunks, Source, find_cells, map_chunks
+from rbmjax.data.support import is_unsupported
 from rbmjax.units.parts import each_part
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import binary_scales, is_real
@@ -55,7 +56,7 @@ def has_means(units: Units, data: Source) -> bool:
     """Whether any cell lies between the units' states, as a grey level does."""
 
     def count(part: Units, cells: Any) -> int:
-        return find_cells(cells, lambda x: ~(part.supports(x) | (x != x)), part)[0]
+        return find_cells(cells, lambda x: is_unsupported(part, x), part)[0]
 
     def search(chunks: Chunks) -> bool:
         return any(count(*piece) for _, cells in chunks for piece in each_part(units, cells))

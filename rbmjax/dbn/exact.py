@@ -113,9 +113,8 @@ def _checked(dbn: DBN, v: Array) -> Array:
 
 
 def _work(dbn: DBN, v: Array, reduce: _Reduction) -> float:
-    return (
-        count_elements(dbn, v) + enumeration_cost(dbn, math.prod(v.shape[:-1])) / _TERMS_AN_ELEMENT
-    )
+    terms = enumeration_cost(dbn, math.prod(v.shape[:-1]))
+    return count_elements(dbn, v) + terms / _TERMS_AN_ELEMENT
 
 
 @functools.partial(low_effort_jit, static_argnames="reduce", work=_work)

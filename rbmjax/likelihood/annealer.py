@@ -36,7 +36,7 @@ class Round(NamedTuple):
 
     starts: Starts
     ends: Array
-    own_log_weights: Array  # each with the mean Z, as far as its group can reach
+    own_log_weights: Array  # each with the mean Z, over the states that its group finds
     log_q: Array  # of each end under each start, on a last axis
 
     @property

@@ -29,7 +29,7 @@ _FEW_ROWS = 16  # which take less time one by one than a larger program takes to
 _EASY_BLOCKS = 4  # about what a row with one mode costs each chain, all included
 _COST_OF_A_STATISTIC = 16  # times that of a term
 _COST_OF_A_DRAW = 0.2  # for each term, among which it is chosen
-_CELLS_AT_ONCE = {"cpu": 2**18, "accelerator": 2**25}  # a cache's worth, or enough to keep it busy
+_UNITS_AT_ONCE = {"cpu": 2**18, "accelerator": 2**25}  # a cache's worth, or enough to keep it busy
 _MOST_SUMS_AT_ONCE, _FEWEST_TERMS, _MOST_TERMS = 1024, 4, 1024
 
 
@@ -105,10 +105,8 @@ def _queues(
     queues = {way: jnp.where(chosen == i, costs[way], jnp.inf) for i, way in enumerate(costs)}
 
     width, dtype = visible_of(as_model(parameters)).size, first.undirected.dtype
-    means, draws = (
-        _scales(parameters, question.results),
-        jnp.zeros((question.num_draws, width), dtype),
-    )
+    means = _scales(parameters, question.results)
+    draws = jnp.zeros((question.num_draws, width), dtype)
     blank = Answer(jnp.zeros((), dtype), jnp.zeros_like(means, dtype), draws)
     blank = jax.tree.map(lambda x: jnp.asarray(x, dtype if type(x) is float else None), blank)
     return shard(
@@ -128,11 +126,11 @@ def _sum_rows(
 ) -> Answer:
     parameters = shard(parameters)
     width, first = visible_of(as_model(parameters)).size, _target(parameters, rows, 0)
-    cells = sum(first.undirected.weights.shape)
+    num_units = sum(first.undirected.weights.shape)
     at_once, terms = min(len(costs), _MOST_SUMS_AT_ONCE), _MOST_TERMS
     if rows.context is not None or first.sums()[way].lists_rows:  # the rows share no term
-        at_once = min(len(costs), max(_cells_at_once() // (cells * _FEWEST_TERMS), 1))
-        terms = min(max(_cells_at_once() // (cells * at_once), _FEWEST_TERMS), _MOST_TERMS)
+        at_once = min(len(costs), max(_units_at_once() // (num_units * _FEWEST_TERMS), 1))
+        terms = min(max(_units_at_once() // (num_units * at_once), _FEWEST_TERMS), _MOST_TERMS)
 
     def summed(index: Array) -> Answer:
         values_of = _statistic(parameters, rows, index, results)
@@ -186,8 +184,8 @@ def _anneal_rows(
         )
         return answer._replace(draws=target.rows(draw_key, answer.draws)[:, :width])
 
-    cells = (round_shape.num_chains + results.num_draws) * sum(first.undirected.weights.shape)
-    at_once = min(max(_cells_at_once() // cells, 1), len(costs))
+    num_units = (round_shape.num_chains + results.num_draws) * sum(first.undirected.weights.shape)
+    at_once = min(max(_units_at_once() // num_units, 1), len(costs))
     if at_once == 1 or (len(costs) <= _FEW_ROWS and jax.default_backend() == "cpu"):
         return shard(_in_blocks(functools.partial(annealed, None), costs, answers, 1))
 
@@ -246,8 +244,8 @@ def _in_blocks(
     return lax.fori_loop(0, -(-count // length), block, answers)
 
 
-def _cells_at_once() -> int:
-    return _CELLS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+def _units_at_once() -> int:
+    return _UNITS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
 
 
 def _own(parameters: Any, rows: Rows, index: Any) -> Any:

@@ -64,8 +64,8 @@ def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
     """
     _check_size(rbm, "sample", "Run chains with rj.sample.")
     check_count("num_samples", num_samples)
-    cells = int(num_samples) * (rbm.visible.size + rbm.hidden.size)
-    check_fits(f"{num_samples:,} samples", cells, rbm.dtype, "Lower num_samples.", shards=1)
+    num_units = int(num_samples) * (rbm.visible.size + rbm.hidden.size)
+    check_fits(f"{num_samples:,} samples", num_units, rbm.dtype, "Lower num_samples.", shards=1)
     group_key, member_key, other_key = jax.random.split(key, 3)
     turned = _smaller_layer_first(rbm)
     units, dtype = turned.visible, rbm.dtype

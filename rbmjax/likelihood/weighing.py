@@ -99,10 +99,8 @@ def weigh(
         anchors: States that should be typical of the target, from which reverse AIS checks it.
         is_trial: In a block of rows under `vmap`, whether to stop after one round.
     """
-    block, per_block = (
-        round_shape.steps_per_block,
-        round_shape.num_chains * round_shape.steps_per_block,
-    )
+    block = round_shape.steps_per_block
+    per_block = round_shape.num_chains * block
     spare = spare_sweeps / per_block
     allowance = jnp.maximum(spare, limits.num_sweeps / per_block)
     longest = jnp.clip(allowance, 1, limits.num_steps // block).astype(int)
@@ -168,18 +166,8 @@ def weigh(
     means = jnp.zeros(len(scales), zero.dtype)
     empty = Tally(zero, zero, zero, zero, zero, means, means, draws)
     unknown = jnp.array([0, jnp.inf], zero.dtype)
-    first = _Progress(
-        round_key,
-        starts,
-        jnp.ones_like(longest),
-        zero,
-        empty,
-        unknown,
-        zero,
-        zero + jnp.zeros(2),
-        no,
-        no,
-    )
+    one_block, no_gap = jnp.ones_like(longest), zero + jnp.zeros(2)
+    first = _Progress(round_key, starts, one_block, zero, empty, unknown, zero, no_gap, no, no)
     may_repeat = True if is_trial is None else ~is_trial
     last = lax.while_loop(lambda x: ~x.is_done & (may_repeat | (x.spent == 0)), take_round, first)
 

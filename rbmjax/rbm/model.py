@@ -102,12 +102,8 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
                 f"{name} has a parameter of type {getattr(x, 'dtype', type(x).__name__)}, but all "
                 "must be float32 or float64 arrays. For bfloat16 speed, see rj.gibbs."
             )
-    check_shape(
-        f"{name}.weights",
-        rbm.weights,
-        (rbm.visible.size, rbm.hidden.size),
-        "(visible, hidden)",
-    )
+    sizes = rbm.visible.size, rbm.hidden.size
+    check_shape(f"{name}.weights", rbm.weights, sizes, "(visible, hidden)")
     if rbm.visible.sites is None and rbm.hidden.sites is None:
         raise ValueError(
             f"{name} has {describe(rbm.visible)} units facing {describe(rbm.hidden)} ones. With "

@@ -40,12 +40,8 @@ def sharpen(rbm: RBM, n: int) -> RBM:
     """
     check_rbm(rbm)
     check_count("n", n)
-    check_fits(
-        f"{n:,} copies of the weights",
-        int(n) * rbm.visible.size * rbm.hidden.size,
-        rbm.dtype,
-        "Lower n.",
-    )
+    num_weights = int(n) * rbm.visible.size * rbm.hidden.size
+    check_fits(f"{n:,} copies of the weights", num_weights, rbm.dtype, "Lower n.")
 
     def sharpened(part: Any) -> Units:
         if not hasattr(part, "sharpened"):
@@ -54,11 +50,8 @@ def sharpen(rbm: RBM, n: int) -> RBM:
             )
         return part.sharpened(n)
 
-    return RBM(
-        map_parts(sharpened, rbm.visible),
-        join([rbm.hidden] * n),
-        couplings.block([[rbm.weights] * n]),
-    )
+    weights = couplings.block([[rbm.weights] * n])
+    return RBM(map_parts(sharpened, rbm.visible), join([rbm.hidden] * n), weights)
 
 
 @jax.jit

@@ -140,10 +140,8 @@ class _ParallelTempering:
 
 def _rungs(rbm: RBM, betas: Array, compute_dtype: jnp.dtype | None) -> Rungs:
     # The product that decides swaps is precise, unless the model is that of rounded weights.
-    dtype, is_rounded = (
-        product_dtype(rbm, compute_dtype),
-        sweep_dtype(rbm, compute_dtype) != rbm.dtype,
-    )
+    dtype = product_dtype(rbm, compute_dtype)
+    is_rounded = sweep_dtype(rbm, compute_dtype) != rbm.dtype
     products = couplings.products(rbm.weights, dtype if is_rounded else None)
     return Rungs(
         (*jax.vmap(AnnealingPath(*hot_end(rbm), rbm).units_at)(betas), betas),

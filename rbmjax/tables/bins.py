@@ -72,10 +72,8 @@ class Bins:
         place = knot + np.where(rise == 0, part, part.clip(MARGIN, 1 - MARGIN))
         code = (place[:, None] - np.arange(width)).clip(0, 1)
         if self.tail_scales:
-            below, above = (
-                (edges[0] - x) / self.tail_scales[0],
-                (x - edges[-1]) / self.tail_scales[1],
-            )
+            below = (edges[0] - x) / self.tail_scales[0]
+            above = (x - edges[-1]) / self.tail_scales[1]
             distances = np.stack([below, above], axis=1).clip(0, _MOST_OVERSHOOT)
             code[:, -2:] += OVERSHOOT * distances
         return code

@@ -60,13 +60,8 @@ def in_type(series: Any, name: str) -> Any:
             name = whole[1].capitalize().replace("Ui", "UI")
     elif name == "bool" and series.isna().any():
         name = "boolean"
-    if name in (
-        "str",
-        "object",
-        "date",
-        "time",
-        "decimal",
-    ):  # pandas 2 would spell a hole as a label
+    # pandas 2 would spell a hole as a label.
+    if name in ("str", "object", "date", "time", "decimal"):
         return series
     # Some of Arrow's types have no name that pandas reads, and Arrow may be absent.
     with contextlib.suppress(ImportError, NotImplementedError, TypeError):

@@ -144,10 +144,8 @@ def begin(keys: RunKeys, model: Any, batches: Minibatches, trainer: Any) -> Trai
     if labels is not None and batches.upward_pass is None and units.size == batches.width:
         units = Concat((units, Categorical.init(1, labels.count, dtype=parameter_dtype(units))))
     places = batches.starting_rows(keys.start)
-    rows, batch = (
-        batches.take_complete(keys.fill, places, units),
-        batches.take(keys.fill, places, 0),
-    )
+    rows = batches.take_complete(keys.fill, places, units)
+    batch = batches.take(keys.fill, places, 0)
     state = trainer.init(keys.init, model, rows, **_any_context(batch))
     return shard(TrainState(zero, state, Cursor(zero, zero)))
 

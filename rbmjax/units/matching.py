@@ -52,9 +52,8 @@ def moments(units: Units, data: Array, sample_weight: Array | None = None) -> Mo
     divisor = jnp.where(count > 0, count, 1)
     mean = total / divisor
     _, error, squares = power_sums(mean) / divisor
-    return resolved_moments(
-        mean + error, squares - error**2, count
-    )  # error is the mean's own rounding
+    # The error is the mean's own rounding.
+    return resolved_moments(mean + error, squares - error**2, count)
 
 
 @low_effort_jit
