@@ -23,7 +23,6 @@ from rbmjax.inference.impute import impute
 from rbmjax.inference.sample import sample
 from rbmjax.inference.score import score
 from rbmjax.inference.transform import transform
-from rbmjax.io import load, save
 from rbmjax.kernels.library import backend
 from rbmjax.likelihood.ais import ais, reverse_ais
 from rbmjax.likelihood.estimate import Estimate
@@ -49,6 +48,7 @@ from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.tempering import parallel_tempering, tune_ladder
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.storage import pickles as _pickles  # noqa: F401
+from rbmjax.storage.model_files import load, save
 from rbmjax.tables.table import Table
 from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History

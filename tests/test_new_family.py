@@ -7,7 +7,8 @@ import pytest
 from flax import struct
 
 import rbmjax as rj
-from rbmjax.rbm.family import Part, as_model
+from rbmjax.rbm.family import as_model
+from rbmjax.rbm.trainable import Trainable
 from tests import oracle
 from tests.helpers import KEY, assert_identical, clustered_rows, interrupted_after
 
@@ -29,7 +30,6 @@ def flip(rbm):
 class FlippedModel:
     parameters: Flipped
     num_labels = context_size = 0
-    unwrapped = property(lambda self: self.parameters)
     undirected = property(lambda self: flip(self.parameters.rbm))
     rbms = property(lambda self: [self.undirected])
 
@@ -39,8 +39,8 @@ class FlippedModel:
     def with_parameters(self, parameters):
         return FlippedModel(parameters)
 
-    def parts(self, first_layer):
-        return {0: Part(self.undirected, self.undirected, as_model)}
+    def trainables(self, first_layer, fine_tune):
+        return {0: Trainable(self.undirected, self.undirected, as_model)}
 
     def with_trained(self, first_layer, results):
         return FlippedModel(Flipped(flip(results[0]))) if results else self

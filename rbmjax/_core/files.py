@@ -6,6 +6,8 @@ import shutil
 import uuid
 from pathlib import Path
 
+PARTIAL_FILES = ".*.partial"  # which a kill may leave
+
 
 def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -15,7 +15,7 @@ from rbmjax.alignments import _ALPHABETS
 from rbmjax.cli.documents import guarded
 from rbmjax.cli.reading import ALIGNMENTS, Data
 from rbmjax.cli.tables import TableFile
-from rbmjax.io import is_model_file
+from rbmjax.storage.model_files import is_model_file
 from rbmjax.tables.frames import as_pandas
 from rbmjax.tables.naming import names_of
 

@@ -8,9 +8,25 @@ from jax import Array
 
 from rbmjax.crbm.model import CRBM, check_crbm, describe_parts, given
 from rbmjax.crbm.training import Conditional, decay_slopes
-from rbmjax.rbm.family import Method, Part, as_model
+from rbmjax.data.batch import Batch
+from rbmjax.data.source import has_missing
+from rbmjax.rbm.family import Model, as_model
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.trainable import Defaults, Trainable
+from rbmjax.sampling.gibbs import gibbs
 from rbmjax.tables.frames import Names
+
+_DEFAULTS = Defaults(
+    rate_factor=2,
+    has_persistent_chains=False,
+    most_steps=10_000,
+    settings={"sampler": "gibbs", "num_sweeps": 16},
+)
+# A network takes a lower rate than a linear map does, whatever the RBM's size, and for longer.
+_WITH_AN_ENCODER = _DEFAULTS._replace(
+    most_steps=30_000, settings={**_DEFAULTS.settings, "learning_rate": 0.01}
+)
+_SWEEPS_FOR_SLOPES = 25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,10 +34,6 @@ class CRBMModel:
     parameters: CRBM
     num_labels = 0
     given = staticmethod(given)
-
-    @property
-    def unwrapped(self) -> CRBM:
-        return self.parameters
 
     @property
     def rbms(self) -> Sequence[RBM]:
@@ -38,38 +50,31 @@ class CRBMModel:
     def with_context_names(self, names: Names | None) -> Self:
         return self.with_parameters(self.parameters.replace(context_names=names))
 
-    @property
-    def undirected(self) -> RBM:
-        raise TypeError(
-            "A CRBM is a distribution only given a context. Pass rj.crbm.given(crbm, context)."
-        )
-
-    def hidden_means(self, rows: Any, depth: int) -> Array:
-        return as_model(self.undirected).hidden_means(rows, depth)
-
     def describe(self) -> str:
         return f"CRBM of {', '.join(describe_parts(self.parameters))}"
 
     def with_parameters(self, parameters: CRBM) -> Self:
         return dataclasses.replace(self, parameters=parameters)
 
-    def with_fine_tuning(self) -> Self:
-        return self
-
     def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
         return self.with_parameters(self.parameters.replace(rbm=function(self.parameters.rbm)))
 
-    def parts(self, first_layer: int) -> dict[int, Part]:
+    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
         crbm = self.parameters
-        part = Part(crbm, crbm.rbm, as_model, lambda crbm: crbm.rbm, joint_trainer=Conditional)
-        method: Method = "encoder" if crbm.encoder else "conditional"
-        return {0: part._replace(method=method, decay_slopes=decay_slopes)}
+        whole = Trainable(crbm, crbm.rbm, as_model, lambda x: x.rbm, joint_trainer=Conditional)
+        defaults = _WITH_AN_ENCODER if crbm.encoder else _DEFAULTS
+        return {0: whole._replace(defaults=defaults, decay_slopes=_slopes)}
 
     def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         return self.with_parameters(results[0]) if results else self
 
 
 @as_model.register
-def _(crbm: CRBM) -> Any:
+def _(crbm: CRBM) -> Model:
     check_crbm(crbm)
     return CRBMModel(crbm)
+
+
+def _slopes(key: Array, state: Any, rows: Batch) -> list[Array]:
+    rows = rows.replace(observed=rows.values == rows.values if has_missing(rows.values) else None)
+    return decay_slopes(key, state, rows, gibbs(num_sweeps=_SWEEPS_FOR_SLOPES))

@@ -1,10 +1,10 @@
 """The DBM as a `Model`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
-import jax.numpy as jnp
 from jax import Array
 
 from rbmjax.data.source import has_missing
@@ -15,9 +15,10 @@ from rbmjax.dbm.training import Joint, sampled_joint
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.question import Question
-from rbmjax.rbm.family import Model, Part, as_model
+from rbmjax.rbm.family import Model, as_model
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.target import Target
+from rbmjax.rbm.trainable import Trainable
 from rbmjax.units.parts import describe
 
 _FOR_A_BOUND = Question(num_steps=25, num_sweeps=150, spare_work=0, has_few_modes=True)
@@ -26,12 +27,8 @@ _FOR_A_BOUND = Question(num_steps=25, num_sweeps=150, spare_work=0, has_few_mode
 @dataclasses.dataclass(frozen=True)
 class DBMModel:
     parameters: DBM
-    samples_posterior: bool = False  # in training and in the bound, in place of mean field
+    samples_posterior: bool = False  # for the bound, in place of mean field
     num_labels = context_size = 0
-
-    @property
-    def unwrapped(self) -> DBM:
-        return self.parameters
 
     @property
     def rbms(self) -> Sequence[RBM]:
@@ -45,25 +42,28 @@ class DBMModel:
     def describe(self) -> str:
         return f"DBM of {', '.join(map(describe, self.parameters.units))}"
 
-    def with_parameters(self, parameters: DBM) -> Model:
+    def with_parameters(self, parameters: DBM) -> Self:
         return dataclasses.replace(self, parameters=parameters)
 
-    def with_fine_tuning(self) -> Model:
-        return dataclasses.replace(self, samples_posterior=len(self.rbms) > 1)
-
-    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Model:
+    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
         dbm, rbm = self.parameters, function(self.rbms[0])
         units, weights = (rbm.visible, rbm.hidden, *dbm.units[2:]), (rbm.weights, *dbm.weights[1:])
         return self.with_parameters(DBM(units, weights))
 
-    def parts(self, first_layer: int) -> dict[int, Part]:
-        dbm = self.parameters
-        part = Part(dbm, as_rbm(dbm), self.with_parameters, as_rbm, num_given=dbm.visible.size)
-        if self.samples_posterior:
-            return {0: part._replace(joint_trainer=sampled_joint, method="clamped chains")}
-        return {0: part._replace(joint_trainer=Joint, method="mean field")}
+    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
+        dbm, fine_tune = self.parameters, fine_tune and len(self.rbms) > 1
+        whole = Trainable(
+            dbm,
+            as_rbm(dbm),
+            functools.partial(DBMModel, samples_posterior=fine_tune),
+            as_rbm,
+            joint_trainer=sampled_joint if fine_tune else Joint,
+            num_given=dbm.visible.size,
+            is_fine_tuning=fine_tune,
+        )
+        return {0: whole}
 
-    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Model:
+    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         return self.with_parameters(results[0]) if results else self
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
@@ -76,9 +76,6 @@ class DBMModel:
         if not 1 <= depth <= len(self.rbms):
             raise ValueError(f"depth is {depth}, but must be from 1 to {len(self.rbms)}.")
         return inference.mean_field(self.parameters, rows)[depth - 1]
-
-    def label_log_prob(self, key: Array, rows: Any) -> Array:
-        return jnp.zeros((len(rows), 0))
 
     def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
         if self.samples_posterior:

@@ -1,8 +1,9 @@
 """The DBN as a `Model`. An RBM is the DBN of one layer."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,9 @@ from jax import Array
 
 from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.random import split_keys
+from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing
-from rbmjax.dbn import passes
+from rbmjax.dbn import defaults, passes
 from rbmjax.dbn.bounds import log_weights, observed_log_weights, resampled_states
 from rbmjax.dbn.building import untie
 from rbmjax.dbn.clamped import ClampedDBN
@@ -29,11 +31,13 @@ from rbmjax.dbn.stacking import pass_through
 from rbmjax.dbn.trainers import NUM_SAMPLES, UpDown, WakeSleep
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.estimate import log_mean
-from rbmjax.rbm.family import Model, Part, as_model
+from rbmjax.rbm.family import Model, as_model
 from rbmjax.rbm.labelled import Labelled
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.rbm.target import Target
+from rbmjax.rbm.trainable import Defaults, Trainable
 from rbmjax.sampling.missing import fill
+from rbmjax.training.decay import directed_slopes, undirected_slopes
 
 _DRAWS_OF_MISSING_CELLS, _DRAWS_IN_FINE_TUNING = 4, 10
 
@@ -42,61 +46,62 @@ _log_mean = low_effort_jit(log_mean)
 
 @dataclasses.dataclass(frozen=True)
 class DBNModel:
-    parameters: DBN
+    dbn: DBN
     is_one_rbm: bool = False
-    is_reweighted: bool = False  # whether training ends in wake-sleep, and the bound uses weights
+    is_reweighted: bool = False  # whether the bound uses importance weights
     context_size = 0
 
     @property
-    def unwrapped(self) -> RBM | DBN:
-        return self.undirected if self.is_one_rbm else self.parameters
+    def parameters(self) -> RBM | DBN:
+        return self.undirected if self.is_one_rbm else self.dbn
 
     @property
     def rbms(self) -> Sequence[RBM]:
-        return downward(self.parameters)
+        return downward(self.dbn)
 
     @property
     def undirected(self) -> RBM:
-        return self.parameters.layers[-1]
+        return self.dbn.layers[-1]
 
     @property
     def num_labels(self) -> int:
-        return self.parameters.num_labels
+        return self.dbn.num_labels
 
     def describe(self) -> str:
-        kind = "stack" if self.parameters.recognition is None else "untied stack"
-        return f"{kind} of {', '.join(describe_layers(self.parameters))}"
+        kind = "stack" if self.dbn.recognition is None else "untied stack"
+        return f"{kind} of {', '.join(describe_layers(self.dbn))}"
 
-    def with_parameters(self, parameters: DBN) -> Model:
-        return dataclasses.replace(self, parameters=parameters)
+    def with_parameters(self, parameters: Any) -> Self:
+        return dataclasses.replace(self, dbn=DBN((parameters,)) if self.is_one_rbm else parameters)
 
-    def with_fine_tuning(self) -> Model:
-        return dataclasses.replace(self, is_reweighted=len(self.rbms) > 1)
-
-    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Model:
-        dbn = self.parameters
+    def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
+        dbn = self.dbn
         if dbn.num_labels and len(dbn.layers) == 1:
             top = Labelled.split(dbn.layers[0])
-            return DBNModel(dbn.replace(layers=(top._replace(rbm=function(top.rbm)).joined(),)))
-        p, q = (rbms and (function(rbms[0]), *rbms[1:]) for rbms in (dbn.layers, dbn.recognition))
-        return self.with_parameters(dbn.replace(layers=p, recognition=q))
+            dbn = dbn.replace(layers=(top._replace(rbm=function(top.rbm)).joined(),))
+        else:
+            p, q = (x and (function(x[0]), *x[1:]) for x in (dbn.layers, dbn.recognition))
+            dbn = dbn.replace(layers=p, recognition=q)
+        return dataclasses.replace(self, dbn=dbn)
 
-    def parts(self, first_layer: int) -> dict[int, Part]:
+    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
+        depth = len(self.rbms)
+        fine_tune &= depth > 1
         if not self._is_stacked(first_layer):
-            return {0: self._whole()}
-        check_first_layer(self.parameters, first_layer)
-        layers = {index: self._layer(index) for index in range(first_layer, len(self.rbms))}
-        return layers | {len(self.rbms): self._whole()} if self.is_reweighted else layers
+            return {0: self._by_wake_sleep() if fine_tune else self._by_up_down()}
+        check_first_layer(self.dbn, first_layer)
+        layers = {index: self._layer(index) for index in range(first_layer, depth)}
+        return layers | {depth: self._by_wake_sleep()} if fine_tune else layers
 
-    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Model:
+    def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         if results and isinstance(results[-1], DBN):
             return self.with_parameters(results[-1])
         if not self._is_stacked(first_layer):
             return self
-        return self.with_parameters(with_layers(self.parameters, first_layer, results))
+        return dataclasses.replace(self, dbn=with_layers(self.dbn, first_layer, results))
 
     def to_undirected(self, key: Array, rows: Any) -> Array:
-        *lower, _ = layers = upward(self.parameters)
+        *lower, _ = layers = upward(self.dbn)
         if has_missing(rows):
             key, fill_key = split_keys(key)
             rows = fill(fill_key, layers[0], rows, rows == rows)
@@ -107,23 +112,23 @@ class DBNModel:
         return _with_drawn_labels(label_key, self.undirected, rows) if self.num_labels else rows
 
     def from_undirected(self, key: Array, x: Array) -> Array:
-        *lower, _ = self.parameters.layers
+        *lower, _ = self.dbn.layers
         x = x[:, : x.shape[1] - self.num_labels]
         return passes.draw_down(split_keys(key, len(lower)), lower, x)[0] if lower else x
 
     def hidden_means(self, rows: Any, depth: int) -> Array:
-        return passes.encode(self.parameters, rows, depth=depth)
+        return passes.encode(self.dbn, rows, depth=depth)
 
     def label_log_prob(self, key: Array, rows: Any) -> Array:
         if has_missing(rows):
-            rows = fill(key, upward(self.parameters)[0], rows, ~jnp.isnan(rows))
-        return passes.label_log_prob(self.parameters, rows)
+            rows = fill(key, upward(self.dbn)[0], rows, ~jnp.isnan(rows))
+        return passes.label_log_prob(self.dbn, rows)
 
     def variational_bound(self, key: Array, rows: Any, num_draws: int) -> list[Array]:
         has_holes = has_missing(rows)
         keys = split_keys(key, 1 if len(self.rbms) == 1 and not has_holes else 2)
         count = _DRAWS_IN_FINE_TUNING if self.is_reweighted else _DRAWS_OF_MISSING_CELLS
-        weigh, dbn = observed_log_weights if has_holes else log_weights, self.parameters
+        weigh, dbn = observed_log_weights if has_holes else log_weights, self.dbn
 
         def estimate(key: Array) -> Array:
             if self.is_reweighted:
@@ -140,32 +145,45 @@ class DBNModel:
     def target(self, row: Array | None) -> Target:
         if row is None or len(self.rbms) == 1:
             return ClampedRBM.of(self.undirected, row)
-        return ClampedDBN.of(self.parameters, row)
+        return ClampedDBN.of(self.dbn, row)
 
     def _is_stacked(self, first_layer: int) -> bool:
-        return self.parameters.recognition is None or first_layer != 0
+        return self.dbn.recognition is None or first_layer != 0
 
-    def _whole(self) -> Part:
-        """All layers at once, with q untied."""
-        part = Part(untie(self.parameters), self.undirected, self.with_parameters, _top)
-        if not self.is_reweighted:
-            return part._replace(joint_trainer=UpDown, method="up-down")
-        return part._replace(
-            joint_trainer=WakeSleep, method="wake-sleep", posterior_draws=_posterior_draws
+    def _by_up_down(self) -> Trainable:
+        whole = Trainable(untie(self.dbn), self.undirected, DBNModel, _top)
+        return whole._replace(joint_trainer=UpDown, defaults=defaults.UP_DOWN)
+
+    def _by_wake_sleep(self) -> Trainable:
+        return self._by_up_down()._replace(
+            to_model=functools.partial(DBNModel, is_reweighted=True),
+            joint_trainer=WakeSleep,
+            defaults=defaults.for_wake_sleep(self.rbms),
+            decay_slopes=_slopes_of_all_layers,
+            is_fine_tuning=True,
         )
 
-    def _layer(self, index: int) -> Part:
+    def _layer(self, index: int) -> Trainable:
         """One RBM, which trains on what those below make of the data."""
-        dbn, is_top = self.parameters, index == len(self.rbms) - 1
+        dbn, is_top = self.dbn, index == len(self.rbms) - 1
 
-        def on_top(rbm: RBM) -> Model:
+        def on_top(rbm: RBM) -> DBNModel:
             q = dbn.recognition and dbn.recognition[:index]
             so_far = DBN((*dbn.layers[:index], rbm), q, dbn.num_labels if is_top else 0)
             return DBNModel(so_far, self.is_one_rbm)
 
-        rbm, below = dbn.layers[index], pass_through(upward(dbn)[:index])
-        part = Part(rbm, rbm, on_top, upward_pass=below, is_a_layer=not self.is_one_rbm)
-        return part._replace(takes_labels=is_top, method="upper rbm" if index else "rbm")
+        def slopes(key: Array, state: Any, rows: Batch) -> list[Array]:
+            return [undirected_slopes(state.rbm, on_top(state.rbm).to_undirected(key, rows.values))]
+
+        return Trainable(
+            dbn.layers[index],
+            dbn.layers[index],
+            on_top,
+            upward_pass=pass_through(upward(dbn)[:index]),
+            defaults=defaults.UPPER_LAYER if index else Defaults(),
+            decay_slopes=slopes,
+            is_a_layer=not self.is_one_rbm,
+        )
 
 
 @as_model.register
@@ -182,6 +200,13 @@ def _(rbm: RBM) -> Model:
 
 def _top(dbn: DBN) -> RBM:
     return dbn.layers[-1]
+
+
+def _slopes_of_all_layers(key: Array, state: Any, rows: Batch) -> list[Array]:
+    """Those of p, at draws from the posterior."""
+    *lower, top = (dbn := state.model).layers
+    states = _posterior_draws(key, dbn, rows.values)
+    return [*map(directed_slopes, lower, states, states[1:]), undirected_slopes(top, states[-1])]
 
 
 def _posterior_draws(key: Array, dbn: DBN, rows: Any) -> list[Array]:

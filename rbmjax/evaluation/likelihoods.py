@@ -16,7 +16,7 @@ from rbmjax.evaluation.scores import RowMean, mean_bound, mean_over_rows
 from rbmjax.inference import sums
 from rbmjax.likelihood.asking import Rows, are_summed
 from rbmjax.likelihood.question import Answer, Question
-from rbmjax.rbm.family import Model
+from rbmjax.rbm.family import Model, unconditional
 
 _ROWS_TO_ANNEAL = 512  # of a deep model's rows
 _DRAWS_PER_ROW = 16  # from q, behind its bound
@@ -113,7 +113,7 @@ def mean_log_f(
     # A sample shows how far the rows lie above the bound of all: a control variate.
     some = data.sample(row_key, _ROWS_TO_ANNEAL)
     scores = log_fs(ask_key, model, some, question, deep_sweeps)
-    bounds = model.variational_bound(gain_key, some.values, _DRAWS_PER_ROW)
+    bounds = unconditional(model).variational_bound(gain_key, some.values, _DRAWS_PER_ROW)
     gains = scores.value - np.mean([to_host(x) for x in bounds], axis=0)
     stderr = math.hypot(bound.stderr, gains.std() / math.sqrt(len(gains)), scores.bias)
     return RowMean(bound.value + float(gains.mean()), stderr, scores.mean.std), scores, bound

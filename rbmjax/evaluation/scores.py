@@ -11,7 +11,7 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.random import fold_in
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import Source, row_chunks
-from rbmjax.rbm.family import Model
+from rbmjax.rbm.family import Model, unconditional
 
 
 class RowMean(NamedTuple):
@@ -27,7 +27,7 @@ def mean_bound(key: Array, model: Model, data: Batch, num_draws: int) -> RowMean
     def estimate(rows: slice) -> list[Array]:
         places = np.arange(*rows.indices(len(table)))
         cells = table.on_devices(places) if isinstance(table, Source) else table[rows]
-        return model.variational_bound(fold_in(key, rows.start), cells, num_draws)
+        return unconditional(model).variational_bound(fold_in(key, rows.start), cells, num_draws)
 
     return mean_over_rows(estimate, data)
 

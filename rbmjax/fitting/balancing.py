@@ -10,73 +10,70 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import shard
 from rbmjax._core.random import numpy_generator, systematic_draws
-from rbmjax.fitting.modes import Weighed
+from rbmjax.likelihood.modes import WeightedStates
 from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.rbm.model import RBM
-from rbmjax.sampling.strata import NUM_CELLS, Cells, Strata, Tally, cells_of
+from rbmjax.sampling.strata import NUM_REGIONS, Regions, Strata, Tally, regions_of
 from rbmjax.training.centering import with_fields
 from rbmjax.units.scaling import unit_lengths
 
 _FEWEST_CHAINS = 2  # in a stratum
 _RIDGE, _MOST_ITERATIONS = 1e-4, 60
-_RIDGE_FOR_ROWS = 0.05  # they differ from a few weighted chains in many ways, and by chance
 _SMALL_ERROR = 0.01  # nats of log Z
 _NEVER = -1e9  # a log weight that keeps sums finite
 
 
-def rebalance(key: Array, rbm: RBM, strata: Strata, annealed: Weighed) -> tuple[RBM, Strata, float]:
-    """Join the cells that share a mode, set the modes' odds, and draw the chains anew.
+def rebalance(
+    key: Array, rbm: RBM, strata: Strata, annealed: WeightedStates
+) -> tuple[RBM, Strata, float]:
+    """Join the regions that share a mode, set the modes' odds, and draw the chains anew.
 
     The last result is the new model's log Z.
     """
     strata = jax.tree.map(to_host, strata)
-    cells, tally = strata.cells, strata.tally
+    regions, tally = strata.regions, strata.tally
     # Evening the weights out tames a noisy anneal, but would bias a good one a little.
     whole = annealed.log_weights - annealed.log_z
     log_weights = whole if annealed.stderr < _SMALL_ERROR else annealed.log_chances
     v, log_weights = annealed.v, np.maximum(log_weights, _NEVER)
-    cell = to_host(cells_of(cells, v))
-    of_cell = _joined(annealed, cell)
-    shares = np.bincount(of_cell, tally.weights, NUM_CELLS) / tally.weights.sum(dtype=np.float64)
-    wanted = _with_shares(log_weights, of_cell[cell], shares)
-    rbm, gains = _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE)
+    region = to_host(regions_of(regions, v))
+    of_region = _joined(annealed, region)
+    shares = np.bincount(of_region, tally.weights, NUM_REGIONS) / tally.weights.sum(
+        dtype=np.float64
+    )
+    wanted = _with_shares(log_weights, of_region[region], shares)
+    rbm, gains = _most_likely_biases(rbm, regions, v, log_weights, wanted)
     log_z = np.logaddexp.reduce(annealed.log_weights + gains)
 
-    cells, of_chain = cells.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
-    chains = _draw_chains(key, v, log_weights + gains, cells, of_cell == of_chain[:, None])
+    regions, of_chain = regions.moved(tally.weights, tally.offsets), _allot(shares, len(strata.v))
+    chains = _draw_chains(key, v, log_weights + gains, regions, of_region == of_chain[:, None])
     # Older batches fade, since a layer's rows change if those below it are training too.
     tally = Tally(tally.weights / 2, np.zeros_like(tally.offsets))
     fresh = strata.replace(
-        v=chains, held=chains, cells=cells, of_cell=of_cell, of_chain=of_chain, tally=tally
+        v=chains, held=chains, regions=regions, of_region=of_region, of_chain=of_chain, tally=tally
     )
     return rbm, jax.tree.map(lambda x, old: x.astype(old.dtype), fresh, strata), float(log_z)
 
 
-def fitted_to_rows(rbm: RBM, cells: Cells, rows: np.ndarray, annealed: Weighed) -> RBM:
-    """The model with the biases that fit these rows best, as far as the annealed chains tell."""
-    v, log_weights = np.vstack([annealed.v, rows]), np.maximum(annealed.log_chances, _NEVER)
-    log_weights = np.append(log_weights, np.full(len(rows), _NEVER))
-    wanted = (np.arange(len(v)) >= len(annealed.v)) / len(rows)
-    return _most_likely_biases(rbm, cells, v, log_weights, wanted, _RIDGE_FOR_ROWS)[0]
-
-
-def _joined(annealed: Weighed, cell: np.ndarray) -> np.ndarray:
-    """The stratum of each cell: its centre's mode, unless no state of that mode lies in it."""
-    modes = annealed.mode_of_seed
-    is_visited = [i in cell[annealed.modes == mode] for i, mode in enumerate(modes)]
-    return np.unique(np.where(is_visited, modes, -1 - np.arange(NUM_CELLS)), return_inverse=True)[1]
+def _joined(annealed: WeightedStates, region: np.ndarray) -> np.ndarray:
+    """The stratum of each region: its centre's mode, unless no state of that mode lies in it."""
+    modes = annealed.mode_of_anchor
+    is_visited = [i in region[annealed.modes == mode] for i, mode in enumerate(modes)]
+    return np.unique(np.where(is_visited, modes, -1 - np.arange(NUM_REGIONS)), return_inverse=True)[
+        1
+    ]
 
 
 def _with_shares(log_weights: np.ndarray, strata: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Weights that keep their proportions within each stratum, and add up to its share."""
-    masses = np.full(NUM_CELLS, -np.inf)
+    masses = np.full(NUM_REGIONS, -np.inf)
     np.logaddexp.at(masses, strata, log_weights)
     weights = np.exp(log_weights - masses[strata]) * shares[strata] * (log_weights > _NEVER)
     return weights / weights.sum() if weights.any() else np.exp(log_weights)
 
 
 def _most_likely_biases(
-    rbm: RBM, cells: Cells, v: np.ndarray, log_weights: np.ndarray, wanted: np.ndarray, ridge: float
+    rbm: RBM, regions: Regions, v: np.ndarray, log_weights: np.ndarray, wanted: np.ndarray
 ) -> tuple[RBM, np.ndarray]:
     """The model that best fits its own states at the `wanted` weights, and their gains in log f.
 
@@ -85,34 +82,34 @@ def _most_likely_biases(
     """
     from scipy.optimize import minimize
 
-    inputs = rbm, *_features(rbm, cells, v), log_weights, wanted, ridge
+    inputs = rbm, *_features(rbm, regions, v), log_weights, wanted
 
     def loss(shifts: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = map(to_host, _loss_and_slope(shifts, *inputs))
         return float(value), slope.astype(np.float64)
 
-    start, options = np.zeros(NUM_CELLS + rbm.hidden.size), {"maxfun": _MOST_ITERATIONS}
+    start, options = np.zeros(NUM_REGIONS + rbm.hidden.size), {"maxfun": _MOST_ITERATIONS}
     best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-    rbm, gains = _shifted(best.x, rbm, cells, v)
+    rbm, gains = _shifted(best.x, rbm, regions, v)
     return rbm, to_host(gains)
 
 
-def _directions(cells: Cells) -> tuple[Array, Array]:
+def _directions(regions: Regions) -> tuple[Array, Array]:
     """The centres' mean, and fields of unit length that point from it to each of them."""
-    origin = cells.centres.mean(axis=0)
-    lines = (cells.centres - origin) / cells.scales
-    return origin, lines / cells.scales / (jnp.linalg.norm(lines, axis=1, keepdims=True) + 1e-6)
+    origin = regions.centres.mean(axis=0)
+    lines = (regions.centres - origin) / regions.scales
+    return origin, lines / regions.scales / (jnp.linalg.norm(lines, axis=1, keepdims=True) + 1e-6)
 
 
 def _split(shifts: Array, rbm: RBM) -> tuple[Array, Array]:
     """Lengths along the directions, and a field for the hidden units."""
-    lengths, hidden = jnp.split(shifts.astype(rbm.dtype), [NUM_CELLS])
+    lengths, hidden = jnp.split(shifts.astype(rbm.dtype), [NUM_REGIONS])
     return lengths, hidden / unit_lengths(rbm.hidden)
 
 
 @low_effort_jit
-def _features(rbm: RBM, cells: Cells, v: Array) -> tuple[Array, Array, Array]:
-    (origin, directions), fields = _directions(cells), hidden_field(rbm, v)
+def _features(rbm: RBM, regions: Regions, v: Array) -> tuple[Array, Array, Array]:
+    (origin, directions), fields = _directions(regions), hidden_field(rbm, v)
     return shard((precise_matmul(v - origin, directions.T), fields, rbm.hidden.cgf(fields)))
 
 
@@ -126,18 +123,17 @@ def _loss_and_slope(
     cgfs: Array,
     log_weights: Array,
     wanted: Array,
-    ridge: float,
 ) -> Array:
     lengths, hidden = _split(shifts, rbm)
     gains = precise_matmul(places, lengths) + (rbm.hidden.cgf(fields + hidden) - cgfs)
     loss = jax.nn.logsumexp(log_weights + gains) - jnp.sum(wanted * gains)
-    return loss + ridge * jnp.sum(shifts**2) / 2
+    return loss + _RIDGE * jnp.sum(shifts**2) / 2
 
 
 @low_effort_jit
-def _shifted(shifts: Array, rbm: RBM, cells: Cells, v: Array) -> tuple[RBM, Array]:
+def _shifted(shifts: Array, rbm: RBM, regions: Regions, v: Array) -> tuple[RBM, Array]:
     lengths, hidden = _split(shifts, rbm)
-    moved = with_fields(rbm, precise_matmul(lengths, _directions(cells)[1]), hidden)
+    moved = with_fields(rbm, precise_matmul(lengths, _directions(regions)[1]), hidden)
     return shard((moved, free_energy(rbm, v) - free_energy(moved, v)))
 
 
@@ -149,11 +145,11 @@ def _allot(shares: np.ndarray, count: int) -> np.ndarray:
 
 
 def _draw_chains(
-    key: Array, v: np.ndarray, log_weights: np.ndarray, cells: Cells, may_enter: np.ndarray
+    key: Array, v: np.ndarray, log_weights: np.ndarray, regions: Regions, may_enter: np.ndarray
 ) -> np.ndarray:
-    """Draw each chain by weight from the states in the cells it may enter, or else a centre."""
-    cell = np.append(to_host(cells_of(cells, v)), np.arange(NUM_CELLS))
-    log_weights = np.append(log_weights, np.full(NUM_CELLS, 2 * _NEVER))
-    scores = log_weights + numpy_generator(key).gumbel(size=(len(may_enter), len(cell)))
-    chosen = np.argmax(np.where(may_enter[:, cell], scores, -np.inf), axis=1)
-    return np.vstack([v, cells.centres])[chosen]
+    """Draw each chain by weight from the states in the regions it may enter, or else a centre."""
+    region = np.append(to_host(regions_of(regions, v)), np.arange(NUM_REGIONS))
+    log_weights = np.append(log_weights, np.full(NUM_REGIONS, 2 * _NEVER))
+    scores = log_weights + numpy_generator(key).gumbel(size=(len(may_enter), len(region)))
+    chosen = np.argmax(np.where(may_enter[:, region], scores, -np.inf), axis=1)
+    return np.vstack([v, regions.centres])[chosen]

@@ -2,35 +2,28 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from jax import Array
 from jax.sharding import Mesh
 
+from rbmjax._core.hosts import spans_processes
 from rbmjax._core.mesh import off_the_mesh, takes_mesh
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
-from rbmjax.data.batch import Batch, checked_weights
-from rbmjax.data.context import checked_context, with_names_of
-from rbmjax.data.labels import check_has_labels, check_one_a_row, checked_labels
-from rbmjax.data.support import checked_table, checked_training_table, with_holes_marked
-from rbmjax.fitting.checkpoint import Checkpointer
+from rbmjax.data.context import with_names_of
+from rbmjax.data.survey import has_means
+from rbmjax.fitting import arguments
 from rbmjax.fitting.defaults import Options
-from rbmjax.fitting.loop import train_stages
-from rbmjax.fitting.request import check_request
-from rbmjax.fitting.run import Run
-from rbmjax.fitting.signals import signals_in_step, sigterm_as_exit
-from rbmjax.fitting.store import locked_store
-from rbmjax.fitting.warnings import (
-    cure_for_divergence,
-    warn_if_depth_hurts,
-    warn_if_poor,
-    warn_if_restarted,
-    warn_if_trained,
-)
+from rbmjax.fitting.progress_bar import progress_bar
+from rbmjax.fitting.signals import interruptions
+from rbmjax.fitting.stages import Stages, prepared, saved_form
+from rbmjax.fitting.warnings import cure_for_divergence, warn_if_tempered_late, warn_of_the_outcome
 from rbmjax.fitting.watcher import Callback, Watcher
-from rbmjax.rbm.family import Model, as_model, visible_of
+from rbmjax.rbm.family import as_model, visible_of
+from rbmjax.storage.checkpoint import opened_checkpoint
+from rbmjax.storage.facts import Call
 from rbmjax.tables.naming import names_for, with_names
 from rbmjax.training.history import History
 from rbmjax.training.loop import Monitor
@@ -87,13 +80,13 @@ def fit(
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, whose
-            chains are stratified or tempered if they stick in the data's clusters. With labels,
+            chains are stratified or tempered where the data form clusters. With labels,
             its objective is that of `hybrid`, with a `generative_weight` of 1. A convolutional or
             conditional RBM trains by CD.
         num_steps: Updates: one count for all layers, or one for each.
         batch_size: Rows an update.
         learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
-            for each. If training starts to diverge, that trainer goes back to its last good model
+            for each. If its score falls, that trainer goes back to its last good model
             and carries on at a third of the rate.
         weight_decay: Likewise, the factor of half the sum of squared weights in its loss. One that
             you give stays as it is.
@@ -139,14 +132,13 @@ def fit(
     """
     arrays = data, valid, labels, context, valid_context, sample_weight, learning_rate, weight_decay
     check_untraced("fit", "rj.train, or rj.greedy_stack for a DBN", key, model, *arrays)
-    view = as_model(model).with_fine_tuning() if fine_tune else as_model(model)
-    check_request(
+    view, watcher = as_model(model), Watcher(monitor, callback)
+    options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
+    arguments.check_size(view)
+    arguments.check_same_call(
         key,
         view,
-        num_steps=num_steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        weight_decay=weight_decay,
+        **options._replace(trainer=None)._asdict(),
         valid=valid is None,
         labels=labels,
         valid_labels=valid_labels,
@@ -156,73 +148,78 @@ def fit(
         fine_tune=fine_tune,
         checkpoint=checkpoint is None,
     )
-    check_finite_model(view.parameters)
+    check_finite_model(model)
     visible = visible_of(view)
-    view = view.with_parameters(with_names(view.parameters, visible, names_for(visible, data)))
+    view = view.with_parameters(with_names(model, visible, names_for(visible, data)))
     view = with_names_of(context, view)
-    rows = _training_rows(view, data, sample_weight, labels, context)
-    held_out = _validation_rows(view, valid, valid_labels, valid_context)
-    options = Options(trainer, num_steps, batch_size, learning_rate, weight_decay)  # type: ignore[arg-type]
-    run = Run(
-        key, view, rows, held_out, options, first_layer, draw_states, Watcher(monitor, callback)
-    )
-    with contextlib.ExitStack() as stack:
-        checkpointer = None
-        if checkpoint is not None:
-            store = stack.enter_context(locked_store(checkpoint))
-            checkpointer = Checkpointer(store, key, run, checkpoint_seconds)
-            stack.enter_context(sigterm_as_exit())
-        between_pieces = stack.enter_context(signals_in_step())
-        warn_if_trained(run)
+    rows = arguments.training_rows(view, data, sample_weight, labels, context)
+    held_out = arguments.validation_rows(view, valid, valid_labels, valid_context)
+    draws_states = draw_states and has_means(visible, rows.values)
+    view = prepared(view, rows, first_layer)
+    call = Call(key, view, rows, held_out, first_layer, fine_tune, draws_states)
+    by_stage = arguments.options_by_stage(call, options)
+
+    with (
+        opened_checkpoint(checkpoint, call, checkpoint_seconds) as saved,
+        interruptions(exits_on_sigterm=saved is not None) as raise_if_interrupted,
+    ):
+        stages = Stages(call, by_stage, watcher, saved)
         try:
-            train_stages(run, checkpointer, progress, between_pieces)
-            if run.has_diverged:
-                raise DivergenceError(
-                    f"Training diverged {_where(run)}: the next update made parameters NaN or "
-                    f"infinite. {cure_for_divergence(run)}. This error's .model is the last good "
-                    "model.",
-                    *_result(run),
-                )
-            warn_if_restarted(run)
-            if not run.watcher.has_stopped:
-                warn_if_poor(run)
-                warn_if_depth_hurts(run)
-            between_pieces()
+            with _saving(stages):
+                _train(stages, progress, raise_if_interrupted)
+            warn_of_the_outcome(stages)
+            raise_if_interrupted()
         except KeyboardInterrupt:
             with contextlib.suppress(KeyboardInterrupt):  # a second one skips the validation
-                for stage in run.stages.values():
-                    stage.record()
-            warn(f"fit was interrupted {_where(run)}, and returns the model so far.")
-    return _result(run)
+                for loop in stages.loops.values():
+                    loop.record_the_rest()
+            warn(f"fit was interrupted {_where(stages)}, and returns the model so far.")
+    return _result(stages)
 
 
-def _training_rows(model: Model, data: Any, sample_weight: Any, labels: Any, context: Any) -> Batch:
-    table = checked_training_table(data, visible := visible_of(model))
-    labels = checked_labels("labels", labels, model.num_labels)
-    check_has_labels(labels, model.num_labels)
-    weight = checked_weights(sample_weight, len(table))
-    context = checked_context("context", context, model, table)
-    return Batch(table, weight, labels=labels, context=context).check("data", visible.size)
+def _train(stages: Stages, progress: bool | None, raise_if_interrupted: Callable[[], None]) -> None:
+    """Run the stages to their end, or until the user's callback stops them."""
+    for index, loop in stages:
+        if loop.is_done:
+            continue
+        warn_if_tempered_late(index, loop)
+        arguments.check_same_stage(saved_form(loop))
+        loop.advance(0)  # or the bar would count compiling as training
+        stages.watcher.stage = index
+        with progress_bar(stages, index, progress) as refresh:
+            for _ in loop.run():
+                refresh()
+                raise_if_interrupted()
+                stages.save(only_if_due=True)
+        if loop.has_diverged:
+            raise DivergenceError(
+                f"Training diverged {_where(stages)}: the next update made parameters NaN or "
+                f"infinite. {cure_for_divergence(stages, loop)}. This error's .model is the last "
+                "good model.",
+                *_result(stages),
+            )
+        if stages.watcher.has_stopped:
+            return
+        stages.save()
 
 
-def _validation_rows(model: Model, valid: Any, labels: Any, context: Any) -> Batch | None:
-    labels = checked_labels("valid_labels", labels, model.num_labels)
-    if valid is None:
-        if labels is not None:
-            raise ValueError("valid_labels belong to the rows of valid, so pass those too.")
-        return checked_context("valid_context", context, model, None)
-    table = checked_table("valid", valid, visible_of(model), means=True, missing=True)
-    table = with_holes_marked(table, visible_of(model))
-    check_one_a_row("valid_labels", labels, len(table))
-    context = checked_context("valid_context", context, model, table)
-    return Batch(table, labels=labels, context=context)
+@contextlib.contextmanager
+def _saving(stages: Stages) -> Iterator[None]:
+    """At the end, whatever brings it. But a save needs all processes, which an error may part."""
+    try:
+        yield
+    except BaseException as error:
+        if not (spans_processes() and isinstance(error, Exception)):
+            stages.save()
+        raise
+    stages.save()
 
 
-def _result(run: Run) -> tuple[Any, History]:
-    return off_the_mesh((run.model.unwrapped, run.history))
+def _result(stages: Stages) -> tuple[Any, History]:
+    return off_the_mesh((stages.model.parameters, stages.history))
 
 
-def _where(run: Run) -> str:
-    index = max(run.stages, default=min(run.plans))
-    place = f"after {run.stages[index].step if run.stages else 0} steps"
-    return f"{place} of {run.name_of(index)}" if run.is_a_stack else place
+def _where(stages: Stages) -> str:
+    index = max(stages.loops, default=min(stages.options))
+    place = f"after {stages.loops[index].step if stages.loops else 0} steps"
+    return f"{place} of {stages.name_of(index)}" if stages.is_a_stack else place

@@ -1,32 +1,40 @@
-"""The trainer of `fit` and of the estimators: centered PCD, built from plain settings."""
+"""The trainer of `fit`: centered PCD with Adam, built from plain settings."""
 
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import struct
 from jax import Array
 
-from rbmjax.fitting.decay import with_decay
+from rbmjax.fitting.defaults import RATE_TIMES_ROOT_HIDDEN, Options, Settings
 from rbmjax.penalties import activity, l2
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Stratified
 from rbmjax.sampling.trajectory import trajectory_tempering
-from rbmjax.training.contrastive import Contrastive
+from rbmjax.training.contrastive import Contrastive, chosen_trainer
+from rbmjax.training.decay import with_decay
 from rbmjax.training.standard import in_binary_coding
 from rbmjax.training.supervised import Hybrid
-from rbmjax.units.gaussian import Gaussian
 
-RATE_TIMES_ROOT_HIDDEN = 0.16
-_STEPS_AT_FULL_RATE = 200
 _ACTIVITY = 0.02
+
+
+def trainer_for(trainable: Trainable, options: Options, settings: Settings) -> Any:
+    joint, own = trainable.joint_trainer, options.trainer
+    if own is not None:
+        return own if joint is None else joint(chosen_trainer(own))
+    traced = {x: np.float32(settings[x]) for x in ("learning_rate", "num_steps", "weight_decay")}
+    fields: Settings = {name: x for name, x in settings.items() if name != "batch_size"} | traced
+    is_a_penalty = trainable.defaults.decay_is_a_penalty
+    return DefaultTrainer(**fields, decay_is_a_penalty=is_a_penalty, joint_trainer=joint)
 
 
 def _static(default: Any = dataclasses.MISSING) -> Any:
@@ -36,27 +44,18 @@ def _static(default: Any = dataclasses.MISSING) -> Any:
 class DefaultTrainer(struct.PyTreeNode):
     """The rate, the length and the decay are traced, so other values of them compile nothing."""
 
-    learning_rate: Array
-    num_steps: Array | None  # over which the rate falls to 0; None if no end is known
-    weight_decay: Array
+    learning_rate: Any
+    num_steps: Any  # over which the rate falls to 0
+    weight_decay: Any
     sampler: str = _static()
     num_chains: int | None = _static()  # None for CD
     num_sweeps: int = _static()
     num_replicas: int | None = _static(None)
     precision: str | None = _static(None)
     generative_weight: float | None = _static(None)  # of the hybrid objective, with labels
-    uses_sgd: bool = _static(False)  # at a constant rate, in place of Adam
-    has_decay_in_state: bool = _static(False)  # where validation can change it
-    least_scale: float | None = _static(None)  # of Gaussian units, times their column's spread
     sparsity: float | None = _static(None)  # the factor of `penalties.activity`
+    decay_is_a_penalty: bool = _static(False)  # and not in the state, where a rule can change it
     joint_trainer: Callable[[Any], Any] | None = _static(None)
-
-    @classmethod
-    def of(
-        cls, learning_rate: float, num_steps: int | None, weight_decay: float, **others: Any
-    ) -> Self:
-        numbers = jax.tree.map(np.float32, (learning_rate, num_steps, weight_decay))
-        return cls(*numbers, **others)
 
     def init(self, key: Array, rbm: Any, data: Array, **options: Any) -> Any:
         return self._built().init(key, rbm, data, **options)
@@ -66,18 +65,16 @@ class DefaultTrainer(struct.PyTreeNode):
 
     def _built(self) -> Any:
         optimizer = self._optimizer()
-        if self.least_scale is not None:
-            optimizer = optax.chain(optimizer, optax.stateless(self._keep_scales_wide))
-        if self.has_decay_in_state:
+        if not self.decay_is_a_penalty:
             optimizer = with_decay(optimizer, self.weight_decay)
-        penalty = self._penalty if self.sparsity or not self.has_decay_in_state else None
+        penalty = self._penalty if self.sparsity or self.decay_is_a_penalty else None
         parts = optimizer, True, penalty, self._sampler(), self.num_chains
         weight = self.generative_weight
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
 
     def _penalty(self, rbm: RBM, batch: Array) -> Any:
-        decay = 0 if self.has_decay_in_state else self.weight_decay * l2(in_binary_coding(rbm, 1))
+        decay = self.weight_decay * l2(in_binary_coding(rbm, 1)) if self.decay_is_a_penalty else 0
         return decay + (
             self.sparsity * activity(rbm, batch, target=_ACTIVITY) if self.sparsity else 0
         )
@@ -89,30 +86,13 @@ class DefaultTrainer(struct.PyTreeNode):
         return plain if self.sampler == "gibbs" else Stratified(plain, self.num_chains or 0)
 
     def _optimizer(self) -> optax.GradientTransformation:
-        rate, length = self.learning_rate, self.num_steps
-        if self.uses_sgd:
-            return optax.chain(optax.clip(1), optax.sgd(rate))
-        if length is None:
-            return optax.adam(lambda step: rate / jnp.sqrt(1 + step / _STEPS_AT_FULL_RATE))
         if self.sampler != "trajectory_tempering":
-            return optax.adam(cosine_schedule(rate, length))
-        adam = optax.adam(_schedule_for_clusters(rate, length))
+            return optax.adam(_cosine_schedule(self.learning_rate, self.num_steps))
+        adam = optax.adam(_schedule_for_clusters(self.learning_rate, self.num_steps))
         return optax.chain(adam, optax.stateless(_scale_up_hidden_steps))
 
-    def _keep_scales_wide(self, steps: Any, rbm: Any) -> RBM:
-        if not isinstance(rbm.visible, Gaussian):
-            return steps
-        least = jnp.log(self.least_scale or 0) - rbm.visible.log_scale
-        log_scale = jnp.maximum(steps.visible.log_scale, least)
-        return steps.replace(visible=steps.visible.replace(log_scale=log_scale))
 
-
-def default_rate(num_hidden: int) -> float:
-    """More hidden units move a field further in a step."""
-    return RATE_TIMES_ROOT_HIDDEN / math.sqrt(max(num_hidden, 16))
-
-
-def cosine_schedule(rate: Any, num_steps: Any) -> optax.Schedule:
+def _cosine_schedule(rate: Any, num_steps: Any) -> optax.Schedule:
     """optax's own cannot take a traced length."""
     return lambda step: rate * jnp.cos(jnp.pi / 2 * jnp.minimum(step / num_steps, 1)) ** 2
 
@@ -125,7 +105,7 @@ def _schedule_for_clusters(rate: Array, num_steps: Array) -> optax.Schedule:
     slow = jnp.minimum(0.2 * (rate / RATE_TIMES_ROOT_HIDDEN) ** 2, rate)
 
     def schedule(step: Array) -> Array:
-        cosine = slow + cosine_schedule(rate - slow, shaping - warm_up)(step - warm_up)
+        cosine = slow + _cosine_schedule(rate - slow, shaping - warm_up)(step - warm_up)
         fall = slow / 300 ** ((step - shaping) / jnp.maximum(num_steps - shaping, 1))
         return jnp.select(
             [step < warm_up, step < shaping], [rate * step / jnp.maximum(warm_up, 1), cosine], fall

@@ -13,19 +13,35 @@ from rbmjax._core.hosts import to_host
 from rbmjax._core.random import numpy_generator, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing, sample_size
-from rbmjax.fitting.decay import balanced, current_decay, squared_norm, undirected_slopes
-from rbmjax.fitting.defaults import first_decay
-from rbmjax.fitting.trainer import DefaultTrainer, default_rate
+from rbmjax.fitting.defaults import Options, Settings, default_rate, first_decay, is_convolutional
+from rbmjax.fitting.rules import decay as decay_rule
+from rbmjax.fitting.trainer import DefaultTrainer
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.missing import fill
+from rbmjax.training.decay import decay_of, replace_decay, squared_norm, undirected_slopes
 from rbmjax.units.matching import match, neutral
 
 _MOST_ROWS, _FEW_ROWS = 4096, 1000
 _FOLDS_OF_FEW, _FOLDS_OF_MANY = 5, 2
 _ROUNDS, _STEPS_PER_ROUND, _BATCH_SIZE = 20, 50, 64
 _RATE_FACTOR = 2  # the run is short, and has no chains that must keep up
+
+
+def applies_to(trainable: Trainable, options: Options) -> bool:
+    """Whether it trains a model of the rows alone, and the user has left it free."""
+    model = trainable.to_model(trainable.start)
+    is_free = (options.trainer, options.num_steps, options.weight_decay) == (None, None, None)
+    is_plain = not (model.num_labels or model.context_size or is_convolutional(model.rbms[0]))
+    return is_free and is_plain and trainable.upward_pass is None
+
+
+def with_its_decay(settings: Settings, trainable: Trainable, decay: float) -> Settings:
+    """The trial is of one RBM, so in a deeper model it only guards against too little decay."""
+    least = 0 if trainable.is_first_rbm else settings["weight_decay"]
+    return settings | {"weight_decay": max(decay, least)}
 
 
 def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
@@ -49,20 +65,14 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     has_holes = has_missing(rows)
     # A decay stands for a prior, which counts for less as the rows grow.
     num_seen = num_rows * (count - 1) // count
-    trainer = DefaultTrainer.of(
-        _RATE_FACTOR * default_rate(rbm.hidden.size),
-        _ROUNDS * _STEPS_PER_ROUND,
-        first_decay(num_seen),
-        sampler="gibbs",
-        num_chains=None,
-        num_sweeps=1,
-        has_decay_in_state=True,
-    )
+    rate, length = _RATE_FACTOR * default_rate(rbm.hidden.size), _ROUNDS * _STEPS_PER_ROUND
+    numbers = np.float32(rate), np.float32(length), np.float32(first_decay(num_seen))
+    trainer = DefaultTrainer(*numbers, sampler="gibbs", num_chains=None, num_sweeps=1)
     new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
     states = _first_states(start_key, trainer, new, rows, is_held_out)
     for key in split_keys(round_key, _ROUNDS):
         states = _round(key, trainer, states, rows, is_held_out, has_holes)
-        decay = to_host(current_decay(states))[0].item()  # it waits, so that Ctrl-C is heard
+        decay = to_host(decay_of(states))[0].item()  # it waits, so that Ctrl-C is heard
     # A trial that diverged has a decay of NaN.
     return decay * num_seen / data.num_rows if decay > 0 else first_decay(data.num_rows)
 
@@ -93,4 +103,4 @@ def _round(
         return state, gap, squared_norm(state)
 
     states, gaps, sizes = jax.vmap(of_fold)(split(key, len(folds)), states, folds)
-    return jax.vmap(lambda state: balanced(state, gaps.mean(), 0, sizes.mean()))(states)
+    return replace_decay(states, decay_rule.update(decay_of(states), gaps.mean(), 0, sizes.mean()))

@@ -1,94 +1,97 @@
 """Warnings of a fit that is set up badly, or that has ended badly."""
 
-import math
-
+from rbmjax._core.cures import cure, option
 from rbmjax._core.printing import warn
-from rbmjax.data.moments import match_table
-from rbmjax.fitting.run import Run
-from rbmjax.fitting.validation import Score
-from rbmjax.rbm.family import visible_of
+from rbmjax.data.source import has_missing
+from rbmjax.fitting.loop import TrainingLoop
+from rbmjax.fitting.scoring import Score
+from rbmjax.fitting.stages import Stages
 from rbmjax.rbm.rescaling import has_modes
+from rbmjax.sampling.trajectory import builds_a_ladder
+from rbmjax.training.descent import Descent
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_FRACTION, _SLACK_NATS = 0.01, 0.05
 _DEPTH_SLACK_NATS = 0.3
 
 
-def warn_if_trained(run: Run) -> None:
-    for index, part in run.start.parts(run.first_layer).items():
-        follows_stacking = part.joint_trainer and index > 0
-        if run.plans[index].is_tempered and not follows_stacking and has_modes(part.rbm):
-            what = f"layers[{index}] is tied or" if index else "the model is"
-            advice = "a layer added with tied=False" if index else "a new model"
-            warn(
-                f"Training is tempered, but {what} already trained. The ladder "
-                "will lack the early snapshots that link the clusters, so their weights may come "
-                f"out wrong. Start from {advice} and a larger num_steps, or pass the result and "
-                "its ladder to rj.diagnostics.check_chains."
-            )
+def warn_if_tempered_late(index: int, loop: TrainingLoop) -> None:
+    own = getattr(loop.options.trainer, "sampler", None)
+    is_tempered = loop.settings.get("sampler") == "trajectory_tempering" or builds_a_ladder(own)
+    follows_stacking = loop.trainable.joint_trainer and index > 0
+    if is_tempered and not follows_stacking and has_modes(loop.trainable.rbm):
+        what = f"layers[{index}] is tied or" if index else "the model is"
+        advice = "a layer added with tied=False" if index else "a new model"
+        warn(
+            f"Training is tempered, but {what} already trained. The ladder "
+            "will lack the early snapshots that link the clusters, so their weights may come "
+            f"out wrong. Start from {advice} and a larger num_steps, or pass the result and "
+            "its ladder to rj.diagnostics.check_chains."
+        )
 
 
-def warn_if_restarted(run: Run) -> None:
-    for stage in run.stages.values():
-        if stage.progress.num_restarts and (rate := stage.plan.options.learning_rate):
+def warn_of_the_outcome(stages: Stages) -> None:
+    for loop in stages.loops.values():
+        if loop.num_restarts and (rate := loop.options.learning_rate):
             warn(
-                f"Training diverged at learning_rate={rate:g}, so it went back to its last good "
-                f"model and finished at {stage.plan.settings['learning_rate']:.2g}. A run that "
+                f"Training diverged at {option('learning_rate')}={rate:g}, so it went back to its "
+                f"last good model and finished at {loop.settings['learning_rate']:.2g}. A run that "
                 "starts at that rate or below may end better."
             )
+    if not stages.watcher.has_stopped:
+        _warn_if_poor(loop)
+        _warn_if_depth_hurts(stages)
 
 
-def cure_for_divergence(run: Run) -> str:
-    if any(stage.has_read_holes for stage in run.stages.values()):
-        return (
-            "The trainer read the NaN in a missing cell. Make its step skip or fill the cells "
-            "where observed is False, or pass data without holes"
-        )
-    return _lower_the_rate(run)
+def cure_for_divergence(stages: Stages, loop: TrainingLoop) -> str:
+    own = loop.options.trainer
+    if own is None or isinstance(own, Descent) or not has_missing(stages.call.data.values):
+        return _lower_the_rate(loop)
+    return (
+        "If the trainer read the NaN in a missing cell, make its step skip or fill the cells where "
+        "observed is False. If not, lower its learning rate"
+    )
 
 
-def _lower_the_rate(run: Run) -> str:
-    plan = [*run.stages.values()][-1].plan
-    if plan.is_default:
-        return f"Pass a learning_rate below {plan.settings['learning_rate']:.2g}"
+def _lower_the_rate(loop: TrainingLoop) -> str:
+    if loop.options.trainer is None:
+        return f"Pass a {option('learning_rate')} below {loop.settings['learning_rate']:.2g}"
     return "Lower the learning rate of the trainer's optimiser"
 
 
-def warn_if_poor(run: Run) -> None:
-    stage = [*run.stages.values()][-1]
-    if stage.plan.is_supervised or stage.plan.is_convolutional:
+def _warn_if_poor(loop: TrainingLoop) -> None:
+    if loop.criterion != "likelihood":
         return
-    score = stage.final_score
-    independent = run.validator.score_units(match_table(visible_of(run.start), run.data))
+    score, independent = loop.final_score, loop.independent
     slack = 2 * score.stderr + _SLACK_FRACTION * abs(independent) + _SLACK_NATS
     if not score.train >= independent - slack:
         warn(
             f"Training ended worse than independent units: {score.train:.2f} nats a training row "
-            f"against {independent:.2f}. {_lower_the_rate(run)}, or raise num_steps."
+            f"against {independent:.2f}. {_lower_the_rate(loop)}, or raise {option('num_steps')}."
         )
 
 
-def warn_if_depth_hurts(run: Run) -> None:
+def _warn_if_depth_hurts(stages: Stages) -> None:
     """Upper layers replace the first RBM's own prior, and a narrow top has a poorer one."""
-    if not run.is_a_stack or run.first_layer or run.start.num_labels:
+    call, loops = stages.call, stages.loops.values()
+    has_likelihoods = all(loop.criterion == "likelihood" for loop in loops)
+    if len(loops) < 2 or call.first_layer or call.model.num_labels or not has_likelihoods:
         return
-    first, *_, last = run.stages.values()
-    if any(stage.plan.is_convolutional for stage in run.stages.values()):
-        return
-    alone = first.best_score()
+    first, *_, last = loops
+    alone, deep = (x.progress.best.score or x.final_score for x in (first, last))
 
-    def loss(score: Score) -> float:
-        gap = alone.train - score.train if alone.valid is None else alone.valid - (score.valid or 0)
-        return gap if gap > 2 * math.hypot(alone.stderr, score.stderr) + _DEPTH_SLACK_NATS else 0
+    def hurts(score: Score) -> bool:
+        return score.plus(_DEPTH_SLACK_NATS).is_clearly_below(alone)
 
-    if not loss(last.best_score()):
-        return
-    # The ELBO may only be loose, so look again with importance weights.
-    tighter = run.validator.score(run.model.with_fine_tuning(), last.plan, last.history.ladder)
-    if nats := loss(tighter):
-        cure = "" if last.plan.part.joint_trainer else "pass fine_tune=True, "
+    if hurts(deep) and not last.trainable.is_fine_tuning:
+        # The ELBO may only be loose, so look again with the importance weights of fine-tuning.
+        *_, whole = stages.model.trainables(0, fine_tune=True).values()
+        deep = stages.scorer.score(whole.to_model(whole.start), "likelihood", last.num_steps)
+    if hurts(deep):
+        advice = cure("pass fine_tune=True, ", in_flags="pass --fine-tune, ")
+        advice *= not last.trainable.is_fine_tuning
         rows = "training" if alone.valid is None else "validation"
         warn(
-            f"The DBN scores {nats:.2f} nats a {rows} row below its first layer alone. Widen the "
-            f"upper layers, {cure}or use one RBM."
+            f"The DBN scores {alone.value - deep.value:.2f} nats a {rows} row below its first "
+            f"layer alone. Widen the upper layers, {advice}or use one RBM."
         )

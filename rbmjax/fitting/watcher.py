@@ -19,7 +19,7 @@ class Watcher:
                 raise TypeError(f"{name} is a {type(function).__name__}, but must be a function.")
         self._monitor = None if monitor is None else jax.jit(monitor)
         self._callback = callback
-        self.has_stopped = False
+        self.stage, self.has_stopped = 0, False
 
     def metrics(self, model: Any) -> dict[str, np.ndarray]:
         found = {} if self._monitor is None else self._monitor(model)
@@ -29,11 +29,11 @@ class Watcher:
             raise TypeError("monitor must return a dict from names to arrays, as in {'norm': x}.")
         return {name: to_host(x) for name, x in found.items()}
 
-    def report(self, model: Any, stage: int, record: dict[str, Any]) -> None:
+    def report(self, model: Any, record: dict[str, Any]) -> None:
         if self._callback is None:
             return
         plain = {name: x if np.ndim(x) else np.asarray(x).item() for name, x in record.items()}
-        answer = self._callback(model, {"stage": stage} | plain)
+        answer = self._callback(model, {"stage": self.stage} | plain)
         # A logger's own result, such as a count of characters, must not end the run.
         is_flag = answer is True or (getattr(answer, "dtype", None) == "bool" and not answer.ndim)
         self.has_stopped = any(gathered(is_flag and bool(answer)))

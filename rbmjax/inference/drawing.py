@@ -13,7 +13,7 @@ from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask, may_sum
 from rbmjax.likelihood.exact import exact_sample, partition_cost
 from rbmjax.likelihood.question import Answer, Question
-from rbmjax.rbm.family import as_model
+from rbmjax.rbm.family import as_model, unconditional
 
 LEAST_MEAN_ERROR = 0.005
 _ERROR_BESIDE_CHANCE = 0.25  # the draws' own chance error in a share is up to 0.5 / sqrt(count)
@@ -50,7 +50,7 @@ def draw(
 
 
 def _draw_freely(key: Array, parameters: Any, question: Question) -> Answer:
-    (top_key, down_key), model = split(key), as_model(parameters)
+    (top_key, down_key), model = split(key), unconditional(as_model(parameters))
     top, count = model.undirected, question.num_draws
     if may_sum(question) and partition_cost(top) <= max(_EXACT_TERMS, _TERMS_A_DRAW * count):
         nothing = jnp.zeros(1)
@@ -83,4 +83,4 @@ def held_cells(start: Array | None, clamp: Array | None) -> Array | None:
 
 @jax.jit
 def _from_undirected(key: Array, parameters: Any, x: Array) -> Array:
-    return as_model(parameters).from_undirected(key, x)
+    return unconditional(as_model(parameters)).from_undirected(key, x)

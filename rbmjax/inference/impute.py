@@ -17,7 +17,7 @@ from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.question import Question
-from rbmjax.rbm.family import as_model, given_context, visible_of
+from rbmjax.rbm.family import as_model, given_context, unconditional, visible_of
 from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.protocol import Sampler
 
@@ -116,7 +116,7 @@ def _by_plain_chains(
 ) -> Array:
     def complete(inputs: tuple[Array, Array, Array | None]) -> Array:
         keys, row, context = inputs
-        target = as_model(given_context(parameters, context)).target(row)
+        target = unconditional(as_model(given_context(parameters, context))).target(row)
         if not isinstance(target, ClampedRBM):
             raise ValueError(SAMPLER_BELOW_THE_TOP)
         start = jnp.broadcast_to(target.row, (num_samples, len(target.row)))

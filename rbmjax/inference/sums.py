@@ -20,7 +20,7 @@ from rbmjax.likelihood.estimate import Estimate
 from rbmjax.likelihood.exact import exact_log_partition, partition_cost
 from rbmjax.likelihood.question import Answer, Question
 from rbmjax.likelihood.weighing import FEWEST_EFFECTIVE_CHAINS
-from rbmjax.rbm.family import Model, as_model, given_context
+from rbmjax.rbm.family import Model, as_model, given_context, unconditional
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.missing import fill
 
@@ -76,6 +76,7 @@ def log_partition(
     Modes are also sought from the `rows` and the `seeds`, both in a random order. If the question
     has a tolerance, reverse AIS starts from the first of the `rows`.
     """
+    model = unconditional(model)
     top = model.undirected
     if may_sum(question) and partition_cost(top) <= EXACT_TERMS:
         return _exactly(summed_log_z(top))
@@ -108,7 +109,7 @@ def annealed_log_prob(
     """Of whole rows, with a given effort and a given log Z."""
     check_count("num_chains", num_chains, least=2)
     check_steps("num_steps", num_steps)
-    check_chains_fit("num_chains", num_chains, as_model(parameters).undirected)
+    check_chains_fit("num_chains", num_chains, unconditional(as_model(parameters)).undirected)
     question = for_log_z(num_chains, num_steps)._replace(may_sum=False)
     answer = ask(key, parameters, Rows(v.reshape(-1, v.shape[-1])), question)
     fields = (x.reshape(v.shape[:-1]) for x in (answer.log_sum, answer.stderr, answer.ess))

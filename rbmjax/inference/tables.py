@@ -12,7 +12,7 @@ from rbmjax._core.printing import warn
 from rbmjax.data.arrays import is_traced
 from rbmjax.kernels.keys import fold_in, split
 from rbmjax.likelihood.asking import Rows
-from rbmjax.rbm.family import as_model, given_context, visible_of
+from rbmjax.rbm.family import as_model, given_context, unconditional, visible_of
 from rbmjax.tables.relations import broken_cells
 from rbmjax.tables.table import Table
 from rbmjax.units.protocol import Units
@@ -84,7 +84,7 @@ def _mended(
 
     def redrawn(key: Array, row: Array, is_broken: Array, context: Array | None) -> Array:
         up_key, entry_key, sweep_key, row_key = split(key, 4)
-        model = as_model(given_context(parameters, context))
+        model = unconditional(as_model(given_context(parameters, context)))
         target = model.target(jnp.where(is_broken, jnp.nan, row))
         x = target.entered(entry_key, model.to_undirected(up_key, row[None]))
         x = target.swept(split(sweep_key, (_SWEEPS_A_ROUND, 2)), x)

@@ -12,7 +12,7 @@ from rbmjax.data.source import has_missing
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.impute import NUM_SAMPLES, NUM_STEPS, for_means
 from rbmjax.likelihood.asking import Rows, ask
-from rbmjax.rbm.family import as_model, given_context
+from rbmjax.rbm.family import as_model, given_context, unconditional
 
 
 def transform(
@@ -54,7 +54,7 @@ def transform(
 
 
 def _top_means(parameters: Any, rows: Array) -> Array:
-    model = as_model(parameters)
+    model = unconditional(as_model(parameters))
     return model.hidden_means(rows, len(model.rbms))
 
 

@@ -16,7 +16,7 @@ from rbmjax.likelihood.question import Answer, Limits, Question, Results
 from rbmjax.likelihood.starts import far_apart, scattered, search
 from rbmjax.likelihood.sums import add_up
 from rbmjax.likelihood.weighing import RoundShape, weigh
-from rbmjax.rbm.family import as_model, given_context, visible_of
+from rbmjax.rbm.family import as_model, given_context, unconditional, visible_of
 from rbmjax.rbm.target import Target
 from rbmjax.units.scaling import unit_lengths
 
@@ -254,7 +254,7 @@ def _own(parameters: Any, rows: Rows, index: Any) -> Any:
 
 def _target(parameters: Any, rows: Rows, index: Any) -> Target:
     row = rows.held[index] if rows.held.shape[1] else None
-    return as_model(_own(parameters, rows, index)).target(row)
+    return unconditional(as_model(_own(parameters, rows, index))).target(row)
 
 
 def _statistic(

@@ -10,7 +10,7 @@ from rbmjax import couplings
 from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.comparable import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
-from rbmjax.rbm.family import as_model, visible_of
+from rbmjax.rbm.family import as_model, unconditional, visible_of
 from rbmjax.rbm.rescaling import unitless_weights
 from rbmjax.tables.naming import names_of_states
 from rbmjax.tables.table import Table
@@ -140,7 +140,7 @@ def hidden_activity(
     Examples:
         >>> ax = rj.plot.hidden_activity(rj.init_rbm(key, 3, 2), np.eye(3))
     """
-    view = as_model(model)
+    view = unconditional(as_model(model))
     rows = without_holes(_some(_table("rows", as_array("rows", rows, visible_of(view)))))
     table, ax = _table("rows", view.hidden_means(rows, depth)), axes_or_new(ax)
     table = table[:, np.argsort(table.mean(axis=0))]

@@ -11,6 +11,7 @@ from jax import Array
 from rbmjax.couplings import Weights, stored_matrix
 from rbmjax.kernels import sweeps
 from rbmjax.kernels.primitive import kernels_take
+from rbmjax.rbm.model import RBM
 from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
@@ -23,6 +24,12 @@ _KINDS = {Bernoulli: sweeps.BERNOULLI, Spin: sweeps.SPIN, Categorical: sweeps.CA
 
 # The visible and the hidden layer, or one such pair for each end of an annealing path.
 _Layers = Sequence[tuple[Units, Units]]
+
+
+def serves(rbm: RBM) -> bool:
+    """Whether a kernel takes this model's sweeps, if there are enough of them."""
+    is_known = _is_known(rbm.visible) and _is_known(rbm.hidden) and rbm.dtype == jnp.float32
+    return is_known and stored_matrix(rbm.weights) is not None and kernels_take(rbm)
 
 
 def can_run(keys: Array, layers: _Layers, weights: Weights, v: Array) -> bool:

@@ -1,7 +1,7 @@
-"""Stratified sampling for training: chains that each keep to one region of the data.
+"""Stratified sampling for training: chains that each keep to one stratum of the data.
 
-The regions are unions of Voronoi cells. Within each, the chains weigh as much as the batch's rows,
-so the gradient is that of log p(v | region), and errors in the regions' odds cannot upset it.
+A stratum is a union of Voronoi regions. Within each, the chains weigh as much as the batch's rows,
+so the gradient is that of log p(v | stratum), and errors in the strata's odds cannot upset it.
 """
 
 import dataclasses
@@ -21,44 +21,44 @@ from rbmjax.sampling.protocol import Sampler
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import binary_scales
 
-NUM_CELLS = 32
+NUM_REGIONS = 32  # each centre is an anchor of `likelihood.modes`
 _LLOYD_ITERATIONS, _TRIES_FOR_A_CENTRE = 10, 8
 
 
-class Cells(struct.PyTreeNode):
-    """The Voronoi cells of some centres, in lengths by which every column varies like a coin."""
+class Regions(struct.PyTreeNode):
+    """The Voronoi regions of some centres, in lengths by which every column varies like a coin."""
 
     centres: Array
     scales: Array
 
-    def _sharded(self) -> "Cells":
+    def _sharded(self) -> "Regions":
         return self  # not by chain, even if there are as many
 
     def of(self, v: Array) -> Array:
-        """The index of each row's cell."""
+        """The index of each row's region."""
         origin = self.centres.mean(axis=0)  # or a column with an offset would be rounded away
         centres = (self.centres - origin) / self.scales
         overlaps = precise_matmul((v - origin) / self.scales, centres.T)
         return jnp.argmin(jnp.sum(centres**2, axis=1) - 2 * overlaps, axis=1)
 
     def totals(self, v: Array, weight: Array) -> tuple[Array, Array]:
-        """In each cell, the weight of these rows and their weighted distance from its centre."""
-        cell = self.of(v)
-        members = weight * (cell == jnp.arange(len(self.centres))[:, None])
-        return members.sum(axis=1), precise_matmul(members, v - self.centres[cell])
+        """In each region, the weight of these rows and their weighted distance from its centre."""
+        region = self.of(v)
+        members = weight * (region == jnp.arange(len(self.centres))[:, None])
+        return members.sum(axis=1), precise_matmul(members, v - self.centres[region])
 
-    def moved(self, weights: Array, offsets: Array) -> "Cells":
+    def moved(self, weights: Array, offsets: Array) -> "Regions":
         """Each centre at the mean of the rows with these `totals`: a step of Lloyd's algorithm."""
         return self.replace(centres=self.centres + offsets / (weights + (weights == 0))[:, None])
 
 
 @low_effort_jit
-def cells_of(cells: Cells, v: Array) -> Array:
-    return shard(cells.of(v))
+def regions_of(regions: Regions, v: Array) -> Array:
+    return shard(regions.of(v))
 
 
 @low_effort_jit
-def find_cells(key: Array, units: Units, rows: Array) -> Cells:
+def find_regions(key: Array, units: Units, rows: Array) -> Regions:
     """By k-means, from the greedy start of k-means++ (Arthur and Vassilvitskii 2007)."""
     scales = binary_scales(units, rows)
     points = (rows - rows.mean(axis=0)) / scales
@@ -71,16 +71,16 @@ def find_cells(key: Array, units: Units, rows: Array) -> Cells:
         best = jnp.argmin(distances.sum(axis=1))
         return distances[best], tries[best]
 
-    def improve(_: Array, cells: Cells) -> Cells:
-        return cells.moved(*cells.totals(rows, jnp.ones_like(squares)))
+    def improve(_: Array, regions: Regions) -> Regions:
+        return regions.moved(*regions.totals(rows, jnp.ones_like(squares)))
 
     far = jnp.full_like(squares, 4 * squares.max())
-    _, chosen = lax.scan(add_centre, far, split(key, NUM_CELLS))
-    return lax.fori_loop(0, _LLOYD_ITERATIONS, improve, Cells(rows[chosen], scales))
+    _, chosen = lax.scan(add_centre, far, split(key, NUM_REGIONS))
+    return lax.fori_loop(0, _LLOYD_ITERATIONS, improve, Regions(rows[chosen], scales))
 
 
 class Tally(struct.PyTreeNode):
-    """The `Cells.totals` of the batches so far."""
+    """The `Regions.totals` of the batches so far."""
 
     weights: Array
     offsets: Array
@@ -94,21 +94,21 @@ class Strata(struct.PyTreeNode):
 
     v: Array  # where the last step ended, even if it left its stratum
     held: Array  # where the next starts
-    cells: Cells
-    of_cell: Array  # the stratum of each
+    regions: Regions
+    of_region: Array  # the stratum of each
     of_chain: Array
     tally: Tally
 
     _sharded = by_chains
 
     def of(self, v: Array) -> Array:
-        return self.of_cell[self.cells.of(v)]
+        return self.of_region[self.regions.of(v)]
 
     def matched_to(self, batch: Batch) -> tuple["Strata", Array]:
         """The state once it has counted this batch, and the weight of each chain against it."""
-        weights, offsets = self.cells.totals(batch.values, batch.weight)
+        weights, offsets = self.regions.totals(batch.values, batch.weight)
         own = self.of_chain[:, None]
-        share, count = jnp.sum(weights * (own == self.of_cell), 1), jnp.sum(own == own.T, 1)
+        share, count = jnp.sum(weights * (own == self.of_region), 1), jnp.sum(own == own.T, 1)
         tally = Tally(self.tally.weights + weights, self.tally.offsets + offsets)
         return self.replace(tally=tally), share / count
 
@@ -129,15 +129,17 @@ class Stratified:
         return getattr(self.inner, "compute_dtype", None)
 
     def init(self, key: Array, rbm: RBM, v: Array) -> Strata:
-        """Cut these rows into cells, each a stratum of its own, and start chains in them all."""
-        cell_key, row_key = split(key)
+        """Cut these rows into regions, each a stratum of its own, and start chains in them all."""
+        region_key, row_key = split(key)
         v = v.astype(rbm.dtype)
-        cells = find_cells(cell_key, rbm.visible, v)
-        is_inside = cells.of(v) == jnp.arange(self.num_chains)[:, None] % NUM_CELLS
+        regions = find_regions(region_key, rbm.visible, v)
+        is_inside = regions.of(v) == jnp.arange(self.num_chains)[:, None] % NUM_REGIONS
         chosen = jnp.argmax(is_inside + jax.random.uniform(row_key, is_inside.shape), axis=1)
-        tally = Tally(*cells.totals(v, jnp.full(len(v), 1 / len(v), v.dtype)))
-        of_cell = jnp.arange(NUM_CELLS, dtype=jnp.int32)
-        return Strata(v[chosen], v[chosen], cells, of_cell, of_cell[cells.of(v[chosen])], tally)
+        tally = Tally(*regions.totals(v, jnp.full(len(v), 1 / len(v), v.dtype)))
+        of_region = jnp.arange(NUM_REGIONS, dtype=jnp.int32)
+        return Strata(
+            v[chosen], v[chosen], regions, of_region, of_region[regions.of(v[chosen])], tally
+        )
 
     def step(
         self, key: Array, rbm: RBM, state: Strata, *, clamp: Array | None = None

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -49,6 +50,15 @@ class TrainState(Brief):
         """The snapshots, wherever in its state the trainer keeps its sampler's."""
         nodes = jax.tree.leaves(self.trainer, is_leaf=lambda node: isinstance(node, Ladder))
         return next((node for node in nodes if isinstance(node, Ladder)), None)
+
+    @property
+    def sampled_part(self) -> Any:
+        """Of a built-in trainer with persistent chains: the state of the RBM that they run on."""
+        return next(part for part in parts_of(self.trainer) if part.chains is not None)
+
+    def with_sampled_part(self, **changes: Any) -> Self:
+        parts = [x if x.chains is None else x.replace(**changes) for x in parts_of(self.trainer)]
+        return self.replace(trainer=with_parts(self.trainer, parts))
 
     def _summary(self) -> str:
         return f"step={brief(self.step)}"
@@ -100,6 +110,18 @@ class History(Brief):
         if isinstance(self.metrics, dict):
             return of_layer(self.metrics)
         return "".join(f"\n  layers[{i}]: {of_layer(x)}" for i, x in enumerate(self.metrics)) + "\n"
+
+
+def appended(records: dict[str, np.ndarray], record: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A run that was resumed with another monitor has NaN where a metric was not taken."""
+    count = len(records.get("step", ()))
+
+    def column(name: str) -> np.ndarray:
+        new = np.array([record[name] if name in record else records[name][0] * np.nan])
+        old = records[name] if name in records else np.full((count, *new.shape[1:]), np.nan)
+        return np.concatenate([old, new]) if count else new
+
+    return {name: column(name) for name in records | record}
 
 
 def by_layer(histories: Sequence[History]) -> History:

@@ -15,7 +15,8 @@ import pytest
 
 import rbmjax as rj
 from rbmjax.data import survey
-from rbmjax.fitting import defaults, store
+from rbmjax.fitting import defaults
+from rbmjax.storage import folder as store
 from tests.helpers import KEY, ROOT, assert_identical, clustered_rows, interrupted_after, python
 
 DATA, VALID = clustered_rows(129), clustered_rows(300, seed=1)
@@ -29,7 +30,7 @@ def fit(folder=None, **changes):
 
 
 def checkpoints(folder):
-    return sorted(path for path in folder.glob("checkpoint-*") if path.name[-6:].isdecimal())
+    return sorted(folder.glob("checkpoint-*"))
 
 
 @pytest.mark.slow
@@ -201,22 +202,17 @@ os._exit(0)
     assert "alive" in python("-c", code, tmp_path, cwd=ROOT, JAX_PLATFORMS="cpu")
 
 
-def flip_a_bit(checkpoint):
-    for path in checkpoint.glob("*.weights/0.0"):
-        content = bytearray(path.read_bytes())
-        content[len(content) // 2] ^= 1
-        path.write_bytes(content)
+def flip_a_bit(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
 
 
-def change_a_setting(checkpoint):
-    path = checkpoint / "_strings.json"
-    path.write_text(path.read_text().replace("128", "129"))
+def change_a_setting(path):
+    path.write_bytes(path.read_bytes().replace(b": 128", b": 129"))
 
 
-def cut_short(checkpoint):
-    for path in checkpoint.rglob("*"):
-        if path.is_file():
-            os.truncate(path, path.stat().st_size // 2)
+def cut_short(path):
+    os.truncate(path, path.stat().st_size // 2)
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, change_a_setting, cut_short])
@@ -225,7 +221,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path, damage):
         fit(tmp_path)
     whole = fit(tmp_path)
     damage(checkpoints(tmp_path)[-1])
-    with pytest.warns(UserWarning, match="checkpoint-000002 is damaged"):
+    with pytest.warns(UserWarning, match="checkpoint-000002.safetensors is damaged"):
         assert_identical(fit(tmp_path), whole)
     for path in checkpoints(tmp_path):
         damage(path)
@@ -273,7 +269,6 @@ fit(sys.argv[1], **LONG)
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.exhaustive
 def test_real_kills(tmp_path):
     folder, rng = tmp_path / "run", np.random.default_rng(0)
 
@@ -286,7 +281,7 @@ def test_real_kills(tmp_path):
         return max(checkpoints(folder), default=None)
 
     def is_writing():
-        return any(folder.glob("*tmp*"))
+        return any(folder.glob("*.partial"))
 
     for number, waits_for_a_write in [
         (signal.SIGKILL, True),

@@ -1,4 +1,3 @@
-import itertools
 import pickle
 
 import jax
@@ -7,8 +6,7 @@ import pytest
 
 import rbmjax as rj
 from rbmjax.data.survey import Survey
-from rbmjax.fitting import mixing
-from rbmjax.fitting.validation import Score, Validator
+from rbmjax.fitting.rules import odds
 from tests.helpers import KEY, assert_identical, interrupted_after
 
 PATTERNS = np.random.default_rng(0).random((3, 60)) < 0.5
@@ -80,46 +78,15 @@ def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(blind_survey, tmp
     assert_identical(rj.fit(KEY, so_far, ROWS, checkpoint=tmp_path, **call)[0], rbm)
 
 
-@pytest.mark.filterwarnings("ignore:Training ended worse")
-def test_modes_that_cannot_be_weighed_start_a_tempered_run(blind_survey, monkeypatch, tmp_path):
-    monkeypatch.setattr(mixing, "_MOST_DEVIATION", 0)
-    call = {"num_steps": 600, "checkpoint": tmp_path}
-    rbm, history = rj.fit(KEY, start(), ROWS, **call)
-    assert history.settings["sampler"] == "trajectory_tempering"
-    assert history.metrics["step"][0] == 6
-    assert_identical(rj.fit(KEY, start(), ROWS, **call)[0], rbm)
+def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, monkeypatch):
+    monkeypatch.setattr(odds, "_MOST_DEVIATION", 0)
+    stop = lambda _, record: record["step"] >= 300  # noqa: E731
+    _, history = rj.fit(KEY, start(), ROWS, num_steps=1000, callback=stop)
+    assert history.settings["sampler"] == "gibbs"
 
 
-@pytest.mark.filterwarnings("ignore:Training ended worse")
 @pytest.mark.parametrize(
-    ("train", "valid", "sampler"),
-    [
-        ([-20, -35], [-20, -35], "trajectory_tempering"),
-        ([-20, -35, -20], [-20, -35, -20], "gibbs"),  # one dip, as a high rate makes
-        ([-10, -30], [-39, -31], "gibbs"),  # weight decay is curing an overfit
-    ],
-)
-def test_so_do_scores_that_lose_their_gain(train, valid, sampler, blind_survey, monkeypatch):
-    monkeypatch.setattr(mixing, "have_stuck", lambda *_: False)
-    train, valid = (itertools.chain([-40], x, itertools.repeat(x[-1])) for x in (train, valid))
-    monkeypatch.setattr(Validator, "score", lambda *_: Score(next(train), next(valid), 0))
-    monkeypatch.setattr(Validator, "gain_upper_bound", lambda *_: 1.0)  # or it would restart
-    _, history = rj.fit(KEY, start(), ROWS, valid=ROWS[::9], num_steps=600)
-    assert history.settings["sampler"] == sampler
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    ("init", "fine_tune"),
-    [
-        (rj.init_dbn, False),
-        (rj.init_dbm, True),
-        pytest.param(
-            rj.init_dbn,
-            True,
-            marks=pytest.mark.xfail(reason="it can end 10 points out", strict=False),
-        ),
-    ],
+    ("init", "fine_tune"), [(rj.init_dbn, False), (rj.init_dbn, True), (rj.init_dbm, True)]
 )
 def test_deep_models_get_the_shares_too(init, fine_tune):
     model = init(KEY, (60, 12, 12), data=ROWS)

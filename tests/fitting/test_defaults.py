@@ -7,10 +7,9 @@ import pytest
 import rbmjax as rj
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.source import Source
-from rbmjax.data.survey import Survey, survey_rows
-from rbmjax.fitting.defaults import Options, _first_rate, make_plan
+from rbmjax.data.survey import survey_rows
+from rbmjax.fitting.defaults import _first_rate
 from rbmjax.fitting.trial import decay_by_trial
-from rbmjax.fitting.validation import Validator
 from rbmjax.rbm.family import as_model
 from tests import oracle
 from tests.helpers import KEY, random_rbm, rows_from
@@ -135,25 +134,11 @@ def test_a_run_of_default_length_stops_once_it_overfits():
     assert whole.settings["best_step"] == stopped.settings["best_step"]
 
 
-def test_a_ladder_keeps_the_validator_from_rewarding_a_missed_cluster():
-    rbm, rows = random_rbm(30, 30, scale=0.1), draws()[:50, :30] < 0.5
-    data, dbn = Batch(Source(rows)), as_model(rbm)
-    validator = Validator(KEY, rbm.visible, data, data)
-    plan = make_plan(dbn.parts(0)[0], lambda: Survey(50, False, 0), Options(num_steps=1))
-    alone = validator.score(dbn, plan, None)
-    log_z = -rj.free_energy(rbm, rows).mean() - alone.valid
-    for extra, loss in [(3, 3), (-3, 0)]:
-        ladder = rj.Ladder(None, None, np.array([log_z + extra]))
-        assert validator.score(dbn, plan, ladder).valid == pytest.approx(
-            alone.valid - loss, abs=1e-3
-        )
-
-
 def test_only_few_discrete_columns_raise_the_rate_of_a_wide_model():
     def rate(visible):
         rbm = rj.init_rbm(KEY, visible, 256)
-        (part,) = as_model(rbm).parts(0).values()
-        return _first_rate(part)
+        (trainable,) = as_model(rbm).trainables(0, False).values()
+        return _first_rate(trainable)
 
     assert rate(20) == pytest.approx(0.03)
     assert rate(100) == rate(rj.Gaussian.init(20)) == pytest.approx(0.01)

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 import rbmjax as rj
 from rbmjax.data.survey import Survey
-from rbmjax.fitting import stage
+from rbmjax.fitting.rules import backtracking
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, interrupted_after
 
@@ -32,7 +32,6 @@ def magnet_log_likelihood(rbm):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(10))
 def test_a_magnet_of_spins_is_learned_with_no_options(seed):
     key = jax.random.key(seed)
@@ -77,8 +76,7 @@ def test_a_run_that_diverges_goes_back_and_lowers_its_rate(valid):
 
 
 @pytest.mark.filterwarnings("ignore:Training diverged at")
-def test_a_restart_survives_a_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "_FEWEST_STEPS_TO_WATCH", 10**6)  # a new sampler also goes back
+def test_a_restart_survives_a_checkpoint(tmp_path):
     with interrupted_after(300, restarts=1):  # whose step depends on the processor's rounding
         _, history = fit_fast(checkpoint=tmp_path)
     assert history.settings["num_restarts"]
@@ -87,7 +85,7 @@ def test_a_restart_survives_a_checkpoint(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 def test_a_rate_past_all_cuts_raises_with_one_to_pass(monkeypatch):
-    monkeypatch.setattr(stage, "_MOST_RESTARTS", 1)
+    monkeypatch.setattr(backtracking, "MOST_RESTARTS", 1)
     with pytest.raises(rj.DivergenceError, match=r"Pass a learning_rate below 1e\+38"):
         fit_fast(learning_rate=3e38)
 
@@ -104,7 +102,6 @@ def test_the_rate_and_the_decay_are_taken_for_each_layer():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_tied_layer_that_is_tempered_draws_the_warning():
     trained, _ = rj.fit(KEY, rj.init_dbn(KEY, (36, 8), data=MAGNET > 0), MAGNET > 0, num_steps=1000)
     trainer = rj.pcd(optax.adam(1e-3), sampler=rj.trajectory_tempering(num_replicas=3))

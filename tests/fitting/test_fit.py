@@ -14,7 +14,8 @@ import tqdm
 import rbmjax as rj
 from rbmjax.data.source import Source
 from rbmjax.data.survey import Survey, has_means
-from rbmjax.fitting import defaults, stage
+from rbmjax.fitting import defaults, loop
+from rbmjax.fitting.trainer import trainer_for
 from rbmjax.rbm.family import as_model
 from tests import oracle
 from tests.helpers import (
@@ -58,7 +59,7 @@ def test_the_model_that_validates_best_is_returned():
 
 def test_the_result_does_not_depend_on_the_clock(monkeypatch):
     first = fit(KEY, RBM, DATA)
-    monkeypatch.setattr(stage, "_SECONDS_PER_PIECE", 0)
+    monkeypatch.setattr(loop, "_SECONDS_PER_PIECE", 0)
     assert_identical(fit(KEY, RBM, DATA), first)
 
 
@@ -99,7 +100,6 @@ def test_grey_levels_train_and_validate():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
@@ -113,12 +113,10 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 @pytest.mark.parametrize(("available", "precision"), [(True, "bfloat16"), (False, "float32")])
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_fast_bfloat16", lambda: available)
-    plan = defaults.make_plan(
-        as_model(random_rbm(300, 200)).parts(0)[0],
-        lambda: Survey(1000, False, 0),
-        defaults.Options(),
-    )
-    assert plan.settings["precision"] == plan.trainer.precision == precision
+    (trainable,) = as_model(random_rbm(300, 200)).trainables(0, False).values()
+    settings = defaults.choose_settings(trainable, defaults.Options(), lambda: Survey(1000, 0))
+    trainer = trainer_for(trainable, defaults.Options(), settings)
+    assert settings["precision"] == trainer.precision == precision
     assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"
 
 
@@ -236,7 +234,7 @@ def with_cells(value, *places):
     ],
 )
 def test_bad_input_is_refused_before_any_training(monkeypatch, options, message):
-    monkeypatch.setattr(stage, "begin", None)
+    monkeypatch.setattr(loop, "begin", None)
     with pytest.raises((TypeError, ValueError), match=message):
         fit(KEY, **{"model": RBM, "data": DATA} | options)
 

@@ -24,7 +24,6 @@ def held_out_gain(key, factor, offset):
     return np.mean(gains)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_raw_wine_beats_independent_gaussians_in_any_units():
     raw = [held_out_gain(key, 1, 0) for key in jax.random.split(KEY, 6)]
@@ -36,7 +35,6 @@ def test_raw_wine_beats_independent_gaussians_in_any_units():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_holes_and_constant_columns_in_a_dbn():
     rng = np.random.default_rng(0)
     cause = rng.normal(size=(400, 1))

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import rbmjax as rj
 from rbmjax.fitting import defaults
-from rbmjax.io import checksum
+from rbmjax.storage.arrays import checksum
 from tests.helpers import KEY, assert_close, assert_identical
 from tests.promises.write_files import COUNTS, ENCODER, amounts, own_trainer, spin_start
 

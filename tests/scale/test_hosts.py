@@ -111,7 +111,7 @@ with pytest.raises(ValueError, match="differ in the optimizer's first steps"):
     rj.fit(KEY, rbm, data, **CALL | dict(trainer=trainer), mesh=rows)
 with pytest.MonkeyPatch.context() as patch, pytest.warns(match="interrupted after 60 steps"):
     late = lambda _: own and signal.raise_signal(signal.SIGINT)
-    patch.setattr(sys.modules["rbmjax.fitting.fit"], "warn_if_poor", late)
+    patch.setattr(sys.modules["rbmjax.fitting.fit"], "warn_of_the_outcome", late)
     rj.fit(KEY, rbm, data, **CALL, mesh=rows)
 with pytest.raises(ValueError, match="differ in their key"):
     rj.fit(jax.random.key(own), rbm, data, mesh=rows)
@@ -184,4 +184,4 @@ def test_sigterm_to_one_process_saves_the_run_and_stops_both(tmp_path):
         wait_for_training(children[1])
         children[1].send_signal(signal.SIGTERM)
         finish(children, status=143)
-    assert (tmp_path / "run" / "checkpoint-000001").is_dir()
+    assert (tmp_path / "run" / "checkpoint-000001.safetensors").exists()

@@ -1,4 +1,8 @@
-"""Functions cannot be compared, but what they make of fixed inputs can."""
+"""Telling one optimiser or penalty from another, by its results on fixed inputs.
+
+They are closures, with no settings to read. Their programs and the runs that they make both change
+with the versions of JAX and optax, and a checkpoint must outlive those.
+"""
 
 import functools
 from typing import Any

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import zlib
 from typing import Any
 
 import jax
@@ -20,6 +19,7 @@ from rbmjax._core.printing import some, warn
 from rbmjax._core.registry import TYPES, name_in_files
 from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
+from rbmjax.storage.arrays import checksum
 from rbmjax.tables.naming import names_of
 
 _FORMAT = "rbmjax"
@@ -178,10 +178,3 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
     if (names := names_of(built)) and not len(names) == len(set(names)) == built.size:
         raise ValueError(f"its {built.size} columns do not have a name each")
     return built
-
-
-def checksum(structure: str, tensors: dict[str, np.ndarray]) -> str:
-    crc = zlib.crc32(structure.encode())
-    for name in sorted(tensors):
-        crc = zlib.crc32(f"{name} {tensors[name].dtype}".encode() + tensors[name].tobytes(), crc)
-    return f"{crc:08x}"

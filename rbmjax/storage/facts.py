@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,9 @@ from rbmjax._core.printing import cut
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
 from rbmjax.data.source import Chunks, Source, map_chunks
-from rbmjax.fitting.probes import probe_optimizer, probe_penalty
-from rbmjax.fitting.run import Run
-from rbmjax.fitting.stage import Stage
+from rbmjax.rbm.family import Model
+from rbmjax.rbm.model import RBM
+from rbmjax.storage.probes import probe_optimizer, probe_penalty
 from rbmjax.training.descent import Descent
 from rbmjax.training.history import parts_of
 from rbmjax.units.matching import parameter_dtype
@@ -28,8 +28,34 @@ Facts = dict[str, Any]
 _TOLERANCE = 1e-4  # relative; another processor rounds in another way
 
 
-def facts_of_call(key: Array, run: Run) -> Facts:
-    data, valid, dtype = run.data, run.valid or Batch(None), parameter_dtype(run.start.parameters)
+class Call(NamedTuple):
+    """The arguments of `fit` that all its stages share, once checked."""
+
+    key: Array
+    model: Model
+    data: Batch
+    valid: Batch | None
+    first_layer: int
+    fine_tune: bool
+    draws_states: bool
+
+
+class Stage(NamedTuple):
+    """What a checkpoint takes of one stage."""
+
+    settings: dict[str, Any]
+    given: Collection[str]  # the names of those that the user chose
+    trainer: Any  # the user's, or None
+    is_fine_tuning: bool
+    progress: Any  # a pytree, with the `TrainState` as its `state`, and its `records`
+
+    @property
+    def first_rbm(self) -> RBM:
+        return parts_of(self.progress.state.trainer)[0].rbm
+
+
+def of_call(call: Call) -> Facts:
+    data, valid = call.data, call.valid or Batch(None)
     return {
         "data": summary(data.values),
         "sample_weight": summary(data.weight),
@@ -38,43 +64,40 @@ def facts_of_call(key: Array, run: Run) -> Facts:
         "valid_labels": summary(valid.labels),
         "context": summary(data.context),
         "valid_context": summary(valid.context),
-        "key": jax.random.key_data(key).tolist(),
-        "the model": f"a {dtype} {run.start.describe()}",
-        "first_layer": run.first_layer,
-        "draw_states": run.draws_states,
+        "key": jax.random.key_data(call.key).tolist(),
+        "the model": f"a {parameter_dtype(call.model.parameters)} {call.model.describe()}",
+        "first_layer": call.first_layer,
+        "draw_states": call.draws_states,
     }
 
 
-def facts_of_stage(stage: Stage) -> Facts:
+def of_stage(stage: Stage) -> Facts:
     """With a trainer of the user's, the stage must have yet to take a step."""
-    plan = stage.first_plan
-    is_fine_tuning = plan.part.method in ("wake-sleep", "clamped chains")
-    facts = plan.settings | ({"fine_tune": True} if is_fine_tuning else {})
-    if plan.is_default:  # its settings describe it
+    facts = stage.settings | ({"fine_tune": True} if stage.is_fine_tuning else {})
+    if stage.trainer is None:  # its settings describe it
         del facts["precision"]  # it suits the machine
         return facts | {"trainer": "the default"}
-    rbm = parts_of(stage.progress.state.trainer)[0].rbm
-    for name, value in _fields("trainer", plan.options.trainer):
+    for name, value in _fields("trainer", stage.trainer):
         if not hasattr(value, "update"):
             facts[name] = value
             continue
         # A user's own trainer may give its optimiser something other than the model.
         with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
-            first, *later = probe_optimizer(value, rbm, plan.num_steps).tolist()
+            first, *later = probe_optimizer(value, stage.first_rbm, facts["num_steps"]).tolist()
             whose = f"the {name.removeprefix('trainer.')}'s"
             facts |= {f"{whose} first steps": first, f"{whose} later steps": later}
-    if isinstance(plan.options.trainer, Descent):
-        facts["the penalty"] = probe_penalty(plan.options.trainer, rbm).tolist()
+    if isinstance(stage.trainer, Descent):
+        facts["the penalty"] = probe_penalty(stage.trainer, stage.first_rbm).tolist()
     return facts
 
 
 def follows_num_steps(name: str, stage: Stage) -> bool:
     """Whether a longer run has another value for this fact."""
-    is_chosen_rate = name == "learning_rate" and stage.plan.options.learning_rate is None
+    is_chosen_rate = name == "learning_rate" and name not in stage.given
     return is_chosen_rate or name == "num_steps" or name.endswith("later steps")
 
 
-def facts_of_parameters(tree: Any) -> list[float]:
+def of_parameters(tree: Any) -> list[float]:
     """Each array's length, and that less its component along a fixed line."""
     arrays = (to_host(x).astype(np.float64).ravel() for x in jax.tree.leaves(tree))
     pairs = [(np.sqrt(np.sum(x**2)), np.sum(x * np.cos(np.arange(x.size)))) for x in arrays]
@@ -132,7 +155,7 @@ def _fields(name: str, node: Any) -> Iterator[tuple[str, Any]]:
     if node is None or is_optimizer or isinstance(node, int | float | str | np.generic):
         yield name, node
     elif isinstance(node, Array | np.ndarray) and jnp.issubdtype(node.dtype, jnp.number):
-        yield name, facts_of_parameters(node)
+        yield name, of_parameters(node)
     elif isinstance(node, np.dtype):
         yield name, str(node)
     elif type(node) is tuple:

@@ -1,0 +1,24 @@
+"""A mode that holds none of the data and most of the mass, against exact sums."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rbmjax as rj
+from tests.helpers import KEY
+
+ROWS = np.random.default_rng(0).random((500, 100)) < 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("log_odds", [-30, 10])
+@pytest.mark.filterwarnings("ignore:Training ended worse")
+def test_the_validation_score_counts_a_far_mode(log_odds):
+    # Independent units and, with these odds, a hidden unit that turns nearly all of them on.
+    rbm = rj.init_rbm(KEY, 100, 21, data=ROWS)
+    bias = log_odds - rbm.visible.cgf(jnp.full(100, 6.0)) + rbm.visible.cgf(jnp.zeros(100))
+    hidden = rj.Bernoulli(rbm.hidden.bias.at[0].set(bias))
+    rbm = rj.RBM(rbm.visible, hidden, rbm.weights.at[:, 0].set(6))
+    _, history = rj.fit(KEY, rbm, ROWS, valid=ROWS, num_steps=1, learning_rate=1e-9)
+    truth = rj.log_prob(rbm, ROWS, log_z=rj.exact_log_partition(rbm)).mean()
+    assert history.metrics["valid_log_likelihood"][0] == pytest.approx(truth, abs=0.1)
