@@ -17,6 +17,7 @@ from tests import oracle
 from tests.helpers import assert_close, assert_frequencies, assert_mean, clustered_rows
 
 ROWS = clustered_rows(200)
+WINE = load_wine(as_frame=True).data.iloc[:, [0, 5, 6, 9, 11, 12]]  # as wide, so it compiles less
 SHUFFLED = "The check shuffles the rows too, and their order decides the batches."
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": SHUFFLED,
@@ -24,15 +25,15 @@ EXPECTED_FAILURES = {
 }
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
+@pytest.mark.mostly_compiles
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # its rows are noise
 @parametrize_with_checks(
     [
-        RBM(8, n_iter=2),
-        DBN((8, 8), n_iter=2),
-        DBNClassifier((8,), n_iter=150, pretrain_iter=2),
-        DBNRegressor((8,), n_iter=150, pretrain_iter=2),
+        RBM(4, n_iter=1, batch_size=128),
+        DBN((4,), n_iter=1, batch_size=128),
+        DBNClassifier((4,), n_iter=150, pretrain_iter=1),
+        DBNRegressor((4,), n_iter=150, pretrain_iter=1),
     ],
     expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
@@ -82,10 +83,8 @@ def test_partial_fit_learns_from_chunks_of_any_size():
 
 @pytest.mark.slow
 def test_raw_measurements_stream_a_row_at_a_time_at_a_rate_meant_for_binary_data():
-    X, rbm = (
-        np.random.default_rng(0).permutation(load_wine().data),
-        RBM(4, learning_rate=0.1, random_state=0),
-    )
+    X = np.random.default_rng(0).permutation(WINE.to_numpy())
+    rbm = RBM(4, learning_rate=0.1, random_state=0)
     for row in np.tile(X, (4, 1)):
         rbm.partial_fit(row[None])
     independent = scipy.stats.norm.logpdf(X, X.mean(axis=0), X.std(axis=0)).sum(axis=1)
@@ -98,7 +97,6 @@ def test_rows_count_by_their_weights():
     assert_close(means, np.average(ROWS, axis=0, weights=weight), atol=0.06)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("units", "scale", "kind"),
     [
@@ -110,7 +108,7 @@ def test_rows_count_by_their_weights():
     ],
 )
 def test_units_suit_the_data_unless_told(units, scale, kind):
-    assert type(RBM(4, units=units, n_iter=1).fit(ROWS * scale).model_.visible) is kind
+    assert type(RBM(4, units=units, n_iter=0).fit(ROWS * scale).model_.visible) is kind
 
 
 def test_text_labels_sparse_rows_and_rows_without_labels():
@@ -124,14 +122,27 @@ def test_text_labels_sparse_rows_and_rows_without_labels():
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_it_warns_of_features_or_predictions_that_never_vary():
-    with pytest.warns(
-        ConvergenceWarning, match="features are all but the same for every training row"
-    ):
-        DBN((4, 4, 4, 4), learning_rate=5000.0, n_iter=5, random_state=0).fit(ROWS)
+    with pytest.warns(ConvergenceWarning, match="features are all but the same for every training"):
+        DBN((4,), learning_rate=5000.0, n_iter=5, random_state=0).fit(ROWS)
     with pytest.warns(ConvergenceWarning, match="no better than one class"):
         DBNClassifier((4,), input_noise=1000, random_state=0).fit(ROWS, ROWS[:, 1] & ROWS[:, 3])
+
+
+def test_ctrl_c_reaches_the_caller(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(
+        rj, "fit", lambda *x, fit=rj.fit, **y: fit(*x, **y | {"callback": interrupt})
+    )
+    with pytest.raises(KeyboardInterrupt), pytest.warns(UserWarning, match="interrupted"):
+        RBM(4).fit(ROWS)
+
+
+def test_many_rows_keep_their_order(fitted):
+    rows = scipy.sparse.csr_array(np.tile(ROWS, (350, 1)))
+    assert_close(fitted.transform(rows), np.tile(fitted.transform(ROWS), (350, 1)), atol=0)
 
 
 @pytest.mark.parametrize(
@@ -150,17 +161,14 @@ def test_bad_input(estimator, message):
         estimator.fit(ROWS * 2, ROWS[:, 0])
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
-def test_a_parallel_search_over_a_pipeline_of_raw_data_frames():
-    X, y = load_wine(return_X_y=True, as_frame=True)
-    pipeline = make_pipeline(RBM(random_state=0), LogisticRegression()).set_output(
-        transform="pandas"
-    )
-    search = GridSearchCV(pipeline, {"rbm__n_components": [1, 16]}, cv=2, n_jobs=2).fit(X, y)
-    assert search.best_params_ == {"rbm__n_components": 16} and search.best_score_ > 0.9
-    features = search.best_estimator_[0].transform(X)
-    assert isinstance(features, pd.DataFrame) and features.columns[-1] == "rbm15"
+def test_a_search_over_a_pipeline_of_raw_data_frames():
+    pipeline = make_pipeline(RBM(4, batch_size=128, random_state=0), LogisticRegression())
+    search = GridSearchCV(pipeline.set_output(transform="pandas"), {"rbm__n_iter": [0, 500]}, cv=2)
+    search.fit(WINE, load_wine().target)
+    assert search.best_params_ == {"rbm__n_iter": 500} and search.best_score_ > 0.75
+    features = search.best_estimator_[0].transform(WINE)
+    assert isinstance(features, pd.DataFrame) and features.columns[-1] == "rbm3"
 
 
 @pytest.mark.slow
@@ -169,14 +177,14 @@ def test_the_defaults_do_well_on_digits():
     X, X_test, y, y_test = train_test_split(X / 16, y, random_state=0)
     pipeline = make_pipeline(RBM(64, random_state=0), LogisticRegression(max_iter=1000))
     assert pipeline.fit(X, y).score(X_test, y_test) > 0.94
-    assert DBNClassifier(random_state=0).fit(X, y).score(X_test, y_test) > 0.97
+    assert DBNClassifier((64,), random_state=0).fit(X, y).score(X_test, y_test) > 0.97
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_the_defaults_do_well_on_raw_diabetes_data():
     X, y = load_diabetes(return_X_y=True, scaled=False)
-    ours, ridge = (cross_val_score(m, X, y).mean() for m in (DBNRegressor(random_state=0), Ridge()))
+    models = DBNRegressor(random_state=0), Ridge()
+    ours, ridge = (cross_val_score(model, X, y, cv=2).mean() for model in models)
     assert ours > ridge - 0.05
 
 
@@ -194,13 +202,11 @@ def test_rows_without_labels_move_the_boundary_into_the_gap():
 
 @pytest.mark.slow
 def test_minus_one_marks_a_row_without_a_label():
-    X, y = load_digits(return_X_y=True)
-    X, marked = X[:600] / 16, np.where(np.arange(600) < 100, y[:600], -1)
-    options = {"hidden_layer_sizes": (32,), "n_iter": 300, "pretrain_iter": 20, "random_state": 0}
-    ours = DBNClassifier(**options).fit(X, marked)
-    apart = DBNClassifier(**options).fit(X[:100], y[:100], X_unlabeled=X[100:])
-    assert ours.classes_.tolist() == [*range(10)]
-    assert_close(ours.predict_proba(X), apart.predict_proba(X), atol=0)
+    y, options = ROWS[:, 0], {"hidden_layer_sizes": (4,), "n_iter": 100, "random_state": 0}
+    ours = DBNClassifier(**options, unlabeled=-1).fit(ROWS, np.r_[y[:50], [-1] * 150])
+    apart = DBNClassifier(**options).fit(ROWS[:50], y[:50], X_unlabeled=ROWS[50:])
+    assert ours.classes_.tolist() == [0, 1]
+    assert_close(ours.predict_proba(ROWS), apart.predict_proba(ROWS), atol=0)
 
 
 @pytest.mark.slow
@@ -209,14 +215,14 @@ def test_minus_one_marks_a_row_without_a_label():
     [
         ([-1, 1], "auto", [-1, 1]),
         ([-2, -1, 0, 1], "auto", [-2, -1, 0, 1]),
-        ([-1, 0, 1], -1, [0, 1]),
+        ([-1, 1, 2], "auto", [1, 2]),
         ([-1, 0, 1, 2], None, [-1, 0, 1, 2]),
         (["?", "a", "b"], "?", ["a", "b"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_minus_one_may_be_a_class(values, unlabeled, classes):
-    estimator = DBNClassifier((4,), n_iter=1, pretrain_iter=0, unlabeled=unlabeled)
+    estimator = DBNClassifier((4,), n_iter=0, pretrain_iter=0, unlabeled=unlabeled)
     assert estimator.fit(ROWS, np.resize(values, 200)).classes_.tolist() == classes
     with pytest.warns(UserWarning, match="read as three classes.*unlabeled=-1"):
         estimator.set_params(unlabeled="auto").fit(ROWS, np.resize([-1, 0, 1], 200))

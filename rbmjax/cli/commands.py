@@ -8,8 +8,7 @@ import numpy as np
 
 import rbmjax as rj
 from rbmjax._core.checks import check_count
-from rbmjax._core.random import split_keys
-from rbmjax.cli import reading, writing
+from rbmjax.cli import reading, report, writing
 from rbmjax.cli.given import given_rows
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.baseline import independent_mean
@@ -25,9 +24,11 @@ def fit(options: argparse.Namespace) -> None:
     family = options.model or ("rbm" if len(widths) == 1 else "dbn")
     if (family == "rbm") != (len(widths) == 1):
         raise ValueError("--hidden takes one width for an rbm, and two or more for a dbn or a dbm.")
+    if options.report:
+        report.prepare(options.report)
     data = reading.read_to_fit(options)
-    train, valid, weight = data.split(options.seed)
-    init_key, fit_key = split_keys(jax.random.key(options.seed))
+    train, valid, _, weight = rows = data.split(options.seed, wants_test=bool(options.report))
+    init_key, fit_key, report_key = jax.random.split(jax.random.key(options.seed), 3)
     if family == "rbm":
         start = rj.init_rbm(init_key, data.units, widths[0], data=train, sample_weight=weight)
     else:
@@ -48,6 +49,8 @@ def fit(options: argparse.Namespace) -> None:
     if valid is not None:
         _print_score(history, independent_mean(data.units, Batch(train), Batch(valid)))
     print(f"Wrote {out}")
+    if options.report:
+        report.write(report_key, options, data, rows, model, history)
 
 
 def evaluate(options: argparse.Namespace) -> None:

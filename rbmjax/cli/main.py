@@ -12,7 +12,15 @@ import rbmjax as rj
 from rbmjax._core.cures import IN_FLAGS
 from rbmjax.cli import commands, reading
 
-_FAILURES = ValueError, TypeError, OSError, RuntimeError, MemoryError, rj.DivergenceError
+_FAILURES = (
+    ValueError,
+    TypeError,
+    OSError,
+    RuntimeError,
+    MemoryError,
+    ImportError,
+    rj.DivergenceError,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -67,6 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--batch-size", type=int)
     fit.add_argument("--learning-rate", type=float)
     fit.add_argument("--checkpoint", metavar="FOLDER", help="so that the same command resumes")
+    fit.add_argument(
+        "--report", metavar="FOLDER", help="for a test score, pictures, settings and the history"
+    )
     evaluate = command(commands.evaluate, out=None)
     evaluate.add_argument("--steps", type=int, default=10_000, help="the longest usual anneal")
     evaluate.add_argument(

@@ -25,8 +25,15 @@ from rbmjax.units.parts import describe
 BUILT_IN = ("digits", "binarized_mnist", "mnist")
 ALIGNMENTS = (".fasta", ".fa", ".faa", ".fna", ".afa", ".fas", ".a2m", ".a3m", *_STOCKHOLM)
 _SPLITS = ("train", "valid", "test")
-_HELD_OUT_SHARE, _FEWEST_ROWS = 0.1, 10
+_FEWEST_ROWS = 10
 _FEWEST_TO_VALIDATE = 200  # fewer would choose by chance, and fit then judges itself by folds
+
+
+class Splits(NamedTuple):
+    train: np.ndarray
+    valid: Any
+    test: np.ndarray
+    weight: Any = None  # of the rows to train on
 
 
 class Data(NamedTuple):
@@ -35,22 +42,24 @@ class Data(NamedTuple):
     source: Any  # the table's file, the alignment, or the array in its own shape and scale
     splits: tuple[np.ndarray, ...] = ()  # any that came with it: train, valid and test
 
-    def order(self, seed: int) -> tuple[np.ndarray, int]:
-        """The rows' places, shuffled, and how many of them make a tenth."""
+    @property
+    def image_shape(self) -> Any:
+        """As `rj.plot` takes it. None is for an array's flat rows, which may be squares."""
+        if type(self.source) is not tuple:
+            return (self.units.size,)
+        return self.source[0].shape[1:] if self.source[0].ndim == 3 else None
+
+    def split(self, seed: int, *, wants_test: bool) -> Splits:
+        if self.splits:
+            return Splits(*self.splits)
         if (count := len(self.rows)) < _FEWEST_ROWS:
             raise ValueError(f"There are {count} rows, but a fit needs at least {_FEWEST_ROWS}.")
-        return np.random.default_rng(seed).permutation(count), int(_HELD_OUT_SHARE * count)
-
-    def split(self, seed: int) -> tuple[np.ndarray, Any, Any]:
-        """Rows to train on, any to validate on, and any weights for the first."""
-        if self.splits:
-            return self.splits[0], self.splits[1], None
-        order, tenth = self.order(seed)
-        count = tenth if tenth >= _FEWEST_TO_VALIDATE else 0
-        train, weight = self.rows[order[count:]], None
+        rows, tenth = np.random.default_rng(seed).permutation(self.rows), count // 10
+        ends = np.cumsum([tenth * wants_test, tenth * (tenth >= _FEWEST_TO_VALIDATE)])
+        (test, valid, train), weight = np.split(rows, ends), None
         if isinstance(self.source, rj.alignments.Alignment):
             weight = self.source.with_rows(train).sequence_weights()
-        return train, self.rows[order[:count]] if count else None, weight
+        return Splits(train, valid if len(valid) else None, test, weight)
 
 
 def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:

@@ -10,7 +10,7 @@ from rbmjax._core.printing import some
 from rbmjax.cli.documents import Document
 from rbmjax.cli.numbers import HOLES, as_number, holds_numbers, is_number
 
-_LINES_IN_A_FOOTER = 5
+_LINES_IN_A_FOOTER, _FEWEST_ROWS_TO_COMPARE = 5, 10
 _TOTAL = re.compile(r"(?i)((grand|sub|overall)[ -]?)?(totals?|sum|gesamt|summe)( ?[:(].*| of .*)?")
 _STATISTIC = re.compile(
     r"(?i)(all|overall|average|avg|mean|median|m(in|ax)(imum)?|count|std?.?(dev)?|sd)[.:]?"
@@ -37,7 +37,8 @@ def text_frame(document: Document, options: argparse.Namespace) -> tuple[Any, di
     if options.separator is None and width == 1:
         _check_spaces([*rows.values()])
     if not options.keep_lines:
-        _check_rows(with_holes(cells, options.missing or []))
+        is_ended = document.records[max(rows)].text.endswith(("\n", "\r", '"'))
+        _check_rows(with_holes(cells, options.missing or []), is_ended)
     # A blank line is no row, unless that is the only way to write one with a hole.
     first, last = 0 if options.no_header else min(rows), max(rows)
     lines = [
@@ -129,13 +130,15 @@ def _header(cells: Any, is_sure: bool) -> list[str]:
     return names
 
 
-def _check_rows(cells: Any) -> None:
-    """Refuse totals, notes, units and repeated headers."""
+def _check_rows(cells: Any, is_ended: bool) -> None:
+    """Refuse totals, notes, units, repeated headers, and a last cell that was cut short."""
     is_numeric, is_filled = cells.apply(holds_numbers), ~cells.isin(HOLES)
     first, problems = cells.iloc[0], {}
     words = first[is_numeric & is_filled.iloc[0]]
     if len(words) > is_filled.iloc[0][~is_numeric].any() and not words.map(is_number).any():
         problems[first.name] = "holds units or names, not numbers"
+    if not is_ended and is_filled.iat[-1, -1] and _is_cut(cells.iloc[:, -1]):
+        problems[cells.index[-1]] = "was cut short"
     if len(cells) > _LINES_IN_A_FOOTER and _ends_in_sums(cells.loc[:, is_numeric]):
         problems[cells.index[-1]] = "is a total"
     starts = cells.where(is_filled).bfill(axis=1).iloc[:, 0].dropna()
@@ -158,6 +161,16 @@ def _check_rows(cells: Any) -> None:
             f"Line {line} {problem}: {_shown(cells.loc[line])}. Pass --skip-lines "
             f"{' '.join(map(str, sorted(problems)))} or, if all lines are data, --keep-lines."
         )
+
+
+def _is_cut(column: Any) -> bool:
+    """Whether the last cell is like no other: the start of a label, or too short a number."""
+    last, others = column.iloc[-1], column.iloc[:-1]
+    if len(others) < _FEWEST_ROWS_TO_COMPARE or others.eq(last).any():
+        return False
+    if holds_numbers(others):
+        return len(last) < others[others != ""].str.len().min()
+    return others[others.duplicated()].str.startswith(last).any()
 
 
 def _ends_in_sums(numbers: Any) -> bool:

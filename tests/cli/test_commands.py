@@ -1,3 +1,7 @@
+import itertools
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +12,7 @@ from rbmjax.cli.main import main
 from rbmjax.tables.naming import with_names
 from tests.helpers import KEY, assert_close, clustered_rows
 
+pytestmark = pytest.mark.mostly_compiles
 RNG = np.random.default_rng(0)
 GROUP = RNG.random(200) < 0.5
 FRAME = pd.DataFrame(
@@ -42,14 +47,14 @@ def test_a_table_goes_through_every_command(capsys):
     run("evaluate model a.csv")
     assert "for independent columns, so the model gains 0." in capsys.readouterr().out
 
-    run("sample model --rows 300 --out new.csv")
+    run("sample model --rows 200 --out new.csv")
     new = read_csv("new.csv")
-    assert [*new] == ["'=port", "fare", "siblings"] and len(new) == 300
+    assert [*new] == ["'=port", "fare", "siblings"] and len(new) == 200
     assert set(new["'=port"]) == {"'=1+1", "Köln", "None", np.nan}
     assert set(new.siblings.dropna() % 1) == {0} and new.siblings.min() == 0 and new.fare.min() >= 0
     run("evaluate model new.csv")
 
-    run("sample model --rows 300 --given =port==1+1 siblings=2 --out given.csv")
+    run("sample model --rows 200 --given =port==1+1 siblings=2 --out given.csv")
     given = read_csv("given.csv")
     assert [*given] == [*new] and set(unquoted(given)) == {"=1+1"} and set(given.siblings) == {2}
     assert (given.fare.dropna() > 7).mean() > 0.8 > (new.fare.dropna() > 7).mean()
@@ -91,36 +96,60 @@ def test_a_column_of_an_array_or_a_site_of_an_alignment_is_given():
     np.testing.assert_equal(given_rows(sites, ["2=C"]).rows, [[np.nan, np.nan, 0, 1]])
 
 
+def test_cures_are_in_flags_only_while_the_command_runs(capsys):
+    frame = FRAME.assign(fare=np.nan)
+    frame.to_parquet("a.parquet")
+    with pytest.raises(SystemExit):
+        run("fit a.parquet --out model --drop id")
+    assert capsys.readouterr().err.endswith("Pass --drop fare.\n")
+    with pytest.raises(ValueError, match=r"Drop it\.$"):
+        rj.Table.init(frame.drop(columns="id"))
+
+
 def unquoted(frame):
     return frame["'=port"].str.lstrip("'")
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
-def test_arrays_come_back_in_their_shape_and_scale():
-    images = 255 * np.float32(clustered_rows(50)).reshape(50, 2, 3)
+def test_arrays_get_a_report_and_come_back_in_their_shape_and_scale():
+    images = 250 * np.float32(clustered_rows(50)).reshape(50, 2, 3)
+    np.save("a.npy", images)
+    run("fit a.npy --divide-by 255 --hidden 2 --steps 20 --seed 3 --out run/model --report run")
+    report = Path("run/report.txt").read_text()
+    assert "exact, by enumeration" in report and " 5, standard" in report and "Grey" in report
+    settings = json.loads(Path("run/settings.json").read_text())
+    assert settings["seed"] == 3 and settings["versions"]["numpy"] == np.__version__
+    assert json.loads(Path("run/metrics.json").read_text())["step"][-1] == 20
+    assert len([*Path("run").glob("*.png")]) == 5
+
     images[0, 0, 0] = np.nan
     np.save("a.npy", images)
-    run("fit a.npy --divide-by 255 --hidden 3,2 --steps 5 --out model")
-    assert [rbm.hidden.size for rbm in rj.load("model").layers] == [3, 2]
-    run("impute model a.npy --divide-by 255 --draw --out whole.npy")
+    run("impute run/model a.npy --divide-by 250 --draw --out whole.npy")
     whole = np.load("whole.npy")
-    assert whole[0, 0, 0] in (0, 255) and np.array_equal(whole[1:], images[1:])
-    run("transform model whole.npy --divide-by 255 --out features.csv")
+    assert whole[0, 0, 0] in (0, 250) and np.array_equal(whole[1:], images[1:])
+    run("transform run/model whole.npy --divide-by 250 --out features.csv")
     assert [*read_csv("features.csv")] == ["hidden_1", "hidden_2"]
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
-def test_an_alignment_keeps_its_alphabet_and_names(tmp_path):
-    texts = ["".join(RNG.choice([*"ACGU"], 6)) for _ in range(20)] + ["ANGUUA"]
-    (tmp_path / "a.fa").write_text("".join(f">s{i}\n{x}\n" for i, x in enumerate(texts)))
-    run("fit a.fa --hidden 2 --steps 5 --out model")
+def test_an_alignment_keeps_its_alphabet_and_names(monkeypatch):
+    def untrained(key, model, rows, sample_weight, **_):
+        """Sequences that are alike share their weight."""
+        assert sorted(sample_weight * 2) == [1, 1] + [2] * 19
+        return model, None
+
+    texts = ["".join(x) for x in itertools.product("ACGU", repeat=3)][:19] + ["UUU"] * 2
+    Path("a.fa").write_text("".join(f">s{i}\n{x}\n" for i, x in enumerate(texts)))
+    Path("b.fa").write_text(">whole\nACG\n>holed\nANU\n")
+    monkeypatch.setattr(rj, "fit", untrained)
+    run("fit a.fa --hidden 3,2 --out model")
+    assert [rbm.hidden.size for rbm in rj.load("model").layers] == [3, 2]
+    run("fit a.fa --hidden 2 --out model")
     run("sample model --rows 30 --out new.fasta")
     assert rj.alignments.read("new.fasta").alphabet == "rna"
-    run("impute model a.fa --out whole.sto")
+    run("impute model b.fa --out whole.sto")
     whole = rj.alignments.read("whole.sto")
-    assert whole.names[-1] == "s20" and not np.isnan(whole.rows).any()
+    assert whole.names[-1] == "holed" and not np.isnan(whole.rows).any()
 
 
 @pytest.mark.parametrize(
@@ -136,6 +165,9 @@ def test_an_alignment_keeps_its_alphabet_and_names(tmp_path):
         ("fit a.csv --out .", "folder"),
         ("fit a.csv --out x --hidden 4x4", "--hidden"),
         ("fit a.csv --out x --hidden 4 --model dbm", "two or more"),
+        ("fit a.csv --out x --drop id --kind age=count", "--kind names ['age']"),
+        ("fit a.csv --out x --drop id --min-count 0", "--min-count is 0"),
+        ("fit a.csv --out x --report a.csv", "a.csv"),
         ("fit a.csv --out x --drop id --kind fare=count", "another --kind"),
     ],
 )

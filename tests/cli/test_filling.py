@@ -9,6 +9,7 @@ import pytest
 import rbmjax as rj
 from rbmjax.cli.main import main
 
+pytestmark = pytest.mark.mostly_compiles
 ROW = {"town": "Köln, Süd", "cost": 1234.5, "day": pd.Timestamp("2024-02-22")}
 
 
@@ -71,9 +72,10 @@ def test_a_word_for_holes_counts_only_in_the_models_columns(tmp_path):
     )
 
 
-@pytest.mark.mostly_compiles
 @pytest.mark.parametrize("command", ["score", "transform"])
-def test_each_row_gets_a_row(command, tmp_path):
+def test_each_row_gets_a_row(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(rj, "score", lambda key, model, rows, **_: np.zeros(len(rows)))
+    monkeypatch.setattr(rj, "transform", lambda model, rows, **_: np.zeros((len(rows), 1)))
     text = b"town,cost,day\nx,1,2024-01-01\n,,\n\ny,2,2024-01-01\n"
     assert len(run(tmp_path, text, command=command).splitlines()) == 4
 

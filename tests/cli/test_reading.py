@@ -107,6 +107,11 @@ CURABLE = {
     "units": (f"{HEADER}\n,mm,g,\n{BODY}", "--skip-lines 2"),
     "header twice": (CLEAN + HEADER + "\n", "--skip-lines 62"),
     "cut between cells": (CLEAN + "Adelie,40.1", "--skip-lines 62"),
+    "cut in a label": (CLEAN + "Adelie,40.1,3000,fem", "--skip-lines 62"),
+    "cut in a number": (
+        FRAME.iloc[:, [0, 1, 3, 2]].to_csv(index=False) + "Adelie,40.1,male,30",
+        "--skip-lines 62",
+    ),
     "no header": (BODY, "--no-header"),
     "row numbers": (FRAME.to_csv(), "--drop 'Unnamed: 0'"),
 }
@@ -139,6 +144,8 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
             "Line 2 opens a quotation",
         ),
         (f"{CLEAN}Adelie,40.1,3000,{'x' * 200_000}\n", "Line 62 has a cell of over 131,072"),
+        (f'{CLEAN}Adelie,40.1,3000,"fem', "Line 62 opens a quotation"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
         (">one\nMKV-L\n>two\nMKVAL\n", "looks like an alignment"),
         ("v\n" + "2.1\n2.10\n2.9\n" * 9, "2.10 in 'v', which also has 2.1. Pass --kind v=category"),
         (written(mass=lambda x: grouped(".")(x) + " €"), "--decimal"),
@@ -155,7 +162,7 @@ def test_a_mark_that_could_be_either_is_not_guessed(read, refusal):
         ("id,x\n" + "".join(f"p-{i},{i % 7}\n" for i in range(200)), "--drop id.* id=category"),
         ("\n".join(CLEAN.split("\n")[:5]), "at least 10"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_other_refusals_name_their_cause(refusal, text, message):
     assert re.search(message, refusal(text))
@@ -201,6 +208,28 @@ def test_other_formats_give_the_same_rows(name, tmp_path):
     getattr(frame, f"to_{kind}")(tmp_path / name, index=False)
     data = reading.read_to_fit(main._parser().parse_args(["fit", str(tmp_path / name), "--out=x"]))
     np.testing.assert_array_equal(data.rows, rj.Table.init(frame).encode(frame))
+
+
+def test_arrays_get_units_that_suit_them(tmp_path):
+    def read(name, *flags):
+        path = str(tmp_path / name)
+        return reading.read_to_fit(main._parser().parse_args(["fit", path, "--out=x", *flags]))
+
+    images = RNG.integers(256, size=(20, 2, 3))
+    np.save(tmp_path / "a.npy", images)
+    assert type(read("a.npy").units) is rj.Gaussian
+    grey = read("a.npy", "--divide-by", "255")
+    assert type(grey.units) is rj.Bernoulli and grey.image_shape == (2, 3)
+    train, valid, test, _ = grey.split(0, wants_test=True)
+    assert valid is None and len(test) == 2 and len(np.unique([*train, *test], axis=0)) == 20
+    signs = np.sign(images - 100.5)
+    np.savez(tmp_path / "b.npz", train=signs[:9], valid=signs[9:11], test=signs[11:])
+    assert type(read("b.npz").units) is rj.Spin
+    valid = read("b.npz").split(0, wants_test=False).valid
+    np.testing.assert_array_equal(valid, signs[9:11].reshape(2, 6))
+    np.save(tmp_path / "c.npy", np.array([[{}]] * 20))
+    with pytest.raises(ValueError, match="holds more than numbers"):
+        read("c.npy")
 
 
 def test_utf_8_wins_where_cp1252_would_read_it_too(read):
