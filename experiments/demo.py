@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 import jax
-from pictures import draw_overview
+import numpy as np
+from matplotlib.figure import Figure
 
 import rbmjax as rj
 
@@ -13,6 +14,21 @@ TASKS = {
     "digits": (rj.datasets.digits, 16, 64, True),
     "mnist": (rj.datasets.binarized_mnist, 500, 1000, False),
 }
+NUM_SHOWN = 64
+
+
+def draw_overview(key: jax.Array, dbn: rj.DBN, data: np.ndarray, path: Path) -> None:
+    """Write rows of square images, the first layer's filters and the DBN's samples side by side."""
+    row_key, sample_key = jax.random.split(key)
+    rows = data[jax.random.choice(row_key, len(data), (NUM_SHOWN,), replace=False)]
+    figure = Figure(figsize=(12, 4.4), layout="constrained")
+    left, middle, right = figure.subplots(1, 3)
+    samples = rj.dbn.sample(sample_key, dbn, num_samples=NUM_SHOWN, num_steps=5000)
+    rj.plot.samples(rows, ax=left).set_title("data")
+    rj.plot.filters(dbn, ax=middle).set_title("first-layer filters (red excites, blue inhibits)")
+    rj.plot.samples(samples, ax=right).set_title("samples from the DBN")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:

@@ -21,30 +21,32 @@ import psutil
 import rbmjax as rj
 from rbmjax._core.checks import local_path
 
+DTYPES = "float32", "bfloat16"  # of the products
+
 
 class Run:
-    """A recipe's output folder. Started again, it goes on from where it stopped."""
+    """A recipe's output folder. Started again, it goes on from where it stopped.
+
+    Each of `choices` is an option of the recipe's own, with the values that it may take.
+    """
 
     def __init__(
-        self,
-        name: str,
-        description: str | None,
-        files: str | None = None,
-        takes_dtype: bool = False,
+        self, description: str | None, files: str | None = None, **choices: Sequence[str]
     ) -> None:
+        name = Path(sys.argv[0]).stem
         parser = argparse.ArgumentParser(description=description)
         if files:
             parser.add_argument("files", type=Path, nargs="+", help=files)
         parser.add_argument("--out", type=Path, help=f"by default runs/{name}/SPLIT-SEED")
         parser.add_argument("--split", choices=["valid", "test"], default="test", help="to score")
         parser.add_argument("--seed", type=int, default=0)
-        parser.set_defaults(dtype=None)
-        if takes_dtype:
-            parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of the products")
+        for option, values in choices.items():
+            parser.add_argument(f"--{option}", choices=values)
         self.options = options = parser.parse_args()
         default = Path("runs", name, f"{options.split}-{options.seed}")
         self.folder = local_path("--out", options.out or default)
         self.split: str = options.split
+        self._chosen = [f"--{x}={getattr(options, x)}" for x in choices if getattr(options, x)]
         self._key = jax.random.key(options.seed)
         self._results: list[dict[str, Any]] = []
         self._claim_folder()
@@ -138,8 +140,7 @@ class Run:
 
     def _call(self) -> dict[str, Any]:
         files = [file.name for file in getattr(self.options, "files", [])]
-        dtype = ["--dtype", self.options.dtype] if self.options.dtype else []
-        command = shlex.join([Path(sys.argv[0]).name, *files, *dtype])
+        command = shlex.join([Path(sys.argv[0]).name, *files, *self._chosen])
         return {"command": command, "split": self.split, "seed": self.options.seed}
 
     def _claim_folder(self) -> None:

@@ -17,6 +17,7 @@ Result = dict[str, Any]
 
 
 class Table(NamedTuple):
+    recipe: str
     processor: str
     published: dict[str, float]
     shows_bounds: bool = False  # of deep models, and not their likelihoods
@@ -26,18 +27,24 @@ UCI_SETS = "adult", "connect4", "dna", "mushrooms", "nips", "ocr_letters"
 UCI_RBM = -14.90, -13.13, -90.15, -13.17, -270.70, -27.70
 UCI_NADE = -13.19, -11.99, -84.81, -9.81, -273.08, -27.22
 TABLES = {
-    "contrastive": Table(ZEN_5, {"CD-1": -125.53, "CD-3": -105.50, "CD-25": -86.34}),
-    "mnist": Table(ZEN_5, {"RBM": -84.6, "DBN": -85.97}, shows_bounds=True),
-    "mnist_depth": Table(ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
-    "dbm": Table(ZEN_5, {"DBM": -84.62}, shows_bounds=True),
-    "uci": Table(ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
-    "uci_dbn": Table(ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))),
-    "silhouettes": Table(ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
-    "labelled_dbn": Table(ZEN_5, {"greedy": 2.49, "up-down": 1.25}),
-    "network": Table(ZEN_5, {"fine-tuned": 1.2}),
-    "autoencoder": Table(ZEN_5, {"fine-tuned": 3.00}),
-    "convolution": Table(ZEN_5, {"convolutional DBN": 0.82}),
-    "music": Table(ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}),
+    "contrastive": Table(
+        "likelihood.contrastive", ZEN_5, {"CD-1": -125.53, "CD-3": -105.50, "CD-25": -86.34}
+    ),
+    "mnist": Table("depth.greedy", ZEN_5, {"RBM": -84.6, "DBN": -85.97}, shows_bounds=True),
+    "mnist_depth": Table("depth.fine_tuned", ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
+    "dbm": Table("depth.mean_field", ZEN_5, {"DBM": -84.62}, shows_bounds=True),
+    "uci": Table("likelihood.uci", ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
+    "uci_dbn": Table(
+        "likelihood.uci --model=dbn", ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))
+    ),
+    "silhouettes": Table("likelihood.silhouettes", ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
+    "labelled_dbn": Table("features.labelled_dbn", ZEN_5, {"greedy": 2.49, "up-down": 1.25}),
+    "network": Table("features.network", ZEN_5, {"fine-tuned": 1.2}),
+    "autoencoder": Table("features.autoencoder", ZEN_5, {"fine-tuned": 3.00}),
+    "convolution": Table("features.convolution", ZEN_5, {"convolutional DBN": 0.82}),
+    "music": Table(
+        "applications.music", ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}
+    ),
 }
 DENSITY = {  # HCLT and ID-SPN
     "accidents": (-26.74, -26.98),
@@ -57,12 +64,13 @@ DENSITY = {  # HCLT and ID-SPN
 }
 
 
-def recipe_table(recipe: str) -> str:
-    table, run = TABLES[recipe], _read(recipe)
+def recipe_table(name: str) -> str:
+    table, run = TABLES[name], _read(name)
     assert set(table.published) <= {x["name"] for x in run["results"]}
     results = map(as_bound, run["results"]) if table.shows_bounds else run["results"]
     rows = [cells(result, table.published.get(result["name"])) for result in results]
-    return _markdown(run["command"], rows, run, table.processor)
+    files = [word for word in run["command"].split() if word.endswith(".npz")]
+    return _markdown(" ".join([table.recipe, *files]), rows, run, table.processor)
 
 
 def density_table() -> str:
@@ -71,7 +79,7 @@ def density_table() -> str:
     for name, run in runs.items():
         for rbm, dbn in zip(run["results"][::2], run["results"][1::2], strict=True):
             rows.append(density_cells(rbm, dbn, *DENSITY[name]))
-    return _markdown("density.py NAME.npz", rows, run, ZEN_4)
+    return _markdown("likelihood.density NAME.npz", rows, run, ZEN_4)
 
 
 def density_cells(rbm: Result, dbn: Result, hclt: float, id_spn: float) -> dict[str, str]:
@@ -139,7 +147,7 @@ def _markdown(command: str, rows: list[dict[str, str]], run: Any, processor: str
         f"| {' | '.join(rows[0])} |",
         "|---" * len(rows[0]) + "|",
         *(f"| {' | '.join(row.values())} |" for row in rows),
-        f"\nFrom `{command} --seed {run['seed']}`,",
+        f"\nFrom `python -m experiments.{command} --seed {run['seed']}`,",
         f"on {cores} of {processor} with JAX {run['machine']['jax']}.",
     ]
     return "\n".join(lines)

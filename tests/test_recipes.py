@@ -1,5 +1,6 @@
 """What the recipes in experiments/ share, and the page that is made of their results."""
 
+import importlib
 import json
 import sys
 
@@ -9,20 +10,28 @@ import pytest
 
 import rbmjax as rj
 from experiments import results
+from experiments.features.backprop import fine_tune
+from experiments.recipe import Run
 from tests.helpers import ROOT
 
 
 @pytest.fixture
 def start_run(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "experiments")
-    from recipe import Run
-
-    def start(folder, *options, script="mnist.py"):
+    def start(folder, *options, script="depth/greedy.py"):
         path = ROOT / "experiments" / script
         monkeypatch.setattr(sys, "argv", [str(path), "--out", str(folder), *options])
-        return Run("recipe", None)
+        return Run(None, model=["rbm", "dbn"])
 
     return start
+
+
+def test_every_script_imports_and_the_page_of_results_names_it():
+    page = results.PAGE.read_text()
+    for path in ROOT.glob("experiments/*/*.py"):
+        if path.parent.name != "benchmark":
+            name = f"{path.parent.name}.{path.stem}"
+            if hasattr(importlib.import_module(f"experiments.{name}"), "main"):
+                assert f"experiments.{name} " in page or f"{path.parent.name}/{path.name}" in page
 
 
 def test_the_page_of_results_is_that_of_the_result_files():
@@ -62,15 +71,15 @@ def test_a_folder_serves_one_script_with_one_set_of_options(start_run, tmp_path)
     start_run(tmp_path)
     with pytest.raises(SystemExit, match="another split and seed"):
         start_run(tmp_path, "--split", "valid", "--seed", "1")
+    with pytest.raises(SystemExit, match=r"another command\."):
+        start_run(tmp_path, "--model", "dbn")
     with pytest.raises(SystemExit, match="another command and script"):
-        start_run(tmp_path, script="dbm.py")
+        start_run(tmp_path, script="depth/width.py")
     start_run(tmp_path)
 
 
 @pytest.mark.slow
 def test_fine_tuning_that_was_stopped_ends_where_an_unbroken_run_does(start_run, tmp_path):
-    from backprop import fine_tune
-
     rows = rj.datasets.digits().train[:200]
     start = rj.nn.autoencoder(rj.init_dbn(jax.random.key(0), (64, 8)))
 

@@ -11,8 +11,8 @@ from work import BATCHES, MNIST, PROTEIN, ROWS, SPARSE, Work
 
 import rbmjax as rj
 
-sys.path.append(str(Path(__file__).parents[1]))
-from recipe import annealed
+sys.path.append(str(Path(__file__).parents[2]))
+from experiments.recipe import annealed
 
 _TRAINING_STEPS = 3000
 _SPARSE_BIAS = -3.5  # for units that are on 3% of the time, as the penalty asks

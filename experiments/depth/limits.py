@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.recipe import Run, annealed
 
 NUM_SEEDS, NUM_STEPS, BATCH_SIZE = 3, 4000, 100
 DEEP, WIDE = (64, 10, 64), (64, 20)
@@ -61,7 +61,7 @@ def scores_of_seed(key: jax.Array, train: jax.Array, rows: jax.Array) -> Ordered
 
 
 def main() -> None:
-    run, data = Run("depth_limits", __doc__), rj.datasets.digits()
+    run, data = Run(__doc__), rj.datasets.digits()
     rows = getattr(data, run.split)
     by_seed = [scores_of_seed(run.key(), data.train, rows) for _ in range(NUM_SEEDS)]
     print(f"{'':22}{'train':>8}{run.split:>8}")

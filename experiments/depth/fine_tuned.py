@@ -8,10 +8,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from pictures import draw_overview
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.demo import draw_overview
+from experiments.recipe import Run, annealed
 
 NARROW, TOP, WIDE = 500, 1000, 1138
 NARROW_STEPS, WIDE_STEPS, DBN_STEPS, DBM_STEPS = 40_000, 55_000, 16_000, 15_000
@@ -26,7 +26,7 @@ def pcd(num_steps: int, rate: float, decay: float = 2e-5, num_chains: int = 128)
 
 
 def main() -> None:
-    run, grey = Run("mnist_depth", __doc__), rj.datasets.mnist()
+    run, grey = Run(__doc__), rj.datasets.mnist()
     train, rows = np.concatenate([grey.train, grey.valid[:-NUM_VALID]]), run.draw_of_mnist()
     rows = rows if run.split == "test" else rows[-NUM_VALID:]
 

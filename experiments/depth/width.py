@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from recipe import Run
 
 import rbmjax as rj
+from experiments.recipe import Run
 
 NUM_SEEDS, DEEP, WIDE = 5, (64, 48, 64), (64, 96)
 CALLS: dict[str, tuple[Callable[..., Any], tuple[int, ...], dict[str, Any]]] = {
@@ -23,7 +23,7 @@ CALLS: dict[str, tuple[Callable[..., Any], tuple[int, ...], dict[str, Any]]] = {
 
 
 def main() -> None:
-    run, data = Run("depth_or_width", __doc__), rj.datasets.digits()
+    run, data = Run(__doc__), rj.datasets.digits()
     rows = getattr(data, run.split)
     for name, (init, sizes, options) in CALLS.items():
         scores, seconds = [], []

@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from backprop import dropout_loss, fine_tune
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.features.backprop import dropout_loss, fine_tune
+from experiments.recipe import Run, annealed
 
 SIZES, NUM_SEEDS, PRETRAINING_STEPS = (784, 500, 500), 3, 4000
 RATES = (1e-3, 3e-3, 1e-2)
@@ -42,7 +42,7 @@ def evenly_drawn(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def main() -> None:
-    run = Run("pretraining", __doc__)
+    run = Run(__doc__)
     data: Any = rj.datasets.mnist()
     trainer = annealed(rj.cd, PRETRAINING_STEPS, rate=1e-2, decay=1e-5, num_sweeps=1, sparsity=1)
     options: dict[str, Any] = {"trainer": trainer, "num_steps": PRETRAINING_STEPS}

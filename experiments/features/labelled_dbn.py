@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.recipe import Run, annealed
 
 SIZES = (784, 500, 500, 2000)
 GREEDY_STEPS, UP_DOWN_STEPS = 8_000, 9_000
@@ -19,7 +19,7 @@ def hybrid(num_steps: int, **options: Any) -> rj.Trainer:
 
 
 def main() -> None:
-    run, data = Run("labelled_dbn", __doc__), rj.datasets.mnist()
+    run, data = Run(__doc__), rj.datasets.mnist()
     train = run.refit_rows(data.train, data.valid)
     rows, labels = getattr(data, run.split), getattr(data, f"{run.split}_labels")
     options = {"labels": run.refit_rows(data.train_labels, data.valid_labels), "batch_size": 100}

@@ -8,13 +8,13 @@ import warnings
 from typing import Any
 
 import numpy as np
-from recipe import Run
 
 import rbmjax as rj
+from experiments.recipe import Run
 
 
 def main() -> None:
-    run = Run("density", __doc__, files=".npz files with the arrays train, valid and test")
+    run = Run(__doc__, files=".npz files with the arrays train, valid and test")
     for file in run.options.files:
         with np.load(file) as arrays:
             train, valid, rows = (arrays[split] for split in ("train", "valid", run.split))

@@ -1,15 +1,14 @@
 """Train an RBM 500 on fresh binary draws of MNIST, and then a DBN 500-2000 on top of it."""
 
-from pictures import draw_overview
-from recipe import Run, annealed
-
 import rbmjax as rj
+from experiments.demo import draw_overview
+from experiments.recipe import DTYPES, Run, annealed
 
 RBM_STEPS, TOP_STEPS = 50_000, 25_000
 
 
 def main() -> None:
-    run, grey = Run("mnist", __doc__, takes_dtype=True), rj.datasets.mnist()
+    run, grey = Run(__doc__, dtype=DTYPES), rj.datasets.mnist()
     train, rows = run.refit_rows(grey.train, grey.valid), run.draw_of_mnist()
     shared = {"num_sweeps": 10, "momentum": 0, "dtype": run.options.dtype}
 

@@ -3,18 +3,18 @@
 from typing import Any
 
 import numpy as np
-from backprop import fine_tune
 from matplotlib.figure import Figure
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.features.backprop import fine_tune
+from experiments.recipe import Run, annealed
 
 SIZES = (784, 1000, 500, 250, rj.Gaussian.init(30))
 PRETRAINING_STEPS, EPOCHS = 2_000, 60
 
 
 def main() -> None:
-    run, data = Run("autoencoder", __doc__), rj.datasets.mnist()
+    run, data = Run(__doc__), rj.datasets.mnist()
     train, rows = run.refit_rows(data.train, data.valid), getattr(data, run.split)
     shared: dict[str, Any] = {"rate": 5e-3, "decay": 1e-4, "num_sweeps": 1}
     lower = annealed(rj.cd, PRETRAINING_STEPS, sparsity=0.1, **shared)

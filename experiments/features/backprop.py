@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from recipe import Run
 
+from experiments.recipe import Run
 from rbmjax.nn import nnx
 
 DROPPED_PIXELS, DROPPED_UNITS, SMOOTHING = 0.25, 0.2, 0.1

@@ -1,9 +1,9 @@
 """Train RBMs with 500 and with 2,000 hidden units on the Caltech-101 Silhouettes."""
 
 import numpy as np
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.recipe import Run, annealed
 
 BATCH_SIZE = 64
 # Hidden units, steps, rate, decay. Strong decay lets a run go on for long without overfitting.
@@ -11,7 +11,7 @@ RECIPES = [(500, 60_000, 4e-3, 5e-3), (2000, 21_000, 2e-3, 4e-3)]
 
 
 def main() -> None:
-    run = Run("silhouettes", __doc__, files="one .npz file with the arrays train, valid and test")
+    run = Run(__doc__, files="one .npz file with the arrays train, valid and test")
     with np.load(run.options.files[0]) as arrays:
         train, rows = arrays["train"], arrays[run.split]
     for hidden, steps, rate, decay in RECIPES:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from recipe import Run, plain_pcd
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
 import rbmjax as rj
+from experiments.recipe import Run, plain_pcd
 
 HIDDEN, CLUSTERS, SAMPLES = 100, 4, 20_000
 
@@ -35,7 +35,7 @@ def draw_panels(panels: dict[str, np.ndarray], pca: PCA, clusters: KMeans, path:
 
 
 def main() -> None:
-    run = Run("haplotypes", __doc__, files="an .npz with `haplotypes`, two adjacent rows a person")
+    run = Run(__doc__, files="an .npz with `haplotypes`, two adjacent rows a person")
     with np.load(run.options.files[0]) as arrays:
         train, valid, test = split_by_person(arrays["haplotypes"].astype(np.float32))
     start = rj.init_rbm(run.key(), train.shape[1], HIDDEN, data=train)

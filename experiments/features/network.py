@@ -3,17 +3,17 @@
 from typing import Any
 
 import numpy as np
-from backprop import dropout_loss, fine_tune
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.features.backprop import dropout_loss, fine_tune
+from experiments.recipe import Run, annealed
 
 SIZES = (784, 500, 500, 2000)
 PRETRAINING_STEPS, EPOCHS = 5_000, 60
 
 
 def main() -> None:
-    run, data = Run("network", __doc__), rj.datasets.mnist()
+    run, data = Run(__doc__), rj.datasets.mnist()
     train = run.refit_rows(data.train, data.valid)
     train_labels = run.refit_rows(data.train_labels, data.valid_labels)
     rows, labels = getattr(data, run.split), getattr(data, f"{run.split}_labels")

@@ -2,16 +2,16 @@
 
 import jax.numpy as jnp
 from matplotlib.figure import Figure
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.recipe import Run, annealed
 
 SIZES = (784, 500, 1000)
 PRETRAINING_STEPS, JOINT_STEPS = 2500, 24_000
 
 
 def main() -> None:
-    run, grey = Run("dbm", __doc__), rj.datasets.mnist()
+    run, grey = Run(__doc__), rj.datasets.mnist()
     train, rows = run.refit_rows(grey.train, grey.valid), run.draw_of_mnist()
     start, key = rj.init_dbm(run.key(), SIZES, data=train), run.key()
     # Mean field is nearer the truth for sparse units, so their upper weights last longer.

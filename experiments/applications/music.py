@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from recipe import Run
 
 import rbmjax as rj
+from experiments.recipe import Run
 from rbmjax.nn import nnx
 
 NOTES, RECENT = 88, 12
@@ -79,7 +79,7 @@ def compare(run: Run, name: str, arrays: Any, settings: Settings) -> None:
 
 
 def main() -> None:
-    run = Run("music", __doc__, files=" or ".join(f"{name}.npz" for name in SETTINGS))
+    run = Run(__doc__, files=" or ".join(f"{name}.npz" for name in SETTINGS))
     for file in run.options.files:
         with np.load(file) as arrays:
             compare(run, file.stem, arrays, SETTINGS[file.stem])

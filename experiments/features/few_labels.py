@@ -3,18 +3,18 @@
 from typing import Any
 
 import numpy as np
-from pretraining import evenly_drawn
-from recipe import Run
 from sklearn.linear_model import LogisticRegression
 
 import rbmjax as rj
+from experiments.features.pretraining import evenly_drawn
+from experiments.recipe import Run
 from rbmjax.sklearn import DBNClassifier
 
 NUM_SEEDS, NUM_LABELS = 3, 50
 
 
 def main() -> None:
-    run = Run("few_labels", __doc__)
+    run = Run(__doc__)
     data: Any = rj.datasets.digits()
     rows, truth = getattr(data, run.split), getattr(data, f"{run.split}_labels")
     accuracies: dict[str, list[float]] = {}

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
-from recipe import Run, annealed
 
 import rbmjax as rj
+from experiments.recipe import Run, annealed
 
 NUM_SEEDS, NUM_STEPS = 5, 4000
 NARROW, WIDE = 12, 64  # a tied layer is at least as wide as the layer two below it
@@ -76,7 +76,7 @@ def draw(scores: dict[str, np.ndarray]) -> Figure:
 
 
 def main() -> None:
-    run, data = Run("depth", __doc__), rj.datasets.digits()
+    run, data = Run(__doc__), rj.datasets.digits()
 
     def one_seed(key: jax.Array, train: jax.Array, rows: jax.Array) -> OrderedDict:
         train_key, score_key = jax.random.split(key)

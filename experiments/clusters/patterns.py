@@ -9,9 +9,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from recipe import plain_pcd
 
 import rbmjax as rj
+from experiments.recipe import plain_pcd
 
 ROWS, COLUMNS, HIDDEN, FLIPS, SAMPLES = 2000, 100, 64, 0.1, 20_000
 SHARES = {2: [70, 30], 3: [70, 25, 5], 12: [30, 20, 12, 10, 7, 5, 4, 3, 3, 2, 2, 2]}

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from recipe import Run
 
 import rbmjax as rj
+from experiments.recipe import Run
 
 STEPS, BATCH, RATE, DECAYS = 6000, 128, 3e-3, (3e-5, 3e-4)  # of the classifier
 HELD_OUT = 10_000  # the last training rows, which choose its decay
@@ -72,7 +72,7 @@ def shuffled(key: jax.Array, rbm: rj.RBM) -> rj.RBM:
 
 
 def main() -> None:
-    run, data = Run("convolution", __doc__), rj.datasets.mnist()
+    run, data = Run(__doc__), rj.datasets.mnist()
     train = run.refit_rows(data.train, data.valid)
     labels = run.refit_rows(data.train_labels, data.valid_labels)
     rows, truth = getattr(data, run.split), getattr(data, f"{run.split}_labels")

@@ -1,14 +1,13 @@
 """Train RBMs with 500 hidden units on binarized MNIST by CD-1, CD-3 and CD-25, and score them."""
 
-from recipe import Run, annealed
-
 import rbmjax as rj
+from experiments.recipe import DTYPES, Run, annealed
 
 STEPS, BATCH_SIZE = 12_000, 100
 
 
 def main() -> None:
-    run, data = Run("contrastive", __doc__, takes_dtype=True), rj.datasets.binarized_mnist()
+    run, data = Run(__doc__, dtype=DTYPES), rj.datasets.binarized_mnist()
     train = run.refit_rows(data.train, data.valid)
     start = rj.init_rbm(run.key(), 784, 500, data=train)
     for sweeps in (1, 3, 25):
