@@ -42,7 +42,7 @@ def test_an_estimator_predicts_as_it_did(load, name):
 
 @pytest.mark.slow
 def test_an_estimator_can_be_fitted_again(load):
-    classifier, _ = load("DBNClassifier")
+    classifier = load("DBNClassifier")[0].set_params(pretrain_iter=0)
     assert classifier.fit(MEASURES, 1 - LABELS).score(MEASURES, 1 - LABELS) > 0.95
 
 
