@@ -14,7 +14,7 @@ from summary import OURS, PEERS, XLA, as_table, draw
 from work import ON_A_CPU, WORKS, Work
 
 ROOT = Path(__file__).parents[2]
-_PAUSE = 0.15  # threads spin on after a job, and would slow the next
+_PAUSE = 0.15  # a CPU's threads spin on after a job, and would slow the next
 ENVIRONMENT = os.environ | {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # leave the peers a GPU
     "PYTHONWARNINGS": "ignore::FutureWarning",
@@ -33,8 +33,8 @@ class Worker:
         assert self._process.stdout
         return json.loads(self._process.stdout.readline() or sys.exit(f"{self._name} has failed."))
 
-    def run(self, task: str) -> Any:
-        time.sleep(_PAUSE)
+    def run(self, task: str, pause: float) -> Any:
+        time.sleep(pause)
         print(task, file=self._process.stdin, flush=True)
         return self.reply()
 
@@ -56,7 +56,8 @@ def measure(
         hellos = {name: worker.reply() for name, worker in workers.items()}
         jobs = [(task, name) for task in work.tasks for name in workers]
         jobs = [(task, name) for task, name in jobs if task in hellos[name]["tasks"]]
-        turns = [[workers[name].run(task) for task, name in jobs] for _ in range(1 + rounds)]
+        pause = _PAUSE if " on cpu" in hellos[OURS]["about"] else 0
+        turns = [[workers[name].run(task, pause) for task, name in jobs] for _ in range(1 + rounds)]
     for (task, name), first, *others in zip(jobs, *turns, strict=True):
         seconds = [reply["seconds"] for reply in others]
         records.append(

@@ -14,7 +14,7 @@ AIS, EXACT = "AIS step", "exact log Z"
 
 _SWEEPS_A_STEP = {SWEEP: 1, PCD_1: 2, PCD_10: 10, AIS: 1, CD_1: 2}
 _MOST_SWEEPS, _MULTIPLICATIONS, _FEWEST_STEPS = 2000, 128 * 10**8, 5
-_ACCELERATOR_LEAD = 500
+_ACCELERATOR_LEAD = 250
 BATCHES = 16
 _MODELS = Path(__file__).parents[2] / "runs" / "speed" / "models"
 

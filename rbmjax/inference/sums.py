@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from rbmjax._core.checks import check_count, check_steps
 from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.device import units_at_once
 from rbmjax._core.memory import check_chains_fit
 from rbmjax.inference.arguments import has_holes
 from rbmjax.kernels.keys import split
@@ -23,6 +24,7 @@ from rbmjax.likelihood.weighing import FEWEST_EFFECTIVE_CHAINS
 from rbmjax.rbm.family import Model, as_model, given_context, unconditional
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.missing import fill
+from rbmjax.units.states import STATES_PER_BLOCK
 
 EXACT_TERMS = 2**32  # a few seconds on a laptop
 NUM_CHAINS, NUM_STEPS, MAX_STEPS, TOLERANCE = 128, 10_000, 30_000, 0.5
@@ -32,7 +34,7 @@ SWEEPS_A_ROW, SWEEPS_A_DEEP_ROW = 5000, 1000
 _NUM_ANCHORS = 32
 _LOG_Z_ERROR, _ROW_ERROR, _MOST_ROW_ERROR = 0.005, 0.01, 0.1  # nats
 _TERMS_AN_ELEMENT = 4  # that take as long
-_SUMS_AT_ONCE = 16
+_FEWEST_SUMS_AT_ONCE = 16
 
 
 def for_log_z(num_chains: int, num_steps: int) -> Question:
@@ -176,7 +178,9 @@ def _exact_log_zs(parameters: Any, context: Array) -> Array:
     def of_row(context: Array) -> Array:
         return exact_log_partition(given_context(parameters, context))
 
-    return lax.map(of_row, context, batch_size=min(len(context), _SUMS_AT_ONCE))
+    num_units = STATES_PER_BLOCK * max(as_model(parameters).rbms[0].weights.shape)
+    at_once = max(units_at_once() // num_units, _FEWEST_SUMS_AT_ONCE)
+    return lax.map(of_row, context, batch_size=min(len(context), at_once))
 
 
 @jax.jit

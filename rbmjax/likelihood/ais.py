@@ -160,6 +160,7 @@ def _anneal(
     keys: Array, path: AnnealingPath, v: Array, ts: Array, clamp: Array | None
 ) -> tuple[Array, Array]:
     weights = path.rbm.weights
+    products = couplings.products(weights)
 
     def log_f(t: Array, v: Array, field: Array) -> Array:
         visible, hidden = path.units_at(t)
@@ -167,9 +168,9 @@ def _anneal(
 
     def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], None]:
         (v, log_weights), (keys, before, t) = carry, inputs
-        field = couplings.up(weights, v)  # serves both the weight and the move
+        field = products.up(v)  # serves both the weight and the move
         log_weights += log_f(t, v, field) - log_f(before, v, field)
-        v = sweep(keys, Conditionals(*path.units_at(t), weights, t), v, clamp, t * field)
+        v = sweep(keys, Conditionals(*path.units_at(t), weights, t), products, v, clamp, t * field)
         return by_rows((v, log_weights)), None
 
     (v, log_weights), _ = lax.scan(step, (v, jnp.zeros_like(v[:, 0])), (keys, ts[:-1], ts[1:]))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.device import units_at_once
 from rbmjax._core.mesh import shard
 from rbmjax.data.arrays import is_traced
 from rbmjax.kernels.keys import fold_in, split
@@ -29,7 +30,6 @@ _FEW_ROWS = 16  # which take less time one by one than a larger program takes to
 _EASY_BLOCKS = 4  # about what a row with one mode costs each chain, all included
 _COST_OF_A_STATISTIC = 16  # times that of a term
 _COST_OF_A_DRAW = 0.2  # for each term, among which it is chosen
-_UNITS_AT_ONCE = {"cpu": 2**18, "accelerator": 2**25}  # a cache's worth, or enough to keep it busy
 _MOST_SUMS_AT_ONCE, _FEWEST_TERMS, _MOST_TERMS = 1024, 4, 1024
 
 
@@ -129,8 +129,8 @@ def _sum_rows(
     num_units = sum(first.undirected.weights.shape)
     at_once, terms = min(len(costs), _MOST_SUMS_AT_ONCE), _MOST_TERMS
     if rows.context is not None or first.sums()[way].lists_rows:  # the rows share no term
-        at_once = min(len(costs), max(_units_at_once() // (num_units * _FEWEST_TERMS), 1))
-        terms = min(max(_units_at_once() // (num_units * at_once), _FEWEST_TERMS), _MOST_TERMS)
+        at_once = min(len(costs), max(units_at_once() // (num_units * _FEWEST_TERMS), 1))
+        terms = min(max(units_at_once() // (num_units * at_once), _FEWEST_TERMS), _MOST_TERMS)
 
     def summed(index: Array) -> Answer:
         values_of = _statistic(parameters, rows, index, results)
@@ -185,7 +185,7 @@ def _anneal_rows(
         return answer._replace(draws=target.rows(draw_key, answer.draws)[:, :width])
 
     num_units = (round_shape.num_chains + results.num_draws) * sum(first.undirected.weights.shape)
-    at_once = min(max(_units_at_once() // num_units, 1), len(costs))
+    at_once = min(max(units_at_once() // num_units, 1), len(costs))
     if at_once == 1 or (len(costs) <= _FEW_ROWS and jax.default_backend() == "cpu"):
         return shard(_in_blocks(functools.partial(annealed, None), costs, answers, 1))
 
@@ -242,10 +242,6 @@ def _in_blocks(
         )
 
     return lax.fori_loop(0, -(-count // length), block, answers)
-
-
-def _units_at_once() -> int:
-    return _UNITS_AT_ONCE["cpu" if jax.default_backend() == "cpu" else "accelerator"]
 
 
 def _own(parameters: Any, rows: Rows, index: Any) -> Any:

@@ -18,13 +18,14 @@ import numpy as np
 from jax import Array, lax
 
 from rbmjax import couplings
+from rbmjax._core.device import by_device
 from rbmjax._core.linalg import precise_matmul
 from rbmjax.rbm.model import RBM
 from rbmjax.units.parts import each_part, map_sites
 from rbmjax.units.protocol import Units
 from rbmjax.units.states import block_length, count_states, states_at
 
-_CHANGES, _STARTS = 256, 256
+_CHANGES = 256
 _GROUP = 16
 _MOST_EXPONENT = 80  # of a group's product; float32 ends at 87
 _FEWEST_TERMS = 2**23  # below which compiling this takes longer than it saves
@@ -67,7 +68,8 @@ def log_masses(rbm: RBM, length: int, plainly: Callable[[], Array]) -> Array:
         sums, _ = lax.scan(add_group, jnp.zeros((len(starts), len(first)), dtype), groups)
         return jax.nn.logsumexp((of_starts[:, None] + of_changes + sums).reshape(-1, length), 1)
 
-    block = max(block_length(visible, _STARTS * len(first)), block_length(visible))
+    most_starts = by_device(cpu=256, accelerator=8192)
+    block = max(block_length(visible, most_starts * len(first)), block_length(visible))
     blocks = jnp.arange(0, total, len(first)).reshape(-1, block // len(first))
     return lax.cond(is_safe, lambda: lax.map(of_block, blocks).ravel(), plainly)
 

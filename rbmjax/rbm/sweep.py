@@ -28,13 +28,17 @@ class Conditionals(struct.PyTreeNode):
 
 
 def sweep(
-    keys: Array, rbm: Conditionals, v: Array, clamp: Array | None, field: Array | None = None
+    keys: Array,
+    rbm: Conditionals,
+    products: couplings.Products,
+    v: Array,
+    clamp: Array | None,
+    field: Array | None = None,
 ) -> Array:
     """Draw h from p(h | v), and then v from p(v | h) in the cells that `clamp` leaves free.
 
     It takes a pair of keys. A caller that has the hidden `field` t v'W already passes that too.
     """
-    products = couplings.products(rbm.weights, rbm.dtype)
     h = rbm.hidden.sample(keys[0], rbm.t * products.up(v) if field is None else field)
     drawn = rbm.visible.sample(keys[1], rbm.t * products.down(h)).astype(v.dtype)
     return drawn if clamp is None else jnp.where(clamp, v, drawn)
@@ -86,9 +90,10 @@ def _has_whole_states(units: Units, limit: float) -> bool:
 def _sweeps(
     keys: Array, rbm: Conditionals, v: Array, clamp: Array | None, field: Array | None
 ) -> Array:
+    products = couplings.products(rbm.weights, rbm.dtype)  # which may round and copy the weights
     if field is not None:
-        keys, v = keys[1:], sweep(keys[0], rbm, v, clamp, field)
-    return lax.scan(lambda v, keys: (sweep(keys, rbm, v, clamp), None), v, keys)[0]
+        keys, v = keys[1:], sweep(keys[0], rbm, products, v, clamp, field)
+    return lax.scan(lambda v, keys: (sweep(keys, rbm, products, v, clamp), None), v, keys)[0]
 
 
 def _native_sweeps(

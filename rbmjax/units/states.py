@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from rbmjax.units.protocol import Units
 
-_STATES_PER_BLOCK = 1024
+STATES_PER_BLOCK = 1024
 
 
 def count_states(units: Units) -> float:
@@ -23,7 +23,7 @@ def count_states(units: Units) -> float:
     return float(count) if count < 2**1000 else math.inf
 
 
-def block_length(units: Units, most: int = _STATES_PER_BLOCK) -> int:
+def block_length(units: Units, most: int = STATES_PER_BLOCK) -> int:
     """The number of states of as many leading sites as have at most `most`."""
     levels = (len(run.values) for run in units.sites or () for _ in range(run.number))
     counts = itertools.accumulate(levels, operator.mul, initial=1)

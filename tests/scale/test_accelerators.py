@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import rbmjax as rj
-from tests.helpers import KEY, clustered_rows, paired, random_dbm, random_dbn, random_rbm
+from tests.helpers import KEY, clustered_rows, paired, random_dbm, random_dbn, random_rbm, uneven
 
 DATA, RBM, DBN = clustered_rows(40), random_rbm(6, 4), random_dbn((6, 4, 4, 2))
 MIXED = paired(rj.Concat((rj.Gaussian.init(3), rj.Categorical.init(1, 3))), rj.Spin.init(4))
@@ -68,3 +68,26 @@ def test_a_float32_model_keeps_its_products_in_float32_under_x64(name):
     with jax.enable_x64():
         text = jax.jit(function).trace(KEY, model, DATA).lower(lowering_platforms=("tpu",))
     assert not re.search(r"dot_general.*f64>", text.as_text())
+
+
+def conditional_scores():
+    crbm = uneven(rj.init_crbm(KEY, 30, 4, 2))
+    return rj.score(KEY, crbm, np.tile(DATA, 5), context=np.linspace([0, 1], [1, -1], len(DATA)))
+
+
+SIZED = {
+    "log Z": lambda: rj.exact_log_partition(random_rbm(70, 17, scale=0.2)),
+    "contexts": conditional_scores,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SIZED)
+def test_an_accelerators_larger_blocks_give_the_same_answer(name, monkeypatch):
+    usual = SIZED[name]()
+    jax.clear_caches()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    try:
+        np.testing.assert_allclose(SIZED[name](), usual, rtol=1e-5)
+    finally:
+        jax.clear_caches()

@@ -28,8 +28,8 @@ def jobs(work: Work, dtype: str = "float32") -> Jobs:
         trainer = rj.pcd(optax.sgd(work.rate), sampler=sampler, num_chains=rows, centered=False)
         if task == CD_1:
             trainer = rj.cd(optax.sgd(work.rate), sampler=sampler, centered=False)
-        steps = work.steps(task)
-        return job(rj.train, key, rbm, data, trainer=trainer, num_steps=steps, batch_size=rows)
+        counts = {"num_steps": work.steps(task), "every": work.steps(task), "batch_size": rows}
+        return job(rj.train, key, rbm, data, trainer=trainer, **counts)
 
     chains = {"num_samples": rows, "num_steps": work.steps(SWEEP), "start": data[:rows]}
     moves = {
