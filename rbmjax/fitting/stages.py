@@ -85,9 +85,8 @@ class Stages:
             self.loops[index].history if index in self.loops else History({}, settings={})
             for index in range(max(self.options) + 1)
         ]
-        return (
-            by_layer(histories) if self._trainable(min(self.options)).is_a_layer else histories[0]
-        )
+        first = self._start.trainables(self.call.first_layer, False)[self.call.first_layer]
+        return by_layer(histories) if first.is_a_layer else histories[0]
 
     @property
     def is_a_stack(self) -> bool:
@@ -109,7 +108,8 @@ class Stages:
         checkpoint.save({i: saved_form(x) for i, x in self.loops.items()}, returned)
 
     def _begin(self, index: int) -> TrainingLoop:
-        call, trainable = self.call, self._trainable(index)
+        call = self.call
+        trainable = self.model.trainables(call.first_layer, call.fine_tune)[index]
         settings = self._settings(index, trainable)
         batches = make_minibatches(
             call.data if trainable.has_labels else call.data.replace(labels=None),
@@ -126,9 +126,6 @@ class Stages:
                 self._checkpoint.check_writable()
         self.loops[index] = loop
         return loop
-
-    def _trainable(self, index: int) -> Trainable:
-        return self.model.trainables(self.call.first_layer, self.call.fine_tune)[index]
 
     def _settings(self, index: int, trainable: Trainable) -> Settings:
         options, checkpoint = self.options[index], self._checkpoint
