@@ -178,6 +178,7 @@ def test_a_step_of_pcd_has_the_mean_of_the_exact_gradient():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_fit_finds_the_stroke_that_the_images_are_made_of_and_resumes(tmp_path):
     rng, stroke = np.random.default_rng(0), np.eye(3)
     images = np.zeros((300, 7, 7))
@@ -245,6 +246,7 @@ def test_penalties_count_a_shared_weight_once():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_training_on_large_images_forms_no_matrix():
     pixel, rows = rj.Gaussian.init(3), np.random.default_rng(0).normal(size=(4, 128 * 128 * 3))
     rbm = rj.init_conv_rbm(

@@ -77,7 +77,6 @@ def test_each_row_has_its_own_log_z():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_annealing_agrees_from_both_sides():
     options = {"context": CONTEXT[:300], "force_ais": True, "num_steps": 3000}
     report = rj.evaluate(KEY, TRUTH, ROWS[:300], **options)
@@ -86,7 +85,6 @@ def test_annealing_agrees_from_both_sides():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_annealing_finds_a_forecast_far_narrower_than_the_data():
     rng, crbm = np.random.default_rng(0), rj.init_crbm(KEY, rj.Gaussian.init(10), 2, 10)
     narrow = crbm.visible.replace(log_scale=jnp.full(10, np.log(0.02)))
@@ -111,7 +109,6 @@ def test_a_frame_of_context_is_read_by_its_names(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_too_short_an_anneal_is_warned_of():
     large = rj.init_crbm(KEY, 500, 500, 2).replace(rbm=random_rbm(500, 500, scale=0.2))
     with pytest.warns(UserWarning, match="chains of each row disagree.*Raise num_steps"):
@@ -120,7 +117,6 @@ def test_too_short_an_anneal_is_warned_of():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("hidden", "force_ais"), [(3, False), (5, False), (3, True)])
-@pytest.mark.mostly_compiles
 def test_missing_cells_are_summed_out(hidden, force_ais):
     crbm = uneven(rj.init_crbm(KEY, 4, hidden, 2))
     rows, summed = np.float32(ROWS[:100]), logsumexp(log_p(crbm).reshape(4, 2, 8), axis=1)
@@ -131,7 +127,6 @@ def test_missing_cells_are_summed_out(hidden, force_ais):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_each_sample_follows_its_own_context_and_clamp():
     context = np.broadcast_to(PATTERNS[:2, None], (2, 8000, 2))
     for draws, p in zip(

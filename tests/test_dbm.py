@@ -100,7 +100,6 @@ def test_ais_and_evaluate():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_annealing_closes_the_gap_of_mean_field():
     found = rj.dbm.annealed_log_prob(KEY, DBM, V, log_z=LOG_Z, num_chains=64)
     gaps = oracle.dbm_log_prob(DBM) - rj.dbm.elbo(KEY, DBM, V, log_z=LOG_Z)
@@ -132,7 +131,7 @@ def test_a_step_follows_the_gradient(sweeps):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
+@pytest.mark.mostly_runs
 def test_fine_tuning_keeps_the_top_layer_at_work(tmp_path):
     digits = rj.datasets.digits()
     train, valid = digits.train, digits.valid

@@ -42,7 +42,6 @@ def test_rows_are_weighted():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_a_large_rbm_is_scored_by_ais():
     rows = np.pad(ROWS[:100], [(0, 0), (0, 40)])
     report = rj.evaluate(KEY, widened(RBM, 40, 40), rows, num_steps=500)
@@ -62,7 +61,6 @@ def test_a_small_dbn_is_scored_exactly():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("num_rows", [16, 2000])
-@pytest.mark.mostly_compiles
 def test_a_large_dbn_has_its_likelihood_with_an_honest_error_beside_its_bound(
     num_rows, monkeypatch
 ):
@@ -80,7 +78,6 @@ def test_a_large_dbn_has_its_likelihood_with_an_honest_error_beside_its_bound(
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_too_short_an_anneal_draws_a_warning():
     ones = np.ones((1, 44))
     with pytest.warns(UserWarning, match="effective sample size.*Raise num_steps"):
@@ -92,7 +89,6 @@ HARD = random_rbm(12, 8, scale=2)
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_two_standard_errors_cover_the_truth_or_there_is_a_warning():
     rows, effort = rows_from(HARD, 100), {"num_steps": 10, "max_steps": 10, "force_ais": True}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -105,7 +101,6 @@ def test_two_standard_errors_cover_the_truth_or_there_is_a_warning():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_both_sides_close_in_on_the_truth_as_the_anneal_grows():
     rbm = random_rbm(100, 18, scale=0.8)
     rows, truth = rj.exact_sample(KEY, rbm, num_samples=100), float(rj.exact_log_partition(rbm))
@@ -137,7 +132,6 @@ def far_modes(hidden_bias):
 @pytest.mark.slow
 @pytest.mark.parametrize("hidden_bias", [-29.5, -40.0], ids=["most of the mass", "none"])
 @pytest.mark.parametrize("num_ones", [0, 10])
-@pytest.mark.mostly_compiles
 def test_a_far_mode_gets_its_mass_whether_or_not_rows_lie_there(hidden_bias, num_ones):
     rbm, rows = far_modes(hidden_bias), (np.arange(100) < num_ones)[:, None] * np.ones(30)
     report = rj.evaluate(KEY, rbm, rows, force_ais=True)
@@ -189,6 +183,7 @@ def test_annealing_the_published_model_with_15_hidden_units():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_the_published_model_with_500_hidden_units():
     report = published("mnist_cd25_500_hidden")
     assert report.log_likelihood == pytest.approx(-86.34, abs=0.4)

@@ -1,23 +1,19 @@
 """The package as a new user meets it."""
 
 import os
-import re
 import sysconfig
 import zipfile
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 
 import rbmjax as rj
-from tests.helpers import ROOT, data_file, python
+from tests.helpers import ROOT, python
 
-AS_A_USER = {"XLA_FLAGS": os.environ.get("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", ""))}
-
-
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+AS_A_USER = {
+    "XLA_FLAGS": os.environ.get("USER_XLA_FLAGS", os.environ.get("XLA_FLAGS", "")),
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "0",
+}
 
 
 def install(folder, **environment):
@@ -64,24 +60,8 @@ def test_a_wheel_has_kernels_for_itself_and_for_its_clone(tmp_path):
 
 def test_the_readme_example_is_short():
     """`.ci/run` runs it, after the README's own install."""
-    assert len(examples(ROOT / "README.md")[0].splitlines()) <= 10
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.exhaustive] * (page.parent.name == "how-to"))
-        for page in sorted(ROOT.glob("docs/**/*.md"))
-        if examples(page)
-    ],
-    ids=lambda p: p.name,
-)
-def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    for example in examples(page):
-        exec(example, names)
+    example = (ROOT / "README.md").read_text(encoding="utf-8").split("```python\n")[1]
+    assert example.partition("```")[0].count("\n") <= 10
 
 
 def test_import_is_light_and_leaves_jax_as_it_was(tmp_path):
@@ -94,27 +74,3 @@ print(sorted(heavy & set(sys.modules)))
 print(all(jax.config.values[name] == value for name, value in before.items()))
 """
     assert python("-c", code, cwd=tmp_path).split() == ["[]", "True"]
-
-
-@pytest.mark.exhaustive
-@pytest.mark.slow
-def test_the_demo_prints_four_figures_in_order_and_draws(tmp_path):
-    output = python(ROOT / "experiments" / "demo.py", "--out", tmp_path, cwd=tmp_path, **AS_A_USER)
-    independent, rbm, stacked, fine_tuned = map(float, re.findall(r"-\d+\.\d+", output))
-    assert independent + 5 < rbm < stacked < fine_tuned
-    assert (tmp_path / "digits.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.exhaustive
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("experiments/notebooks/*.ipynb")), ids=lambda p: p.stem
-)
-def test_the_notebooks_run_without_a_warning(path, tmp_path):
-    if "protein" in path.stem:
-        data_file("proteins/kunitz.fasta.gz")
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
-    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]

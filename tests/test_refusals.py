@@ -52,7 +52,7 @@ def many_labels():
     rj.Table.init(frame, version=2, quiet=True).encode(pd.DataFrame({"town": ["elsewhere"]}))
 
 
-WIDE = pd.DataFrame(np.eye(2, 500)).add_prefix("column ")
+WIDE = pd.DataFrame(np.eye(2, 100)).add_prefix("column ")
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,6 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # its rows are noise
 @parametrize_with_checks(
     [
@@ -174,6 +173,7 @@ def test_a_search_over_a_pipeline_of_raw_data_frames():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_the_defaults_do_well_on_digits():
     X, y = load_digits(return_X_y=True)
     X, X_test, y, y_test = train_test_split(X / 16, y, random_state=0)
@@ -183,6 +183,7 @@ def test_the_defaults_do_well_on_digits():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_the_defaults_do_well_on_raw_diabetes_data():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     models = DBNRegressor(random_state=0), Ridge()

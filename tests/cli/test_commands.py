@@ -12,7 +12,6 @@ from rbmjax.cli.main import main
 from rbmjax.tables.naming import with_names
 from tests.helpers import KEY, assert_close, clustered_rows
 
-pytestmark = pytest.mark.mostly_compiles
 RNG = np.random.default_rng(0)
 GROUP = RNG.random(200) < 0.5
 FRAME = pd.DataFrame(

@@ -9,7 +9,6 @@ import pytest
 import rbmjax as rj
 from rbmjax.cli.main import main
 
-pytestmark = pytest.mark.mostly_compiles
 ROW = {"town": "Köln, Süd", "cost": 1234.5, "day": pd.Timestamp("2024-02-22")}
 
 

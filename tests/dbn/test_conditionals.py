@@ -100,7 +100,6 @@ def test_a_label_and_cells_are_held_together(dbn):
     [rj.Concat((rj.Spin.init(2), rj.Categorical.init(2, 3))), rj.Gaussian.init(1)],
     ids=["spins and categories", "real"],
 )
-@pytest.mark.mostly_compiles
 def test_any_hidden_units(hidden):
     lower, top = paired(rj.Bernoulli.init(4), hidden), paired(hidden, rj.Bernoulli.init(2), seed=1)
     dbn = rj.DBN((lower.replace(weights=4 * lower.weights), top))
@@ -125,7 +124,6 @@ def test_annealed_draws_feel_their_label():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_annealing_has_an_honest_error_and_beats_q_where_that_is_poor():
     log_z, truth = oracle.log_z(DEEP.layers[-1]), oracle.dbn_log_prob(DEEP)
     rows = np.broadcast_to(STATES, (50, 16, 4))

@@ -176,7 +176,6 @@ def test_the_default_trainer_lets_few_labels_count():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_annealing_a_labelled_top():
     rows = rows_from(random_dbn((5, 4)).layers[0], 2000)
     report = rj.evaluate(KEY, TWO, rows, train=rows, force_ais=True, num_steps=300)

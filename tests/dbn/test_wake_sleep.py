@@ -73,6 +73,7 @@ def likelihood_slope(dbn, log_likelihood):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_plain", [True, False])
+@pytest.mark.mostly_runs
 def test_a_reweighted_step_follows_the_likelihood(is_plain):
     dbn = untied(random_dbn((4, 2, 2, 2)))
     states, rows, options = oracle.states(4), DATA[:4, :4], {}
@@ -113,6 +114,7 @@ def test_wake_sleep_with_one_draw_has_the_mean_step_of_up_down():
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_fit_fine_tunes_after_stacking_and_resumes(tmp_path):
     digits = rj.datasets.digits()
     start, rows = rj.init_dbn(KEY, (64, 12, 16), data=digits.train), digits.train
@@ -136,7 +138,6 @@ def test_fit_fine_tunes_after_stacking_and_resumes(tmp_path):
     assert "ess" in rj.fit(KEY, tuned, rows, num_steps=20, fine_tune=True)[1].metrics
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_fit_fine_tunes_with_labels_and_holes():
     rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.1, np.nan, DATA)
@@ -191,8 +192,8 @@ def test_fit_fine_tunes_an_untied_dbn_and_files_keep_it(tmp_path):
     assert_identical(rj.load(tmp_path / "dbn"), dbn)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_fit_keeps_a_light_cluster_through_up_down():
     rng = np.random.default_rng(0)
     rows = (rng.random((2000, 1)) < 0.2) ^ (rng.random((2000, 60)) < 0.05)

@@ -88,6 +88,7 @@ def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, 
 @pytest.mark.parametrize(
     ("init", "fine_tune"), [(rj.init_dbn, False), (rj.init_dbn, True), (rj.init_dbm, True)]
 )
+@pytest.mark.mostly_runs
 def test_deep_models_get_the_shares_too(init, fine_tune):
     model = init(KEY, (60, 12, 12), data=ROWS)
     model, _ = rj.fit(KEY, model, ROWS, num_steps=1000, fine_tune=fine_tune)

@@ -33,6 +33,7 @@ def magnet_log_likelihood(rbm):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.mostly_runs
 def test_a_magnet_of_spins_is_learned_with_no_options(seed):
     key = jax.random.key(seed)
     rbm, _ = rj.fit(key, rj.init_rbm(key, rj.Spin.init(36), 36, data=MAGNET), MAGNET)

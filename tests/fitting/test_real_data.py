@@ -25,6 +25,7 @@ def held_out_gain(key, factor, offset):
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_raw_wine_beats_independent_gaussians_in_any_units():
     raw = [held_out_gain(key, 1, 0) for key in jax.random.split(KEY, 6)]
     assert np.mean(raw) - 4.5 * stats.sem(raw) > 2.5

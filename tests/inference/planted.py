@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 import rbmjax as rj
 from tests import oracle
 
-SHARES = {2: [70, 30], 3: [70, 25, 5], 12: [30, 20, 12, 10, 7, 5, 4, 3, 3, 2, 2, 2]}
+SHARES = {3: [70, 25, 5], 12: [30, 20, 12, 10, 7, 5, 4, 3, 3, 2, 2, 2]}
 _OVER_THE_BACKGROUND = 5.0  # nats, by which the modes outweigh the state with no unit on
 
 

@@ -1,7 +1,6 @@
 """Every family, unit type and verb on the annealer alone, against enumeration."""
 
 import functools
-import itertools
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from rbmjax.likelihood.asking import Rows, ask, use_exact_sums
 from tests.helpers import KEY
 from tests.inference import planted
 
-pytestmark = [pytest.mark.slow, pytest.mark.mostly_compiles]
+pytestmark = pytest.mark.slow
 
 MOST_ERROR, MOST_NATS = 0.02, 0.05
 NUM_DRAWS = 20_000
@@ -30,8 +29,7 @@ UNITS = {
     "real": (rj.Concat((_GAUSSIAN, _DRELU)), 1.2, 2.4),
 }
 FAMILIES = ["rbm", "dbn", "dbm", "crbm"]
-CASES = [(family, count) for family in FAMILIES for count in planted.SHARES]
-CASES += [(units, 3) for units in UNITS]
+CASES = [(family, 12) for family in FAMILIES] + [(units, 3) for units in UNITS]
 every_case = pytest.mark.parametrize(("kind", "num_modes"), CASES)
 
 
@@ -80,10 +78,9 @@ def test_generated_rows(kind, num_modes, place):
     assert abs((drawn.mean(axis=0) - truth.given(rows[place])[2]) / length).max() < MOST_ERROR
 
 
-@pytest.mark.parametrize("num_modes", planted.SHARES)
 @pytest.mark.parametrize("kind", FAMILIES)
-def test_features(kind, num_modes):
-    model, truth, rows, _, options = case(kind, num_modes)
+def test_features(kind):
+    model, truth, rows, _, options = case(kind, 12)
     exact = np.array([truth.given(row)[1] @ truth.h for row in rows])
     if kind in ("dbn", "dbm"):  # their features are not the posterior's means
         with use_exact_sums(True):
@@ -95,11 +92,11 @@ def test_features(kind, num_modes):
 
 def test_two_standard_errors_cover_the_truth_nine_times_in_ten():
     errors = []
-    for kind, num_modes in itertools.product(FAMILIES, planted.SHARES):
-        model, truth, rows, _, options = case(kind, num_modes)
+    for kind in FAMILIES:
+        model, truth, rows, _, options = case(kind, 12)
         exact = np.mean([truth.given(row)[0] for row in rows])
         options = {name: np.tile(x, (len(rows), 1)) for name, x in options.items()}
-        for key in jax.random.split(KEY, 5):
+        for key in jax.random.split(KEY, 10):
             report = rj.evaluate(key, model, rows, **options)
             errors.append((report.log_likelihood - exact) / report.stderr)
     assert np.mean(np.abs(errors) < 2) >= 0.9

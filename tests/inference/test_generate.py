@@ -19,8 +19,6 @@ from tests.helpers import (
     random_rbm,
 )
 
-pytestmark = pytest.mark.mostly_compiles
-
 
 def magnet(field=0.02):
     spins = rj.Spin(jnp.full(30, field))

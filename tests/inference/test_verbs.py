@@ -13,8 +13,6 @@ from rbmjax.likelihood.asking import Rows, ask, use_exact_sums
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_frequencies, random_rbm
 
-pytestmark = pytest.mark.mostly_compiles
-
 RBM, STATES = random_rbm(5, 4), oracle.states(5)
 ROWS = np.array([[1, 0, 1, 1, 0], [np.nan, 1, 0, np.nan, 1], [np.nan] * 5])
 LOG_MASSES = np.where(

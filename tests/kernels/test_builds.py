@@ -41,7 +41,6 @@ def test_the_sanitizers_find_nothing_at_awkward_sizes(sanitized):
     assert np.isfinite(sanitized[0]).all() and sanitized[0].any()
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "build",
     [
@@ -56,7 +55,6 @@ def test_an_emulated_instruction_set_gives_the_same_chains(build, sanitized, tmp
     np.testing.assert_allclose(log_weights, sanitized[0], rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", available_instruction_sets()[1:])
 def test_the_machines_other_instruction_sets_pass_too(name):
     tests = [f"tests/kernels/test_{x}.py" for x in ("products", "chains", "convolutions")]

@@ -84,7 +84,6 @@ def test_a_missing_measurement_is_integrated_out():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_clamped_ais_has_an_honest_error():
     rbm = random_rbm(12, 8, scale=1.5)
     rows = holed(rows_from(rbm, 16), 0.6)
@@ -98,7 +97,6 @@ def test_clamped_ais_has_an_honest_error():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_clamped_chains_that_disagree_draw_a_warning():
     rbm = random_rbm(500, 500, scale=0.2)
     rows = holed(np.random.default_rng(0).integers(0, 2, (4, 500)), 0.9)

@@ -12,7 +12,6 @@ from tests.helpers import assert_close
 from tests.promises.write_pickles import FRAME, KEY, LABELS, MEASURES, ROWS, RUN, outputs
 
 pytestmark = [
-    pytest.mark.mostly_compiles,
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
 ]
 ESTIMATORS = {

@@ -72,7 +72,6 @@ def alone(**options):
     return rj.fit(KEY, rj.init_rbm(KEY, 6, 4), DATA, **CALL | options)[0]
 
 
-@pytest.mark.exhaustive
 def test_two_processes_match_one_and_each_reads_half(tmp_path):
     code = """
 from rbmjax.data import source as _source
@@ -91,6 +90,14 @@ assert set(sizes[np.ndarray]) == {20 * 16 // 4, 2048 // 4, 2048}, sizes
 sizes[np.ndarray].clear()
 np.save(f"{folder}/exact{own}", rj.evaluate(KEY, model, data, mesh=rows).log_likelihood)
 assert sum(sizes[np.ndarray]) == 10_240, sizes
+
+import scipy.sparse
+table = scipy.sparse.csr_array(data)
+start = rj.init_rbm(KEY, 6, 4, data=table, mesh=rows)
+rj.save(f"{folder}/sparse{own}", rj.fit(KEY, start, table, **CALL, mesh=rows)[0])
+table.data[table.indptr[[1500, 2500]]] = 7
+with pytest.raises(ValueError, match="2 cells that .* the first is 7.0 at row 1500"):
+    rj.fit(KEY, rbm, table, mesh=rows)
 
 options = dict(valid=data[:99], checkpoint=f"{folder}/run", checkpoint_seconds=0, mesh=grid)
 model, _ = rj.fit(KEY, rbm, data, **CALL | dict(num_steps=30), **options)
@@ -131,34 +138,16 @@ with pytest.raises((NotADirectoryError, RuntimeError)[own], match="must be a fol
     effort = {"force_ais": True, "two_sided": True, "num_steps": 50, "max_steps": 50}
     score = rj.evaluate(KEY, stopped, DATA[:99], **effort).cautious
     exact = rj.evaluate(KEY, expected, DATA).log_likelihood
+    from_data, _ = rj.fit(KEY, rj.init_rbm(KEY, 6, 4, data=DATA), DATA, **CALL)
     for own in "01":
         assert_close(rj.load(tmp_path / f"rows{own}"), expected)
+        assert_close(rj.load(tmp_path / f"sparse{own}"), from_data)
         assert_close(np.load(tmp_path / f"exact{own}.npy"), exact)
         assert_close(rj.load(tmp_path / f"grid{own}"), stopped)
         assert_close(np.load(tmp_path / f"score{own}.npy"), score, atol=1e-4)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rbmjax.data.source._CELLS_PER_CHUNK", 6000)
         assert_close(alone(valid=DATA[:99], checkpoint=tmp_path / "run"), ended)
-
-
-@pytest.mark.exhaustive
-def test_two_processes_share_sparse_rows(tmp_path):
-    code = """
-import scipy.sparse
-from rbmjax.data import source as _source
-_source._CELLS_PER_CHUNK = 6000
-table = scipy.sparse.csr_array(data)
-start = rj.init_rbm(KEY, 6, 4, data=table, mesh=rows)
-rj.save(f"{folder}/model{own}", rj.fit(KEY, start, table, **CALL, mesh=rows)[0])
-table.data[table.indptr[[1500, 2500]]] = 7
-with pytest.raises(ValueError, match="2 cells that .* the first is 7.0 at row 1500"):
-    rj.fit(KEY, rbm, table, mesh=rows)
-"""
-    with two_processes(code, tmp_path) as children:
-        finish(children)
-    expected, _ = rj.fit(KEY, rj.init_rbm(KEY, 6, 4, data=DATA), DATA, **CALL)
-    for own in "01":
-        assert_close(rj.load(tmp_path / f"model{own}"), expected)
 
 
 ENDLESS = """
@@ -169,7 +158,6 @@ rj.fit(KEY, rbm, data, **CALL | dict(num_steps=10**9), checkpoint=f"{folder}/run
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.exhaustive
 def test_a_killed_process_is_an_error_in_the_other(tmp_path, victim):
     with two_processes(ENDLESS, tmp_path) as children:
         wait_for_training(children[victim])

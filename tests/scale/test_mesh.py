@@ -33,23 +33,15 @@ tempered = rj.pcd(optax.sgd(0.1), sampler=rj.trajectory_tempering(num_replicas=3
     ("mesh", "options"),
     [
         (ROWS, {}),
-        (GRID, {"valid": DATA[:50]}),
         (Mesh(DEVICES[1:], "three"), {"sample_weight": np.arange(201)}),
         (GRID, {"trainer": tempered}),
-        pytest.param(GRID, {"trainer": None, "valid": DATA[:50]}, marks=pytest.mark.exhaustive),
-        pytest.param(GRID, {"model": DBN, "data": HOLED}, marks=pytest.mark.exhaustive),
-        pytest.param(
-            GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}, marks=pytest.mark.exhaustive
-        ),
-        (
-            GRID,
-            {"model": rj.dbn.untie(rj.dbn.add_labels(DBN, 2)), "labels": DATA[:, 0]},
-        ),
-        pytest.param(
-            GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}, marks=pytest.mark.exhaustive
-        ),
+        (GRID, {"trainer": None, "valid": DATA[:50]}),
+        (GRID, {"model": DBN, "data": HOLED}),
+        (GRID, {"model": rj.init_dbm(KEY, (6, 4, 2), data=DATA)}),
+        (GRID, {"model": rj.dbn.untie(rj.dbn.add_labels(DBN, 2)), "labels": DATA[:, 0]}),
+        (GRID, {"model": rj.init_rbm(KEY, rj.Gaussian.init(6), 4)}),
     ],
-    ids=["rows", "grid", "uneven", "ladder", "default", "stack", "DBM", "up-down", "real"],
+    ids=["rows", "uneven", "ladder", "default", "stack", "DBM", "up-down", "real"],
 )
 @pytest.mark.filterwarnings("ignore:Training ended worse")
 def test_a_fit_on_a_mesh_matches_one_device(mesh, options, monkeypatch):

@@ -134,7 +134,6 @@ def test_a_rarely_rated_film_gets_half_stars_within_its_range(count):
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 def test_every_kind_that_is_chosen_can_be_trained():
     x = np.arange(12)
     odd = {"stamp": 1.7e9 + x / 7, "vast": 1e30 * (x + 0.1) ** 2, "tiny": 1e-30 * x**3, "same": 5.5}

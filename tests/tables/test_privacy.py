@@ -46,6 +46,7 @@ def test_rare_labels_are_pooled_unless_the_user_asks(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_a_default_fit_of_noise_copies_no_row():
     rng = np.random.default_rng(0)
     frame, others = (pd.DataFrame(rng.choice([*"abcd"], (n, 10))) for n in (60, 2000))

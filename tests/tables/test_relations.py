@@ -47,7 +47,6 @@ def test_only_rules_that_chance_would_break_are_found():
 
 
 @pytest.mark.slow
-@pytest.mark.mostly_compiles
 @pytest.mark.parametrize("init", [rj.init_rbm, rj.init_dbn, rj.init_dbm, rj.init_crbm])
 def test_draws_keep_the_rules_and_the_other_columns_shares(init):
     sizes = {rj.init_rbm: (TABLE, 2), rj.init_crbm: (TABLE, 2, 1)}.get(init, [(TABLE, 2, 2)])

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +23,7 @@ DATA = rows_from(random_rbm(seed=5), 9)
 P_DATA, P_MODEL = oracle.histogram(DATA), np.exp(oracle.log_marginal(RBM))
 SGD = optax.sgd(1.0)
 MIXED = rj.gibbs(num_sweeps=40)
+pcd = functools.partial(rj.pcd, num_chains=32)
 
 
 def updates(trainer, count=4000, **options):
@@ -84,7 +87,7 @@ def test_pcd1_keeps_its_chains_so_it_reaches_the_exact_gradient():
 def test_centered_update():
     (da, db, dw), m, offset = centered_gradient()
     expected = [da - dw @ offset, db - m @ dw, dw]
-    assert_mean_update(updates(rj.pcd(SGD, sampler=MIXED)), expected)
+    assert_mean_update(updates(pcd(SGD, sampler=MIXED)), expected)
 
 
 def test_centering_corrects_the_step_after_adam_and_not_the_gradient_before():
@@ -95,7 +98,7 @@ def test_centering_corrects_the_step_after_adam_and_not_the_gradient_before():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [rj.cd, rj.pcd])
+@pytest.mark.parametrize("make", [rj.cd, pcd], ids=["cd", "pcd"])
 def test_a_row_of_weight_two_counts_twice(make):
     weight = np.array([2, 0, 1, 1, 5, 0, 1, 2, 1])
     draws = updates(make(SGD, sampler=MIXED, centered=False), sample_weight=weight)
@@ -124,7 +127,7 @@ def test_a_penalty_adds_its_gradient():
         return 0.1 * jnp.sum(rbm.weights**2) + jnp.sum(rbm.hidden.bias)
 
     da, db, dw = oracle.contrast(RBM, P_DATA, P_MODEL)
-    draws = updates(rj.pcd(SGD, sampler=MIXED, centered=False, penalty=penalty))
+    draws = updates(pcd(SGD, sampler=MIXED, centered=False, penalty=penalty))
     assert_mean_update(draws, [da, db - 1, dw - 0.2 * RBM.weights])
 
 
@@ -132,7 +135,7 @@ def test_a_penalty_adds_its_gradient():
 def test_a_penalty_on_a_bias_is_centered_too():
     (da, db, dw), m, offset = centered_gradient()
     db, dw = db - 1, dw + m[:, None]  # the plain bias is the centered one less W'm
-    draws = updates(rj.pcd(SGD, sampler=MIXED, penalty=lambda rbm: jnp.sum(rbm.hidden.bias)))
+    draws = updates(pcd(SGD, sampler=MIXED, penalty=lambda rbm: jnp.sum(rbm.hidden.bias)))
     assert_mean_update(draws, [da - dw @ offset, db - m @ dw, dw])
 
 
@@ -141,7 +144,7 @@ def test_missing_cells_are_summed_out():
     observed = np.random.default_rng(0).random(DATA.shape) < 0.6
     agrees = ((oracle.states(4) == DATA[:, None]) | ~observed[:, None]).all(axis=-1)
     posteriors = agrees * P_MODEL / (agrees @ P_MODEL)[:, None]
-    draws = updates(rj.pcd(SGD, sampler=MIXED, centered=False), observed=observed)
+    draws = updates(pcd(SGD, sampler=MIXED, centered=False), observed=observed)
     assert_mean_update(draws, oracle.contrast(RBM, posteriors.mean(axis=0), P_MODEL))
 
 
@@ -159,6 +162,7 @@ def test_bad_input(call, message):
 
 
 @pytest.mark.slow
+@pytest.mark.mostly_runs
 def test_bfloat16_trains_to_the_distribution_that_float32_does():
     rows = clustered_rows(2000)
 

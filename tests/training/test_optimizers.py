@@ -71,10 +71,7 @@ def optimisers():
             required = {x for x, p in parameters.items() if p.default is p.empty}
             if is_whole and required <= needed.keys():
                 given = required | parameters.keys() & {"key", "learning_rate"}
-                marks = (
-                    () if name in ("adafactor", "adan", "lbfgs", "muon") else pytest.mark.exhaustive
-                )
-                yield pytest.param(make, {x: needed[x] for x in given}, id=name, marks=marks)
+                yield pytest.param(make, {x: needed[x] for x in given}, id=name)
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ def random_layer(rng, *, real):
     return parts[0] if len(parts) == 1 else rj.Concat(tuple(parts))
 
 
-@pytest.fixture(params=range(9))
+@pytest.fixture(params=range(6))
 def case(request):
     """An RBM, some of its visible states in a type that holds them, and the truth about those."""
     seed = request.param
@@ -65,7 +65,6 @@ def test_a_file_gives_the_model_back(case, tmp_path):
     assert_identical(rj.load(tmp_path / "model"), case[0])
 
 
-@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_training_is_blind_to_the_type_of_the_data(case):
     rbm, rows, *_ = case

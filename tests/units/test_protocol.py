@@ -76,7 +76,7 @@ def test_exact_log_z_ais_and_pseudo_likelihood():
 @pytest.mark.slow
 def test_fit_and_evaluate():
     data = np.repeat([[0, 2], [2, 0]], 50, axis=0)
-    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, Levels(jnp.zeros(2)), 4, data=data), data)
+    rbm, _ = rj.fit(KEY, rj.init_rbm(KEY, Levels(jnp.zeros(2)), 4, data=data), data, num_steps=1000)
     assert rj.evaluate(KEY, rbm, data).log_likelihood > -1.5  # independent units: -2 log 3
     with pytest.raises(ValueError, match="Use 0, 1 or 2"):
         rj.evaluate(KEY, rbm, data + 1)
