@@ -25,6 +25,7 @@ def run_checks() -> dict[str, str]:
     backend = _python("-c", "import jax; print(jax.default_backend())", stdout=subprocess.PIPE)
     count = 0 if "tpu" in backend.stdout else min(os.cpu_count() or 1, _MOST_TEST_PROCESSES)
     options = ["-m", "oracle", "--user-flags", "--quiet", "--dist=worksteal", f"-n={count}"]
+    options += ["--disable-plugin-autoload", "-p", "xdist"]  # another's warning would stop the run
     # The other files import packages that these checks do not need.
     files = [str(x) for x in ROOT.glob("tests/**/test_*.py") if b"mark.oracle" in x.read_bytes()]
     with tempfile.TemporaryDirectory() as folder:

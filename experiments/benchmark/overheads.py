@@ -46,9 +46,11 @@ def seconds(job: Callable[[], Any]) -> float:
 
 
 def in_turns(jobs: dict[str, Callable[[], Any]], rounds: int = 3) -> None:
-    turns = [[seconds(job) for job in jobs.values()] for _ in range(1 + rounds)]
-    for name, first, *later in zip(jobs, *turns, strict=True):
-        print(f"{name}: {statistics.median(later):.2f} s, and {first:.2f} s at first", flush=True)
+    for name, job in jobs.items():
+        print(f"{name}, with compilation: {seconds(job):.2f} s", flush=True)
+    turns = [[seconds(job) for job in jobs.values()] for _ in range(rounds)]
+    for name, *later in zip(jobs, *turns, strict=True):
+        print(f"{name}: {statistics.median(later):.2f} s", flush=True)
 
 
 def importing() -> None:

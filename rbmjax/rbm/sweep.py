@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array, lax
 
 from rbmjax import couplings
+from rbmjax._core.device import by_device
 from rbmjax.kernels.primitive import with_kernel
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.native import can_run, run_chains
@@ -93,7 +94,12 @@ def _sweeps(
     products = couplings.products(rbm.weights, rbm.dtype)  # which may round and copy the weights
     if field is not None:
         keys, v = keys[1:], sweep(keys[0], rbm, products, v, clamp, field)
-    return lax.scan(lambda v, keys: (sweep(keys, rbm, products, v, clamp), None), v, keys)[0]
+
+    def step(v: Array, keys: Array) -> tuple[Array, None]:
+        return sweep(keys, rbm, products, v, clamp), None
+
+    # The host launches each turn of a GPU's loop, so a turn takes several sweeps.
+    return lax.scan(step, v, keys, unroll=by_device(cpu=1, accelerator=10))[0]
 
 
 def _native_sweeps(

@@ -76,6 +76,7 @@ def conditional_scores():
 
 
 SIZED = {
+    "sweeps": lambda: rj.sample(KEY, RBM, num_samples=1, num_steps=13, sampler=rj.gibbs()),
     "log Z": lambda: rj.exact_log_partition(random_rbm(70, 17, scale=0.2)),
     "contexts": conditional_scores,
 }
