@@ -128,7 +128,7 @@ class TrainingLoop:
             key, sweeps = fold_in(self._keys.fill, self.step), steps * self._settings["num_sweeps"]
             state, record["sampler/log_z"] = odds.update(key, now.state, sweeps, is_last)
             now = now._replace(state=state)
-        is_due = self._scorer.has_valid or self._is_due(_FEWEST_STEPS_PER_SCORE)
+        is_due = self._reviews_each_record(now.state) or self._is_due(_FEWEST_STEPS_PER_SCORE)
         if now.backtracking and self.criterion == "likelihood" and is_due:
             score = self.score(now.state.model)
             way_back = backtracking.update(now.backtracking, now.state, score, self.independent)
@@ -203,6 +203,9 @@ class TrainingLoop:
         has_odds_to_lose = self._recorded_step and odds.has_strata(self.progress.state)
         if self.step > self._recorded_step and not has_odds_to_lose:
             self._record(self.progress, {}, None)
+
+    def _reviews_each_record(self, state: TrainState) -> bool:
+        return self._scorer.has_valid or odds.has_strata(state)
 
     def _is_due(self, fewest_steps: int = 1) -> bool:
         """Whether this record is the last, or one of `_REVIEWS` that lie at least so far apart."""

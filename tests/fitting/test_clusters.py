@@ -86,11 +86,18 @@ def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, 
 
 
 @pytest.mark.parametrize(
-    ("init", "fine_tune"), [(rj.init_dbn, False), (rj.init_dbn, True), (rj.init_dbm, True)]
+    ("init", "fine_tune", "seed"),
+    # With the seed 2, fine-tuning at its first rate scrambles the codes, and must go back.
+    [
+        (rj.init_dbn, False, 0),
+        (rj.init_dbn, True, 0),
+        (rj.init_dbn, True, 2),
+        (rj.init_dbm, True, 0),
+    ],
 )
-@pytest.mark.mostly_runs
-def test_deep_models_get_the_shares_too(init, fine_tune):
-    model = init(KEY, (60, 12, 12), data=ROWS)
-    model, _ = rj.fit(KEY, model, ROWS, num_steps=1000, fine_tune=fine_tune)
+def test_deep_models_get_the_shares_too(init, fine_tune, seed):
+    key = jax.random.key(seed)
+    model = init(key, (60, 12, 12), data=ROWS)
+    model, _ = rj.fit(key, model, ROWS, num_steps=1000, fine_tune=fine_tune)
     samples = rj.generate(KEY, model, num_samples=5000)
     np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.03)
