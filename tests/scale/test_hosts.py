@@ -89,7 +89,7 @@ assert sum(sizes[slice]) == 2 * 16 + 5 * 10_240, sizes
 assert set(sizes[np.ndarray]) == {20 * 16 // 4, 2048 // 4, 2048}, sizes
 sizes[np.ndarray].clear()
 np.save(f"{folder}/exact{own}", rj.evaluate(KEY, model, data, mesh=rows).log_likelihood)
-assert sum(sizes[np.ndarray]) == 10_240, sizes
+assert sum(sizes[np.ndarray]) == 10_240 + 256, sizes  # and a sample, for log Z
 
 import scipy.sparse
 table = scipy.sparse.csr_array(data)
