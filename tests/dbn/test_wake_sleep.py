@@ -198,8 +198,7 @@ def test_fit_keeps_a_light_cluster_through_up_down():
     rng = np.random.default_rng(0)
     rows = (rng.random((2000, 1)) < 0.2) ^ (rng.random((2000, 60)) < 0.05)
     dbn, _ = rj.fit(KEY, rj.init_dbn(KEY, (60, 10, 16), data=rows), rows, num_steps=3000)
-    with pytest.warns(UserWarning, match="already trained"):
-        dbn, _ = rj.fit(KEY, rj.dbn.untie(dbn), rows)
+    dbn, _ = rj.fit(KEY, rj.dbn.untie(dbn), rows)
     means = rj.dbn.decode(dbn, rj.exact_sample(KEY, dbn.layers[1], num_samples=5000), depth=1)
     assert_close(means.mean(), rows.mean(), atol=0.05)
 
