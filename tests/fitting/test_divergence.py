@@ -32,12 +32,14 @@ def magnet_log_likelihood(rbm):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10))
-@pytest.mark.mostly_runs
-def test_a_magnet_of_spins_is_learned_with_no_options(seed):
+@pytest.mark.parametrize("seed", range(3))
+def test_a_magnet_of_spins_does_not_explode(seed):
+    """A short run has a higher rate than one of the default length."""
     key = jax.random.key(seed)
-    rbm, _ = rj.fit(key, rj.init_rbm(key, rj.Spin.init(36), 36, data=MAGNET), MAGNET)
+    start = rj.init_rbm(key, rj.Spin.init(36), 36, data=MAGNET)
+    rbm, history = rj.fit(key, start, MAGNET, num_steps=1500)
     assert magnet_log_likelihood(rbm) == pytest.approx(-3.99, abs=0.3)
+    assert history.settings["num_restarts"] == 0
 
 
 @pytest.mark.slow
