@@ -6,7 +6,7 @@ import shutil
 import uuid
 from pathlib import Path
 
-PARTIAL_FILES = ".*.partial"  # which a kill may leave
+PARTIAL_FILES = f".{'[0-9a-f]' * 32}.partial"  # which a kill may leave
 
 
 def suffix_of(path: Path) -> str:

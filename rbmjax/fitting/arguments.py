@@ -95,7 +95,7 @@ def check_same_call(key: Array, model: Model, **options: Any) -> None:
         )
 
 
-def check_same_stage(stage: facts.Stage) -> None:
+def check_same_stage(stage: facts.SavedStage) -> None:
     """Processes with other trainers would drift apart, each sure that the model is shared."""
     first, *others = gathered(facts.of_stage(stage) if spans_processes() else {})
     for index, theirs in enumerate(others, 1):

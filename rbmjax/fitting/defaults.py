@@ -79,7 +79,7 @@ def choose_settings(
         "sampler": sampler,
         "num_chains": _NUM_CHAINS if sampler != "gibbs" or family.has_persistent_chains else None,
         "num_sweeps": _NUM_SWEEPS,
-        "learning_rate": _first_rate(trainable) / slowing * family.rate_factor,
+        "learning_rate": first_rate(trainable) / slowing * family.rate_factor,
         "weight_decay": first_decay(survey.num_rows) * family.decay_factor,
         "precision": _fastest_precision(rbm),
     }
@@ -135,7 +135,7 @@ def _length(trainable: Trainable, steps_per_epoch: float) -> int:
     return min(wanted, max(_MOST_STEPS_TIMES_WEIGHTS // num_weights, low), high, family.most_steps)
 
 
-def _first_rate(trainable: Trainable) -> float:
+def first_rate(trainable: Trainable) -> float:
     """Chains on a few columns mix fast, so they keep up however many hidden units there are."""
     rbm, rate = trainable.rbm, default_rate(trainable.rbm.hidden.size)
     if not trainable.is_first_rbm or is_real(rbm.visible):

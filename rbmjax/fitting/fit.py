@@ -17,7 +17,7 @@ from rbmjax.data.survey import has_means
 from rbmjax.fitting import arguments
 from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.progress_bar import progress_bar
-from rbmjax.fitting.signals import interruptions
+from rbmjax.fitting.signals import interruptions, signals_held
 from rbmjax.fitting.stages import Stages, prepared, saved_form
 from rbmjax.fitting.warnings import cure_for_divergence, warn_if_tempered_late, warn_of_the_outcome
 from rbmjax.fitting.watcher import Callback, Watcher
@@ -206,13 +206,16 @@ def _train(stages: Stages, progress: bool | None, raise_if_interrupted: Callable
 @contextlib.contextmanager
 def _saving(stages: Stages) -> Iterator[None]:
     """At the end, whatever brings it. But a save needs all processes, which an error may part."""
+    may_save = True
     try:
         yield
-    except BaseException as error:
-        if not (spans_processes() and isinstance(error, Exception)):
-            stages.save()
+    except Exception:
+        may_save = not spans_processes()
         raise
-    stages.save()
+    finally:
+        if may_save:
+            with signals_held():
+                stages.save()
 
 
 def _result(stages: Stages) -> tuple[Any, History]:

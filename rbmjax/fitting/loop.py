@@ -1,4 +1,8 @@
-"""The loop of one stage of `fit`: train a while, score the model, apply the rules, record."""
+"""The loop of one stage of `fit`: train a while, score the model, apply the rules, record.
+
+Each update is that of the stage's trainer. For `fit`'s own, it is `contrast` in
+`training/contrastive.py`, which `training/loop.py` scans over minibatches.
+"""
 
 import collections
 import functools
@@ -16,7 +20,7 @@ from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import all_finite
 from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
-from rbmjax.fitting.defaults import Options, Settings, criterion_for, default_rate
+from rbmjax.fitting.defaults import Options, Settings, criterion_for, first_rate
 from rbmjax.fitting.rules import backtracking, best, decay, mixing, odds, patience
 from rbmjax.fitting.scoring import Score, Scorer
 from rbmjax.fitting.trainer import trainer_for
@@ -73,9 +77,9 @@ class TrainingLoop:
         score, way_back = self.score(state.model) if scorer.has_valid else None, None
         if options.trainer is None:
             first = score or self.score(state.model)
-            ratio = settings["learning_rate"] / default_rate(trainable.rbm.hidden.size)
+            ratio = settings["learning_rate"] / first_rate(trainable)
             way_back = backtracking.init(state, first, self.independent, ratio)
-        self._start = best.init(state, score)
+        self._start, self._first_way_back = best.init(state, score), way_back
         self._recent: collections.deque[best.Best] = collections.deque(maxlen=_RECENT_RECORDS)
         self.progress = Progress(state, self._no_totals, {}, self._start, patience.init(), way_back)
 
@@ -85,7 +89,7 @@ class TrainingLoop:
         while not (self.is_done or self.has_diverged or self._watcher.has_stopped):
             end = min(self._recorded_step + self._steps_per_record, self.num_steps)
             if self.step < end:
-                piece = self._train(piece, end)
+                piece = self._train_a_piece(piece, end)
             else:
                 self._review()
             yield
@@ -101,7 +105,7 @@ class TrainingLoop:
         model = self.trainable.to_model(parameters)
         return self._scorer.score(model, self.criterion, self.num_steps)
 
-    def _train(self, piece: int, end: int) -> int:
+    def _train_a_piece(self, piece: int, end: int) -> int:
         """Take up to `piece` steps, and give the length of the next piece."""
         now, started = self.progress, time.perf_counter()
         length = min(piece, end - self.step, self._stream.steps_left(self.step))
@@ -155,8 +159,7 @@ class TrainingLoop:
         self.progress = now._replace(
             totals=self._no_totals, records=appended(now.records, record), best=kept
         )
-        if not now.backtracking:
-            self._recent.appendleft(kept)
+        self._recent.appendleft(kept)
         self._watcher.report(model, record)
 
     def _stratified_if_stuck(self, now: Progress, data: mixing.DataMoments) -> Progress:
@@ -167,36 +170,43 @@ class TrainingLoop:
             return now
         trainer = trainer_for(self.trainable, self.options, self._settings | odds.STRATIFIED)
         fresh = begin(self._keys, now.state.model, self._stream.to_begin(), trainer)
-        assert now.backtracking is not None
-        state, last_good = (
-            x.with_sampled_part(chains=fresh.sampled_part.chains)
-            for x in (now.state, now.backtracking.last_good)
-        )
+        state = now.state.with_sampled_part(chains=fresh.sampled_part.chains)
         if not odds.can_be_measured(self._keys.fill, state):
             return now
-        way_back = now.backtracking._replace(last_good=last_good)
-        return now._replace(state=state, backtracking=way_back)
+        assert now.backtracking is not None
+        return now._replace(state=state, backtracking=_with_strata_of(state, now.backtracking))
 
     def _go_back(self, way_back: backtracking.Backtracking) -> None:
         now, state = self.progress, way_back.last_good
+        assert self._first_way_back is not None
+        first = _with_strata_of(state, self._first_way_back)
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= int(state.step))
         self.progress = now._replace(
             state=state,
             totals=self._no_totals,
             records={name: x[:count] for name, x in now.records.items() if count},
             best=now.best if now.best.score else best.init(state, None),
-            backtracking=backtracking.restarted(way_back),
+            patience=patience.init(),
+            backtracking=backtracking.restarted(way_back, first),
         )
 
     def _give_up(self) -> None:
         """The last finite model may be vast already, so keep one no worse than the start."""
-        self.has_diverged = True
+        self.has_diverged, recorded = True, self.progress.best
         self.record_the_rest()
         if not self._scorer.has_valid:
-            floor, way_back = self.score(self._start.model).train, self.progress.backtracking
-            latest = [best.init(way_back.last_good, None)] if way_back else self._recent
+            floor, latest = self.score(self._start.model).train, [*self._recent, recorded]
             sound = (x for x in latest if self.score(x.model).train >= floor)
             self.progress = self.progress._replace(best=next(sound, self._start))
+
+    def score_anew(self) -> None:
+        """For a resumed run whose scores came from a shorter schedule, or another estimator."""
+        now, first = self.progress, self._first_way_back
+        if now.best.score:
+            now = now._replace(best=now.best._replace(score=self.score(now.best.model)))
+        if now.backtracking and first:
+            now = now._replace(backtracking=now.backtracking._replace(highest=first.highest))
+        self.progress = now
 
     def record_the_rest(self) -> None:
         """Of a run that ends early. Between records, nothing holds the odds of strata."""
@@ -278,3 +288,13 @@ class TrainingLoop:
             ladder = functools.partial(ladder_under, self._keys.init, rbm, samples)
         metrics = {"step": np.zeros(0, int)} | self.progress.records
         return History(metrics, settings=self.settings | outcome, ladder=ladder)
+
+
+def _with_strata_of(
+    state: TrainState, way_back: backtracking.Backtracking
+) -> backtracking.Backtracking:
+    """A run that has been stratified stays so, however far it goes back."""
+    if not odds.has_strata(state):
+        return way_back
+    last_good = way_back.last_good.with_sampled_part(chains=state.sampled_part.chains)
+    return way_back._replace(last_good=last_good)

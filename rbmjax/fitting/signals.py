@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -22,32 +22,50 @@ def interruptions(*, exits_on_sigterm: bool) -> Iterator[Callable[[], None]]:
 
     Several processes must stop at one step, so there a signal waits for the function given.
     """
-    held: set[int] = set()
     # jax.distributed then has a handler of its own, which Python could not put back.
     is_preemptible = jax.distributed.is_initialized() and jax.config.values[_SERVICE]
+    exits_on_sigterm &= signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
 
-    def handle(number: int, _: Any) -> None:
-        held.add(number)
-        if not spans_processes():
-            raise_any()
-
-    def raise_any() -> None:
+    def raise_if_interrupted() -> None:
+        deliver()
         if exits_on_sigterm and is_preemptible and reached_preemption_sync_point(next(_POLLS)):
-            held.add(signal.SIGTERM)
-        numbers = set().union(*gathered([held.pop() for _ in range(len(held))]))
-        if signal.SIGTERM in numbers:
-            raise SystemExit(128 + signal.SIGTERM)
-        if numbers:
-            raise KeyboardInterrupt
+            _exit(signal.SIGTERM, None)
 
-    defaults: dict[int, Any] = {}
-    if spans_processes():
-        defaults[signal.SIGINT] = signal.default_int_handler
-    if exits_on_sigterm and not is_preemptible:
-        defaults[signal.SIGTERM] = signal.SIG_DFL
+    with (
+        _handled_by(_exit, [signal.SIGTERM] if exits_on_sigterm and not is_preemptible else []),
+        signals_held() if spans_processes() else contextlib.nullcontext(lambda: None) as deliver,
+    ):
+        yield raise_if_interrupted
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[Callable[[], None]]:
+    """Until the block ends, or the function given delivers them to all processes."""
+    held: list[int] = []
+    handlers: dict[int, Any] = {x: signal.getsignal(x) for x in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+
+    def deliver() -> None:
+        own = [held.pop() for _ in range(len(held))]
+        for number in sorted(set().union(*gathered(own)) & handlers.keys()):
+            handlers[number](number, None)
+
+    try:
+        with _handled_by(lambda number, _: held.append(number), handlers):
+            yield deliver
+    finally:
+        for number in held:
+            signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _handled_by(handler: Callable[[int, Any], None], numbers: Iterable[int]) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
     with contextlib.ExitStack() as stack:
-        for number, default in defaults.items():
-            if is_main and signal.getsignal(number) is default:
-                stack.callback(signal.signal, number, signal.signal(number, handle))
-        yield raise_any
+        for number in numbers if is_main else ():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def _exit(number: int, _: Any) -> None:
+    raise SystemExit(128 + number)

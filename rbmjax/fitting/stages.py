@@ -22,7 +22,7 @@ from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import rescale
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.storage.checkpoint import Checkpoint
-from rbmjax.storage.facts import Call, Stage
+from rbmjax.storage.facts import Call, SavedStage
 from rbmjax.training.history import History, by_layer
 from rbmjax.units.parts import each_part
 from rbmjax.units.scaling import Scaling, is_real
@@ -58,11 +58,9 @@ class Stages:
         self.call, self.options, self.watcher = call, options, watcher
         self.loops: dict[int, TrainingLoop] = {}
         self._checkpoint, self._start = checkpoint, checkpoint.start if checkpoint else call.model
-        scorer_key, *self._keys = split_keys(call.key, len(call.model.rbms) + 3)
-        self._survey_key, visible = (
-            self._keys.pop(-2),
-            visible_of(call.model),
-        )  # the last fine-tunes
+        keys, visible = split_keys(call.key, len(call.model.rbms) + 3), visible_of(call.model)
+        scorer_key, *layer_keys, self._survey_key, fine_tuning_key = keys
+        self._keys = [*layer_keys, fine_tuning_key]
         self._survey = functools.cache(lambda: survey_rows(self._survey_key, visible, call.data))
         self.scorer = Scorer(scorer_key, visible, call.data, call.valid)
         for index in checkpoint.defaults if checkpoint else ():
@@ -124,6 +122,8 @@ class Stages:
             loop.progress = self._checkpoint.resume(index, saved_form(loop), where)
             if not loop.is_done:
                 self._checkpoint.check_writable()
+                if self._checkpoint.has_outdated_scores(index, loop.num_steps):
+                    loop.score_anew()
         self.loops[index] = loop
         return loop
 
@@ -146,6 +146,6 @@ class Stages:
         return trial.decay_by_trial(key, rbm, self.call.data)
 
 
-def saved_form(loop: TrainingLoop) -> Stage:
+def saved_form(loop: TrainingLoop) -> SavedStage:
     given, own = loop.options.given.keys(), loop.options.trainer
-    return Stage(loop.first_settings, given, own, loop.trainable.is_fine_tuning, loop.progress)
+    return SavedStage(loop.first_settings, given, own, loop.trainable.is_fine_tuning, loop.progress)

@@ -39,7 +39,7 @@ def warn_of_the_outcome(stages: Stages) -> None:
                 "starts at that rate or below may end better."
             )
     if not stages.watcher.has_stopped:
-        _warn_if_poor(loop)
+        _warn_if_poor(stages.loops[max(stages.loops)])
         _warn_if_depth_hurts(stages)
 
 

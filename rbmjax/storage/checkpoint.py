@@ -10,7 +10,7 @@ from rbmjax._core.hosts import check_same_everywhere, failing_together, gathered
 from rbmjax.rbm.family import Model, visible_of
 from rbmjax.storage import facts, migrations
 from rbmjax.storage.arrays import filled, flattened
-from rbmjax.storage.facts import Call, Facts, Stage
+from rbmjax.storage.facts import Call, Facts, SavedStage
 from rbmjax.storage.folder import Folder, locked_folder
 from rbmjax.tables.table import Table
 
@@ -46,7 +46,13 @@ class Checkpoint:
     def num_steps(self, index: int) -> int:
         return self._manifest["stages"][str(index)]["num_steps"]
 
-    def resume(self, index: int, stage: Stage, where: str) -> Any:
+    def has_outdated_scores(self, index: int, num_steps: int) -> bool:
+        """Before version 3 they came from plain AIS, which flatters a model with a far mode."""
+        if index not in self.defaults:
+            return False
+        return self._manifest["format_version"] < 3 or num_steps > self.num_steps(index)
+
+    def resume(self, index: int, stage: SavedStage, where: str) -> Any:
         """The saved progress of a stage that has yet to take a step, or else its own."""
         self._first_facts[index], progress = facts.of_stage(stage), stage.progress
         if index in self.defaults:
@@ -74,7 +80,7 @@ class Checkpoint:
     def is_due(self) -> bool:
         return any(gathered(time.monotonic() - self._saved_at >= self._seconds))
 
-    def save(self, stages: dict[int, Stage], returned: Iterable[Model]) -> None:
+    def save(self, stages: dict[int, SavedStage], returned: Iterable[Model]) -> None:
         """If any stage has moved. A later call may start from one of the `returned` models."""
         if all(stage.progress is self._saved[i] for i, stage in stages.items()):
             return
@@ -116,7 +122,7 @@ class Checkpoint:
         if not set(map(int, manifest["stages"])) <= trainables.keys():
             self._refuse("fine_tune: True there, but False here")
 
-    def _check_stage(self, index: int, stage: Stage, where: str) -> None:
+    def _check_stage(self, index: int, stage: SavedStage, where: str) -> None:
         saved, version = self._manifest["stages"][str(index)], self._manifest["format_version"]
         ours = migrations.comparable_facts(version, stage, self._first_facts[index], saved)
         found = facts.differences(saved, ours)

@@ -40,7 +40,7 @@ class Call(NamedTuple):
     draws_states: bool
 
 
-class Stage(NamedTuple):
+class SavedStage(NamedTuple):
     """What a checkpoint takes of one stage."""
 
     settings: dict[str, Any]
@@ -71,7 +71,7 @@ def of_call(call: Call) -> Facts:
     }
 
 
-def of_stage(stage: Stage) -> Facts:
+def of_stage(stage: SavedStage) -> Facts:
     """With a trainer of the user's, the stage must have yet to take a step."""
     facts = stage.settings | ({"fine_tune": True} if stage.is_fine_tuning else {})
     if stage.trainer is None:  # its settings describe it
@@ -91,7 +91,7 @@ def of_stage(stage: Stage) -> Facts:
     return facts
 
 
-def follows_num_steps(name: str, stage: Stage) -> bool:
+def follows_num_steps(name: str, stage: SavedStage) -> bool:
     """Whether a longer run has another value for this fact."""
     is_chosen_rate = name == "learning_rate" and name not in stage.given
     return is_chosen_rate or name == "num_steps" or name.endswith("later steps")

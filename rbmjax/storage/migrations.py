@@ -15,7 +15,7 @@ from rbmjax import couplings
 from rbmjax.rbm.model import RBM
 from rbmjax.storage import facts
 from rbmjax.storage.arrays import Arrays
-from rbmjax.storage.facts import Call, Facts, Stage
+from rbmjax.storage.facts import Call, Facts, SavedStage
 from rbmjax.training.descent import Descent
 from rbmjax.units.scaling import is_recoded
 
@@ -46,7 +46,7 @@ def migrated(
     return manifest, arrays
 
 
-def comparable_facts(version: int, stage: Stage, ours: Facts, saved: Facts) -> Facts:
+def comparable_facts(version: int, stage: SavedStage, ours: Facts, saved: Facts) -> Facts:
     """Those of a stage that this version compared, as it worked them out."""
     if version > 1:
         return ours

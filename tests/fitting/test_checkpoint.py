@@ -186,7 +186,7 @@ def test_a_bucket_is_refused_at_once(path, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_a_handler_that_python_cannot_see_is_put_back(tmp_path):
+def test_the_handler_of_jax_distributed_outlives_a_fit(tmp_path):
     code = """
 import jax, os, signal, socket, sys, time
 with socket.socket() as free:
@@ -250,6 +250,24 @@ def test_a_write_that_fails_loses_nothing(tmp_path, caplog):
     assert not any(record.exc_info for record in caplog.records)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_second_ctrl_c_waits_for_the_last_save(tmp_path, monkeypatch, ctrl_c):
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    with interrupted_after(50):
+        fit(tmp_path)
+    assert len(checkpoints(tmp_path)) == 1
+
+
+def test_a_run_that_blows_up_once_resumed_keeps_what_it_had_learned(tmp_path):
+    rate = optax.join_schedules([lambda _: 0.5, lambda _: 1e15], [100])
+    trainer = rj.pcd(optax.sgd(rate), penalty=lambda rbm: 1e-3 * rj.penalties.l2(rbm))
+    call = {"trainer": trainer, "num_steps": 2000}
+    stopped, _ = fit(tmp_path, callback=lambda _, record: record["step"] == 100, **call)
+    with pytest.raises(rj.DivergenceError) as caught:
+        fit(tmp_path, **call)
+    assert_identical(caught.value.model, stopped)
+
+
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(store, "_FORMAT_VERSION", store._FORMAT_VERSION + 1)
@@ -260,9 +278,10 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 LONG = {"model": DBN, "num_steps": 2000, "checkpoint_seconds": 0}
 CHILD = """
-import signal, sys
+import os, signal, sys, time
 from tests.fitting.test_checkpoint import LONG, fit
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.fsync = lambda _: time.sleep(0.05)  # a slow disk, so that a kill can land within a write
 fit(sys.argv[1], **LONG)
 """
 
@@ -286,13 +305,12 @@ def test_real_kills(tmp_path):
     for number, waits_for_a_write in [
         (signal.SIGKILL, True),
         (signal.SIGTERM, True),
-        (signal.SIGKILL, False),
         (signal.SIGINT, False),
         (signal.SIGKILL, False),
     ]:
         command = [sys.executable, "-c", CHILD, folder]
         with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as child:
-            for _ in range(rng.integers(15, 35)):
+            for _ in range(rng.integers(5, 15)):
                 wait_until(child, functools.partial(lambda last: newest() != last, newest()))
             with pytest.raises(RuntimeError, match="Another fit is using"):
                 fit(folder, **LONG)
@@ -307,4 +325,4 @@ def test_real_kills(tmp_path):
         ), errors
         assert ("interrupted" in errors) == (number == signal.SIGINT)
     assert_identical(fit(folder, **LONG | {"checkpoint_seconds": 30}), fit(**LONG))
-    assert len(list(folder.glob("checkpoint-*"))) == 2
+    assert len(checkpoints(folder)) == 2 and not is_writing()

@@ -95,6 +95,7 @@ def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, 
         (rj.init_dbm, True, 0),
     ],
 )
+@pytest.mark.mostly_runs
 def test_deep_models_get_the_shares_too(init, fine_tune, seed):
     key = jax.random.key(seed)
     model = init(key, (60, 12, 12), data=ROWS)

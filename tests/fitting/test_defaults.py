@@ -8,7 +8,7 @@ import rbmjax as rj
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.source import Source
 from rbmjax.data.survey import survey_rows
-from rbmjax.fitting.defaults import _first_rate
+from rbmjax.fitting.defaults import first_rate
 from rbmjax.fitting.trial import decay_by_trial
 from rbmjax.rbm.family import as_model
 from tests import oracle
@@ -138,7 +138,7 @@ def test_only_few_discrete_columns_raise_the_rate_of_a_wide_model():
     def rate(visible):
         rbm = rj.init_rbm(KEY, visible, 256)
         (trainable,) = as_model(rbm).trainables(0, False).values()
-        return _first_rate(trainable)
+        return first_rate(trainable)
 
     assert rate(20) == pytest.approx(0.03)
     assert rate(100) == rate(rj.Gaussian.init(20)) == pytest.approx(0.01)

@@ -145,14 +145,6 @@ def interrupt_after(monkeypatch, num_steps):
     monkeypatch.setattr(tqdm.tqdm, "update", update)
 
 
-@pytest.fixture
-def ctrl_c():
-    # A process started in the background inherits a SIGINT that is ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.parametrize("valid", [None, VALID], ids=["no valid", "valid"])
 def test_ctrl_c_returns_the_model_so_far(monkeypatch, ctrl_c, valid):
     interrupt_after(monkeypatch, 100)

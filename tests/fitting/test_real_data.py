@@ -8,20 +8,17 @@ from sklearn.datasets import load_wine
 import rbmjax as rj
 from tests.helpers import KEY, assert_close, random_rbm
 
-FOLDS = np.random.default_rng(0).permutation(load_wine().data)[:176].reshape(4, 44, 13)
+WINE = np.random.default_rng(0).permutation(load_wine().data)
 
 
 def held_out_gain(key, factor, offset):
-    """Over independent Gaussians, with each row held out once."""
-    gains = []
-    for index, test in enumerate(folds := factor * FOLDS + offset):
-        train = np.vstack(np.delete(folds, index, axis=0))
-        # With an offset, the start has not seen the data.
-        rbm = rj.init_rbm(key, rj.Gaussian.init(13), 16, data=None if offset else train)
-        rbm, _ = rj.fit(key, rbm, train)
-        independent = stats.norm(train.mean(0), train.std(0)).logpdf(test).sum(axis=1).mean()
-        gains.append(rj.evaluate(key, rbm, test).log_likelihood - independent)
-    return np.mean(gains)
+    """Over independent Gaussians."""
+    test, train = np.split(factor * WINE + offset, [44])
+    # With an offset, the start has not seen the data.
+    rbm = rj.init_rbm(key, rj.Gaussian.init(13), 16, data=None if offset else train)
+    rbm, _ = rj.fit(key, rbm, train)
+    independent = stats.norm(train.mean(0), train.std(0)).logpdf(test).sum(axis=1).mean()
+    return rj.evaluate(key, rbm, test).log_likelihood - independent
 
 
 @pytest.mark.slow

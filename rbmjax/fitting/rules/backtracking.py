@@ -6,13 +6,12 @@ takes the mass away from the data all lower a score whose annealer looks for eve
 
 from typing import NamedTuple
 
-import numpy as np
-
 from rbmjax.fitting.scoring import Score
 from rbmjax.training.history import TrainState
 
 RATE_DIVISOR, MOST_RESTARTS = 3, 8
 _LEAST_FALL, _MOST_FALL, _LEAST_GAIN = 0.5, 5, 0.2  # nats
+_NOISE = 0.01  # of the score of independent units, which even a sound run on noise may lose
 _VAST_RATE = 30
 
 
@@ -31,7 +30,7 @@ def init(state: TrainState, score: Score, independent: float, rate_ratio: float)
     """
     bar = min(score.train, independent)
     if rate_ratio > _VAST_RATE:
-        bar = independent + _LEAST_FALL + _LEAST_GAIN
+        bar = independent + _least_fall(independent) + _LEAST_GAIN
     return Backtracking(state, score.plus(bar - score.train), 0, 0)
 
 
@@ -39,8 +38,8 @@ def update(now: Backtracking, state: TrainState, score: Score, independent: floa
     """A fall loses half the gain over `independent` units, within limits, and beyond its error."""
     if not score.is_clearly_below(now.highest):
         return Backtracking(state, score.or_higher(now.highest), 0, now.num_restarts)
-    fall = np.clip((now.highest.train - independent) / 2, _LEAST_FALL, _MOST_FALL)
-    has_fallen = score.plus(float(fall)).is_clearly_below(now.highest, on_all_rows=True)
+    fall = max(min((now.highest.train - independent) / 2, _MOST_FALL), _least_fall(independent))
+    has_fallen = score.plus(fall).is_clearly_below(now.highest, on_all_rows=True)
     return now._replace(num_falls=now.num_falls + has_fallen)
 
 
@@ -53,5 +52,12 @@ def may_restart(now: Backtracking) -> bool:
     return now.num_restarts < MOST_RESTARTS
 
 
-def restarted(now: Backtracking) -> Backtracking:
-    return now._replace(num_falls=0, num_restarts=now.num_restarts + 1)
+def restarted(now: Backtracking, first: Backtracking) -> Backtracking:
+    """Once the run is back at `now.last_good`. That may only have seemed good, so unless a new good
+    state follows, the next restart goes back to the `first`, and forgets its score."""
+    highest = now.highest if now.last_good.step else first.highest
+    return Backtracking(first.last_good, highest, 0, now.num_restarts + 1)
+
+
+def _least_fall(independent: float) -> float:
+    return max(_LEAST_FALL, _NOISE * abs(independent))
