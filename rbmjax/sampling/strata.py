@@ -23,6 +23,14 @@ from rbmjax.units.scaling import binary_scales
 
 NUM_REGIONS = 32  # each centre is an anchor of `likelihood.modes`
 _LLOYD_ITERATIONS, _TRIES_FOR_A_CENTRE = 10, 8
+# Few distinct rows give twin centres. If rounding chose between those, two programs would put one
+# state in two regions, and a cluster's share would go to a region that holds none of the model.
+_TIE_BREAK = 1e-3
+
+
+def _first_least(x: Array) -> Array:
+    """Along the last axis. Of several that only rounding parts, it gives the first."""
+    return jnp.argmin(x + _TIE_BREAK * jnp.arange(x.shape[-1], dtype=x.dtype), axis=-1)
 
 
 class Regions(struct.PyTreeNode):
@@ -39,7 +47,7 @@ class Regions(struct.PyTreeNode):
         origin = self.centres.mean(axis=0)  # or a column with an offset would be rounded away
         centres = (self.centres - origin) / self.scales
         overlaps = precise_matmul((v - origin) / self.scales, centres.T)
-        return jnp.argmin(jnp.sum(centres**2, axis=1) - 2 * overlaps, axis=1)
+        return _first_least(jnp.sum(centres**2, axis=1) - 2 * overlaps)
 
     def totals(self, v: Array, weight: Array) -> tuple[Array, Array]:
         """In each region, the weight of these rows and their weighted distance from its centre."""
@@ -67,8 +75,8 @@ def find_regions(key: Array, units: Units, rows: Array) -> Regions:
     def add_centre(nearest: Array, key: Array) -> tuple[Array, Array]:
         tries = jax.random.categorical(key, jnp.log(nearest + 1e-9), shape=(_TRIES_FOR_A_CENTRE,))
         distances = squares[tries, None] + squares - 2 * precise_matmul(points[tries], points.T)
-        distances = distances.clip(0, nearest)
-        best = jnp.argmin(distances.sum(axis=1))
+        distances = jnp.where(distances < _TIE_BREAK, 0, jnp.minimum(distances, nearest))
+        best = _first_least(distances.sum(axis=1))
         return distances[best], tries[best]
 
     def improve(_: Array, regions: Regions) -> Regions:
