@@ -79,7 +79,7 @@ class TrainingLoop:
             first = score or self.score(state.model)
             ratio = settings["learning_rate"] / first_rate(trainable)
             way_back = backtracking.init(state, first, self.independent, ratio)
-        self._start, self._first_way_back = best.init(state, score), way_back
+        self._start, self._first_bar = best.init(state, score), way_back and way_back.highest
         self._recent: collections.deque[best.Best] = collections.deque(maxlen=_RECENT_RECORDS)
         self.progress = Progress(state, self._no_totals, {}, self._start, patience.init(), way_back)
 
@@ -174,12 +174,12 @@ class TrainingLoop:
         if not odds.can_be_measured(self._keys.fill, state):
             return now
         assert now.backtracking is not None
-        return now._replace(state=state, backtracking=_with_strata_of(state, now.backtracking))
+        last_good = now.backtracking.last_good.with_sampled_part(chains=fresh.sampled_part.chains)
+        way_back = now.backtracking._replace(last_good=last_good)  # it stays stratified there
+        return now._replace(state=state, backtracking=way_back)
 
     def _go_back(self, way_back: backtracking.Backtracking) -> None:
         now, state = self.progress, way_back.last_good
-        assert self._first_way_back is not None
-        first = _with_strata_of(state, self._first_way_back)
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= int(state.step))
         self.progress = now._replace(
             state=state,
@@ -187,7 +187,7 @@ class TrainingLoop:
             records={name: x[:count] for name, x in now.records.items() if count},
             best=now.best if now.best.score else best.init(state, None),
             patience=patience.init(),
-            backtracking=backtracking.restarted(way_back, first),
+            backtracking=backtracking.restarted(way_back),
         )
 
     def _give_up(self) -> None:
@@ -201,11 +201,11 @@ class TrainingLoop:
 
     def score_anew(self) -> None:
         """For a resumed run whose scores came from a shorter schedule, or another estimator."""
-        now, first = self.progress, self._first_way_back
+        now = self.progress
         if now.best.score:
             now = now._replace(best=now.best._replace(score=self.score(now.best.model)))
-        if now.backtracking and first:
-            now = now._replace(backtracking=now.backtracking._replace(highest=first.highest))
+        if now.backtracking and self._first_bar:
+            now = now._replace(backtracking=now.backtracking._replace(highest=self._first_bar))
         self.progress = now
 
     def record_the_rest(self) -> None:
@@ -288,13 +288,3 @@ class TrainingLoop:
             ladder = functools.partial(ladder_under, self._keys.init, rbm, samples)
         metrics = {"step": np.zeros(0, int)} | self.progress.records
         return History(metrics, settings=self.settings | outcome, ladder=ladder)
-
-
-def _with_strata_of(
-    state: TrainState, way_back: backtracking.Backtracking
-) -> backtracking.Backtracking:
-    """A run that has been stratified stays so, however far it goes back."""
-    if not odds.has_strata(state):
-        return way_back
-    last_good = way_back.last_good.with_sampled_part(chains=state.sampled_part.chains)
-    return way_back._replace(last_good=last_good)

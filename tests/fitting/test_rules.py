@@ -93,20 +93,10 @@ def test_a_vast_rate_must_gain_something(rate_ratio, end, restarts):
     assert backtracking.should_restart(now, False) == restarts
 
 
-def test_a_state_that_leads_to_no_good_one_is_given_up_with_its_score():
-    first, now = backtracked(*scores([-40])), backtracked(*scores([-40, -10, -30, -30]))
-    assert now.last_good.step == 1
-    now = backtracking.restarted(now, first)
-    for score in scores([-30, -30]):
-        now = backtracking.update(now, state(2), score, INDEPENDENT)
-    assert backtracking.should_restart(now, False) and now.last_good.step == 0
-    assert backtracking.restarted(now, first).highest == first.highest
-
-
 def test_one_fall_at_the_end_goes_back_but_only_so_often():
     now = backtracked(*scores([-40, -20, -45]))
     assert backtracking.should_restart(now, True)
-    assert not backtracking.should_restart(backtracking.restarted(now, now), True)
+    assert not backtracking.should_restart(backtracking.restarted(now), True)
     assert not backtracking.should_restart(now._replace(num_restarts=8), True)
 
 

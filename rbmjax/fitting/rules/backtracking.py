@@ -52,11 +52,9 @@ def may_restart(now: Backtracking) -> bool:
     return now.num_restarts < MOST_RESTARTS
 
 
-def restarted(now: Backtracking, first: Backtracking) -> Backtracking:
-    """Once the run is back at `now.last_good`. That may only have seemed good, so unless a new good
-    state follows, the next restart goes back to the `first`, and forgets its score."""
-    highest = now.highest if now.last_good.step else first.highest
-    return Backtracking(first.last_good, highest, 0, now.num_restarts + 1)
+def restarted(now: Backtracking) -> Backtracking:
+    """The good state stays. Going back further, at a rate that has been cut so often, underfits."""
+    return now._replace(num_falls=0, num_restarts=now.num_restarts + 1)
 
 
 def _least_fall(independent: float) -> float:
