@@ -103,7 +103,10 @@ def test_grey_levels_train_and_validate():
 def test_rows_count_by_their_weights_whatever_their_scale():
     weight = np.zeros(len(DATA))
     weight[:5] = [8, 1, 1, 1, 1]
-    options = {"sample_weight": weight * 1e-60, "num_steps": 2000}
+    # Plain maximum likelihood matches the rows' means, which the default's strata do only roughly.
+    adam = optax.adam(optax.cosine_decay_schedule(0.03, 2000))
+    trainer = rj.pcd(adam, penalty=lambda rbm: 0.03 * rj.penalties.l2(rbm))
+    options = {"sample_weight": weight * 1e-60, "num_steps": 2000, "trainer": trainer}
     rbms = [fit(key, RBM, DATA, **options)[0] for key in jax.random.split(KEY, 12)]
     means = np.exp([*map(oracle.log_marginal, rbms)]) @ oracle.states(6)
     assert_mean(means, np.average(DATA, axis=0, weights=weight))

@@ -21,4 +21,4 @@ def test_the_validation_score_counts_a_far_mode(log_odds):
     rbm = rj.RBM(rbm.visible, hidden, rbm.weights.at[:, 0].set(6))
     _, history = rj.fit(KEY, rbm, ROWS, valid=ROWS, num_steps=1, learning_rate=1e-9)
     truth = rj.log_prob(rbm, ROWS, log_z=rj.exact_log_partition(rbm)).mean()
-    assert history.metrics["valid_log_likelihood"][0] == pytest.approx(truth, abs=0.1)
+    assert history.metrics["valid_log_likelihood"][0] == pytest.approx(float(truth), abs=0.1)
