@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 
 import rbmjax as rj
-from rbmjax import io
+from rbmjax.storage import model_files
 from tests.helpers import assert_identical, random_dbn, random_rbm, stacked
 
 RBM = random_rbm()
@@ -99,7 +99,7 @@ def test_foreign_files_are_refused(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(io, "_FORMAT_VERSION", 99)
+        future.setattr(model_files, "_FORMAT_VERSION", 99)
         rj.save(path, RBM)
     with pytest.raises(ValueError, match=r"format version 99, which is newer.*Upgrade"):
         rj.load(path)
@@ -114,7 +114,7 @@ def test_a_type_must_be_registered_at_both_ends(path):
         rj.save(path, rbm)
     rj.register_units(Coins)
     rj.save(path, rbm)
-    del io.TYPES["user.Coins"]  # as in another program
+    del model_files.TYPES["user.Coins"]  # as in another program
     with pytest.raises(ValueError, match=r"Coins is unknown.*register_units"):
         rj.load(path)
 
