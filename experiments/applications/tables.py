@@ -15,8 +15,6 @@ import pandas as pd
 from matplotlib import pyplot
 from scipy import stats
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.model_selection import cross_val_score
 
 import rbmjax as rj
@@ -177,6 +175,11 @@ def trial(whole: pd.DataFrame, seed: int, picture: str | None) -> dict[str, Any]
     with warnings.catch_warnings(action="ignore"):
         samplers = {"arfpy": adversarial_forest, "a copula": gaussian_copula}
         rows = {name: sampler(train, rng) for name, sampler in samplers.items()}
+        # Before scikit-learn 1.10, its iterative imputer had to be switched on by an import.
+        with warnings.catch_warnings(action="ignore"):
+            importlib.import_module("sklearn.experimental.enable_iterative_imputer")
+        from sklearn.impute import IterativeImputer, KNNImputer
+
         imputers = {x.__name__: by_scikit_learn(x) for x in (IterativeImputer, KNNImputer)}
         fills = {
             x: fill(train, holed) for x, fill in {"miceforest": by_miceforest, **imputers}.items()
