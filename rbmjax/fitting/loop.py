@@ -95,11 +95,10 @@ class TrainingLoop:
             yield
         self._stream.release()
 
-    def advance(self, length: int) -> tuple[TrainState, Metrics]:
-        """The state and the totals after this many more updates."""
+    def advance(self, length: int, trainer: Any = None) -> tuple[TrainState, Metrics]:
+        """The state and the totals after this many more updates, by its own trainer or this one."""
         now, batches = self.progress, self._stream.at(self.step)
-        trainer = trainer_for(self.trainable, self.options, self.settings)
-        return advance(self._keys, now.state, batches, trainer, length, now.totals)
+        return advance(self._keys, now.state, batches, trainer or self.trainer, length, now.totals)
 
     def score(self, parameters: Any) -> Score:
         model = self.trainable.to_model(parameters)
@@ -241,6 +240,10 @@ class TrainingLoop:
     @property
     def _recorded_step(self) -> int:
         return int(self.progress.records.get("step", [0])[-1])
+
+    @property
+    def trainer(self) -> Any:
+        return trainer_for(self.trainable, self.options, self.settings)
 
     @property
     def step(self) -> int:

@@ -1,14 +1,19 @@
 """Warnings of a fit that is set up badly, or that has ended badly."""
 
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
 from rbmjax._core.cures import cure, option
 from rbmjax._core.printing import warn
+from rbmjax.data.arrays import all_finite
 from rbmjax.data.source import has_missing
 from rbmjax.fitting.loop import TrainingLoop
 from rbmjax.fitting.scoring import Score
 from rbmjax.fitting.stages import Stages
 from rbmjax.rbm.rescaling import has_modes
 from rbmjax.sampling.trajectory import builds_a_ladder
-from rbmjax.training.descent import Descent
 
 # On data with nothing to learn, a sound fit ends a little below independent units.
 _SLACK_FRACTION, _SLACK_NATS = 0.01, 0.05
@@ -44,13 +49,23 @@ def warn_of_the_outcome(stages: Stages) -> None:
 
 
 def cure_for_divergence(stages: Stages, loop: TrainingLoop) -> str:
-    own = loop.options.trainer
-    if own is None or isinstance(own, Descent) or not has_missing(stages.call.data.values):
-        return _lower_the_rate(loop)
-    return (
-        "If the trainer read the NaN in a missing cell, make its step skip or fill the cells where "
-        "observed is False. If not, lower its learning rate"
-    )
+    may_read_holes = loop.options.trainer is not None and has_missing(stages.call.data.values)
+    if may_read_holes and all_finite(loop.advance(1, _OnZeros(loop.trainer))[0].model):
+        return (
+            "The trainer read the NaN in a missing cell. Make its step skip or fill the cells "
+            "where observed is False, or pass data without holes"
+        )
+    return _lower_the_rate(loop)
+
+
+class _OnZeros:
+    """A trainer whose batches have 0 in their missing cells."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def step(self, key: Array, state: Any, batch: Array, **options: Any) -> tuple[Any, Any]:
+        return self._trainer.step(key, state, jnp.nan_to_num(batch), **options)
 
 
 def _lower_the_rate(loop: TrainingLoop) -> str:

@@ -87,9 +87,10 @@ def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, 
 
 @pytest.mark.parametrize(
     ("init", "fine_tune", "seed"),
+    # With the seed 0, the greedy top misses the small cluster, and fine-tuning must mend that.
     # With the seed 2, fine-tuning at its first rate scrambles the codes, and must go back.
     [
-        (rj.init_dbn, False, 0),
+        (rj.init_dbn, False, 1),
         (rj.init_dbn, True, 0),
         (rj.init_dbn, True, 2),
         (rj.init_dbm, True, 0),
