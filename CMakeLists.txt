@@ -23,6 +23,8 @@ include_from(jaxlib include)
 include_from(pythran .)  # xsimd's headers, which have no package of their own on PyPI
 
 set(source rbmjax/kernels/src)
+set(kernels chains.cc convolution.cc product.cc random.cc rounding.cc sums.cc)
+list(TRANSFORM kernels PREPEND ${source}/)
 add_library(handlers OBJECT ${source}/handlers.cc)
 add_library(processor MODULE ${source}/processor.cc)
 install(TARGETS processor DESTINATION rbmjax/kernels)
@@ -30,8 +32,7 @@ install(TARGETS processor DESTINATION rbmjax/kernels)
 install(DIRECTORY ${source} DESTINATION rbmjax/kernels FILES_MATCHING PATTERN *.cc PATTERN *.h)
 
 function(add_instruction_set name)
-  add_library(${name} MODULE ${source}/chains.cc ${source}/convolution.cc ${source}/product.cc
-                             ${source}/tiles.cc)
+  add_library(${name} MODULE ${kernels})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE handlers)

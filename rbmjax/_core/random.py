@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import DTypeLike
 
 from rbmjax._core.compiling import low_effort_jit
 
@@ -41,37 +40,42 @@ def _seed(key: Array) -> Array:
     return jax.random.bits(key, (4,), np.uint32)
 
 
-def threefry_bits(words: Array, shape: tuple[int, ...]) -> Array:
-    """The bits of `jax.random.bits`, for the key with these two words.
+def threefry_blocks(words: Array, counters: Array) -> tuple[Array, Array]:
+    """The two words of each counter's block, for the key with these two words.
 
     On a CPU, JAX runs the 20 rounds as a loop over whole arrays, which costs almost as much as a
     sweep's products. Written out, they fuse into one pass that stays in registers.
     """
     schedule = (words[0], words[1], words[0] ^ words[1] ^ _KEY_PARITY)
-    left = schedule[0]
-    right = schedule[1] + lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    left, right = schedule[0], schedule[1] + counters
     for block in range(1, 6):
         for rotation in _ROTATIONS[(block - 1) % 2]:
             left = left + right
             right = left ^ (right << rotation | right >> (32 - rotation))
         left = left + schedule[block % 3]
         right = right + (schedule[(block + 1) % 3] + block)
-    return left ^ right
+    return left, right
 
 
-@jax.jit(static_argnames=("shape", "dtype"))
-def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Uniform draws for comparing with probabilities of type `dtype`; float32 at the least."""
-    words = jax.random.key_data(key)
-    if dtype == np.float64:
-        return jax.random.uniform(key, shape, dtype)
-    count = math.prod(shape)
-    can_fuse = words.shape == (2,) and not jax.export.is_symbolic_dim(count) and count < 2**32
-    bits = threefry_bits(words, shape) if can_fuse else jax.random.bits(key, shape, np.uint32)
-    # The midpoints of 2^23 bins, so that neither 0 nor 1 is ever drawn.
-    odd = (bits >> 8 | 1).astype(jnp.int32)
-    return odd.astype(jnp.float32) * 2.0**-24
+def uniform_from(bits: Array) -> Array:
+    """The midpoints of 2^23 bins, so that neither 0 nor 1 is ever drawn."""
+    return (bits >> 8 | 1).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
 
 
-def normal(key: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1)
+@jax.jit(static_argnames=("shape", "is_for_coins"))
+def threefry_draws(words: Array, shape: tuple[int, ...], is_for_coins: bool) -> Array:
+    """Uniform draws in float32. Unless they are for coins, their bits are `jax.random.bits`.
+
+    A coin's draw leads with a quarter of a block, which settles all but one comparison in 65,536.
+    Its other 16 bits are the exclusive or of the four quarters, low bytes first. So each draw is
+    uniform to 32 bits, and any three of a block are independent, but for two that both need a tail.
+    """
+    index = lax.iota(np.uint32, math.prod(shape)).reshape(shape)
+    if not is_for_coins:
+        return uniform_from(jnp.bitwise_xor(*threefry_blocks(words, index)))
+    left, right = threefry_blocks(words, index >> 2)
+    head = jnp.where(index & 2, right, left) >> ((index & 1) << 4) & 0xFFFF
+    mixed = (left ^ right) ^ (left ^ right) >> 16
+    tail = (mixed & 0xFF) << 8 | mixed >> 8 & 0xFF
+    head, tail = (x.astype(jnp.int32).astype(jnp.float32) for x in (head, tail))
+    return jnp.minimum(head * 2.0**-16 + (tail + 0.5) * 2.0**-32, 1 - 2.0**-24)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax.dbn.exact import enumerated_log_f, enumeration_cost
 from rbmjax.dbn.model import DBN, downward, top_log_f, upward
 from rbmjax.dbn.passes import draw_down, draw_up

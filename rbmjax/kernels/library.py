@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon")  # the best first
-_HANDLERS = ("rbmjax_tile", "rbmjax_product", "rbmjax_chains", "rbmjax_convolve", "rbmjax_fold_in")
+_HANDLERS = ("round", "chains", "product", "convolve", "draws", "fold_in")
 _HERE = Path(__file__).parent
 
 
@@ -67,9 +67,9 @@ def _load(wanted: str) -> Library | None:
         return None
     name = wanted if wanted in available else available[0]
     functions = ctypes.CDLL(str(_file(name)))
-    functions.rbmjax_tiled_size.argtypes = (ctypes.c_int64, ctypes.c_int64)
-    functions.rbmjax_tiled_size.restype = ctypes.c_int64
-    for handler in _HANDLERS:
+    functions.rbmjax_plane_size.argtypes = (ctypes.c_int64, ctypes.c_int64)
+    functions.rbmjax_plane_size.restype = ctypes.c_int64
+    for handler in (f"rbmjax_{name}" for name in _HANDLERS):
         jax.ffi.register_ffi_target(handler, jax.ffi.pycapsule(functions[handler]), platform="cpu")
     return Library(name, functions)
 

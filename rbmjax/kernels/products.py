@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rbmjax.kernels.library import library
 from rbmjax.kernels.primitive import call, kernels_take, with_kernel
 
-# Below these, laying the matrix out in tiles costs more than the zeros save.
+# Below these, copying the matrix to tiles costs more than the zeros save.
 _SHORTEST_SIDE, _LEAST_WORK = 32, 2**19
 
 
@@ -33,19 +32,8 @@ def product(
 
     def kernel(x: Array, matrix: Array) -> Array:
         like = jax.ShapeDtypeStruct((count, columns), jnp.float32)
-        left, right = x.reshape(-1, x.shape[-1]), tiles(matrix, transposes_matrix)
-        flat = call(
-            "rbmjax_product", like, left.astype(like.dtype), right, is_transposed=transposes_x
-        )
-        return flat.reshape(*rows, columns)
+        left = x.reshape(-1, x.shape[-1]).astype(like.dtype)
+        options = {"transposes_x": transposes_x, "transposes_matrix": transposes_matrix}
+        return call("rbmjax_product", like, left, matrix, **options).reshape(*rows, columns)
 
     return with_kernel(kernel, definition, x, matrix)
-
-
-def tiles(matrix: Array, is_transposed: bool) -> Array:
-    """The matrix or its transpose as the kernels read it. XLA merges equal calls."""
-    found = library()
-    assert found is not None
-    size = found.functions.rbmjax_tiled_size(*matrix.shape[:: -1 if is_transposed else 1])
-    like = jax.ShapeDtypeStruct((size,), jnp.float32)
-    return call("rbmjax_tile", like, matrix, is_transposed=is_transposed)

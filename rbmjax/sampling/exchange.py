@@ -15,7 +15,7 @@ from jax import Array
 from rbmjax._core.checks import check_table
 from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import by_chains
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.rbm.sweep import Conditionals, sweeps

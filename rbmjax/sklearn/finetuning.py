@@ -16,7 +16,7 @@ from jax import Array, lax
 from tqdm import tqdm
 
 import rbmjax as rj
-from rbmjax._core.random import normal
+from rbmjax.kernels.draws import normal
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
 from rbmjax.rbm.rescaling import rescale

@@ -14,7 +14,7 @@ from jax import Array
 
 import rbmjax as rj
 from rbmjax._core.checks import check_steps
-from rbmjax._core.random import normal
+from rbmjax.kernels.draws import normal
 from rbmjax.data.arrays import all_finite, refuse_cells
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.init import check_weights_fit

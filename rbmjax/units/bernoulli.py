@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
@@ -52,7 +52,7 @@ class Bernoulli(LinearUnits):
 
     def sample(self, key: Array, field: Array) -> Array:
         p = self.mean(field)
-        draw = (uniform(key, p.shape, p.dtype) < p).astype(p.dtype)
+        draw = (uniform(key, p.shape, p.dtype, for_coins=True) < p).astype(p.dtype)
         # Left at 0, the draws of a diverged model would pass for samples.
         return jnp.where(jnp.isnan(p), p, draw)
 

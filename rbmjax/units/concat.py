@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from rbmjax._core.registry import register_units
+from rbmjax.kernels.keys import split
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.protocol import Moments, Sites, Units
@@ -55,7 +55,7 @@ class Concat(UnitsBase):
         return jnp.concatenate([part.mean(own) for part, own in self.split(field)], axis=-1)
 
     def sample(self, key: Array, field: Array) -> Array:
-        pieces = zip(jax.random.split(key, len(self.parts)), self.split(field), strict=True)
+        pieces = zip(split(key, len(self.parts)), self.split(field), strict=True)
         return jnp.concatenate([part.sample(key, own) for key, (part, own) in pieces], axis=-1)
 
     def matched(self, moments: Moments) -> Self:

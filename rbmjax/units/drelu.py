@@ -10,7 +10,7 @@ from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_parameters
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.gaussian import Gaussian

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from rbmjax._core.checks import check_parameters
 from rbmjax._core.linalg import precise_matmul
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments
@@ -67,7 +67,7 @@ class Piecewise(UnitsBase):
         knots, bins, _ = self._weights(slopes)
         from_here = _sums_from_each(knots[..., 1:] + bins)
         total = knots[..., :1] + from_here[..., :1]
-        for_piece, for_place = uniform(key, (2, *total.shape), total.dtype)
+        for_piece, for_place = jnp.split(uniform(key, (*total.shape[:-1], 2), total.dtype), 2, -1)
         last = jnp.sum(from_here > total * for_piece, axis=-1, keepdims=True) - 1  # bin entered
 
         def in_last(x: Array) -> Array:

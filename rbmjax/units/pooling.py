@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
-from rbmjax._core.random import uniform
+from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
 from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites

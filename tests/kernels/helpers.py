@@ -12,7 +12,7 @@ def by_xla(function, *arguments, **options):
 def kernels_in(function, *arguments):
     """The handlers that the program for a CPU calls."""
     text = jax.jit(function).lower(*arguments).as_text()
-    return {name for name in ("tile", "product", "chains", "convolve") if f"@rbmjax_{name}" in text}
+    return {name for name in ("product", "chains", "convolve") if f"@rbmjax_{name}" in text}
 
 
 def assert_same_chains(found, expected):

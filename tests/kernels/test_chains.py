@@ -161,7 +161,7 @@ def test_an_update_is_the_definitions():
     rbm, trainer = random_rbm(150, 120, scale=0.1), rj.pcd(optax.sgd(1.0), num_chains=40)
     batch = np.random.default_rng(0).random((40, 150)) < np.linspace(0, 1, 150)
     state = trainer.init(KEY, rbm, batch)
-    assert kernels_in(trainer.step, KEY, state, batch) == {"tile", "product", "chains"}
+    assert kernels_in(trainer.step, KEY, state, batch) == {"product", "chains"}
     found, expected = trainer.step(KEY, state, batch), by_xla(trainer.step, KEY, state, batch)
     for x, y in zip(*map(jax.tree.leaves, (found[0].rbm, expected[0].rbm)), strict=True):
         np.testing.assert_allclose(x, y, atol=1e-5)

@@ -78,7 +78,7 @@ def test_a_clone_takes_the_installed_kernels(clone_and_install):
 
 
 def test_kernels_of_other_source_are_refused(clone_and_install):
-    with (clone_and_install[0] / "src" / "units.h").open("a") as header:
+    with (clone_and_install[0] / "src" / "bits.h").open("a") as header:
         header.write("// an edit\n")
     with pytest.warns(UserWarning, match="not built from the source in .*Install rbmjax again"):
         assert library.__wrapped__() is None

@@ -39,7 +39,7 @@ def test_all_three_products_match_float64_at_awkward_sizes(rows, visible, hidden
 
     w = random_rbm(visible, hidden).weights
     v, h = rows_of_every_density(rows, visible), rows_of_every_density(rows, hidden, 1)
-    assert kernels_in(products, w, v, h) == {"tile", "product"}
+    assert kernels_in(products, w, v, h) == {"product"}
     up, down, outer = jax.jit(products)(w, v, h)
     assert_is_product(up, v, w)
     assert_is_product(down, h, w.T)

@@ -1,144 +1,162 @@
-// Gibbs sweeps and annealing. Each chain keeps its two fields, and a unit that changes adds its
-// row of weights to the other layer's.
-#include <bit>
-
-#include "product.h"
-#include "units.h"
+// Gibbs sweeps and annealing, for a group of chains that share their weights.
+//
+// A state is bits, and a field is a sum of rounded weights. Few visible cells are anything but 0 or
+// 1, as grey levels and places in bins are. Those are *fractions*, and their field is in floats.
+#include "layer.h"
 
 namespace rbmjax {
 namespace {
 
-// Rounding errors in a field build up for this many sweeps at most. Then it is summed afresh.
-constexpr int64_t kSweepsBetweenSums = 32;
-// A weight above this, added and taken away again, would wipe out a field's smaller terms.
-constexpr float kLargestRunningWeight = 256;
-
-// One layer of each chain in a group. Rows are padded, states with zeros.
-class States {
+class Group {
  public:
-  void reset(const Layer& layer, int64_t num_chains, bool is_annealed) {
-    layer_ = &layer;
-    length_ = round_up(layer.size, kWord), stride_ = length_ + kLanes;
-    for (Array* rows : {&states_, &fields_}) reserve(*rows, num_chains * stride_);
-    for (Array* row : {&drawn_, &change_, &bias_, &last_bias_}) row->assign(stride_, 0.f);
-    if (!is_annealed) std::copy_n(layer.bias, layer.size, bias_.data());
-    products_.reset(layer.to_other);
-  }
-
-  float* state(int64_t row) { return states_.data() + row * stride_; }
-  float* field(int64_t row) { return fields_.data() + row * stride_; }
-  float* drawn() { return drawn_.data(); }  // a chain's next state, until `move` takes it
-
-  Logits logits(int64_t row, float t) { return {bias_.data(), field(row), t}; }
-  Logits last_logits(int64_t row, float t) { return {last_bias_.data(), field(row), t}; }
-
-  void anneal_to(float t) {
-    std::swap(bias_, last_bias_);
-    const float *first = layer_->bias, *last = first + layer_->size;
-    for (int64_t i = 0; i < layer_->size; ++i) bias_[i] = (1 - t) * first[i] + t * last[i];
-  }
-
-  // How much the last `anneal_to` has lowered this chain's energy.
-  float energy_drop(int64_t row) {
-    Floats drop(0.f);
-    for (int64_t i = 0; i < length_; i += kLanes) {
-      drop = xsimd::fma(load(state(row) + i), load(&bias_[i]) - load(&last_bias_[i]), drop);
+  void run(const Sweeps& sweeps, std::span<const Chain> chains) {
+    sweeps_ = &sweeps, chains_ = chains;
+    start();
+    for (int64_t sweep = 0; sweep < sweeps.count; ++sweep) {
+      const bool has_field = sweep == 0 && chains[0].field;
+      if (!has_field) hidden_.sums.catch_up(), multiply_fractions();
+      for (int64_t i = 0; i < std::ssize(chains); ++i) {
+        if (!is_nan_[i]) draw_hidden(i, sweep, has_field);
+      }
+      visible_.sums.catch_up();
+      for (int64_t i = 0; i < std::ssize(chains); ++i) {
+        if (!is_nan_[i]) draw_visible(i, sweep);
+      }
     }
-    return xsimd::reduce_add(drop);
+    for (int64_t i = 0; i < std::ssize(chains); ++i) finish(i);
   }
-
-  // Take the drawn state, and queue the shorter way to the other layer's field: by the units that
-  // have changed, or afresh by those that are not 0.
-  void move(int64_t row, bool must_sum_afresh, float* other_field) {
-    float *next = drawn_.data(), *now = state(row), *change = change_.data();
-    std::fill(next + layer_->size, next + stride_, 0.f);
-    int64_t saving = 0;
-    for (int64_t i = 0, length = length_; i < length; i += kLanes) {
-      const Floats x = load(next + i), old = load(now + i);
-      saving += std::popcount((x != Floats(0.f)).mask()) - std::popcount((x != old).mask());
-      store(change + i, x - old), store(now + i, x);
-    }
-    if (saving > 0 && !must_sum_afresh) return products_.queue(change, other_field);
-    const Tiles& weights = layer_->to_other;
-    std::copy_n(product_with_zeros(weights), padded(weights.columns), other_field);
-    products_.queue(next, other_field);
-  }
-
-  void update_other_fields() { products_.add_all(); }
 
  private:
-  const Layer* layer_;
-  int64_t length_, stride_;
-  Array states_, fields_, drawn_, change_, bias_, last_bias_;
-  Products products_;
-};
+  void start() {
+    const int64_t count = chains_.size(), num_ts = sweeps_->is_annealed ? sweeps_->count + 1 : 1;
+    width_ = sweeps_->visible.size, height_ = sweeps_->hidden.size, words_ = count_words(width_);
+    float largest_t = 0;
+    for (const Chain& chain : chains_) {
+      if (&chain != &chains_[0] && chain.ts == (&chain - 1)->ts) continue;
+      for (int64_t i = 0; i < num_ts; ++i) largest_t = std::max(largest_t, std::abs(chain.ts[i]));
+    }
+    visible_.reset(*sweeps_, false, count, largest_t);
+    hidden_.reset(*sweeps_, true, count, largest_t);
+    is_nan_.assign(count, false), log_weights_.assign(count, 0), held_.assign(count * words_, 0);
+    Bits* next = reserve(next_, count_words(std::max(width_, height_)) + 1);
 
-void hold_clamped_cells(const Chains& chains, int64_t chain, float* state) {
-  const int64_t size = chains.visible.size;
-  const float *clamp = chains.clamp + chain * size, *start = chains.start + chain * size;
-  for (int64_t i = 0; i < size; ++i) {
-    const float held = start[i], free = state[i];
-    state[i] = clamp[i] != 0 ? held : free;
+    draws_fractions_ = has_fractions_ = has_fractions(sweeps_->visible);
+    for (int64_t i = 0; i < count; ++i) {
+      const Chain& chain = chains_[i];
+      for (int64_t word = 0, first = 0; word < words_; ++word, first += kBits) {
+        const auto is_not_0 = [](Floats x) { return x != Floats(0.f); };
+        const auto is_1 = [](Floats x) { return x == Floats(1.f); };
+        if (chain.clamp) held(i)[word] = bits_where(chain.clamp + first, width_ - first, is_not_0);
+        // Given the first field, only the cells that are held have any say.
+        const Bits read = chain.field ? held(i)[word] : ~Bits{};
+        next[word] = read & bits_where(chain.start + first, width_ - first, is_1);
+        has_fractions_ |= !!(read & ~next[word] & bits_where(chain.start + first, width_ - first, is_not_0));
+      }
+      hidden_.sums.move(i, next);
+    }
+
+    fractions_have_moved_ = has_fractions_;
+    if (!has_fractions_) return;
+    reserve(fractions_, count * width_), reserve(of_fractions_, count * height_);
+    for (int64_t i = 0; i < count; ++i) {
+      const float* start = chains_[i].start;
+      std::replace_copy(start, start + width_, fractions(i), 1.f, 0.f);
+    }
   }
-}
+
+  void multiply_fractions() {
+    if (!std::exchange(fractions_have_moved_, false)) return;
+    const int64_t count = chains_.size();
+    multiply({fractions_.data(), count, width_, false}, {sweeps_->weights, width_, height_, false},
+             {0, count}, {0, height_}, of_fractions_.data());
+  }
+
+  void draw_hidden(int64_t i, int64_t sweep, bool has_field) {
+    const Chain& chain = chains_[i];
+    const float* parameters = chain.hidden;
+    if (has_field) {
+      hidden_.take_field(chain.field);
+    } else {
+      hidden_.look_at(i, has_fractions_ ? &of_fractions_[i * height_] : nullptr);
+    }
+    if (sweeps_->is_annealed) {
+      const float* ts = chain.ts + sweep;
+      const float gap = visible_.energy_gap(chain.visible, hidden_.sums.units(i), fractions(i));
+      log_weights_[i] += hidden_.cgf_change(chain.hidden, ts) + (ts[1] - ts[0]) * gap;
+      parameters = hidden_.blended(chain.hidden, ts[1]);
+    }
+    Drawn drawn = blank(height_, nullptr);
+    hidden_.sample(parameters, has_field ? 1 : t_of(chain, sweep), keys_of(chain, sweep),
+                   chain.index, drawn);
+    is_nan_[i] = drawn.is_nan;
+    visible_.sums.move(i, drawn.on);
+  }
+
+  void draw_visible(int64_t i, int64_t sweep) {
+    const Chain& chain = chains_[i];
+    const float t = t_of(chain, sweep);
+    const bool moves_fractions = has_fractions_ && (draws_fractions_ || sweep == 0);
+    Drawn drawn = blank(width_, moves_fractions ? fractions(i) : nullptr);
+    visible_.look_at(i, nullptr);
+    visible_.sample(sweeps_->is_annealed ? visible_.blended(chain.visible, t) : chain.visible, t,
+                    keys_of(chain, sweep) + 2 * sweeps_->hidden.parts.size(), chain.index, drawn);
+
+    const Bits* now = hidden_.sums.units(i);
+    for (int64_t word = 0; chain.clamp && word < words_; ++word) {
+      drawn.on[word] ^= (drawn.on[word] ^ now[word]) & held(i)[word];
+      for_each_set(moves_fractions ? held(i)[word] : 0, [&](int bit) {
+        const float cell = chain.start[word * kBits + bit];
+        drawn.fractions[word * kBits + bit] = cell == 1 ? 0 : cell;
+      });
+    }
+    is_nan_[i] = drawn.is_nan, fractions_have_moved_ |= moves_fractions;
+    hidden_.sums.move(i, drawn.on);
+  }
+
+  void finish(int64_t i) {
+    const Chain& chain = chains_[i];
+    for (int64_t j = 0; j < width_; j += kLanes) {
+      Floats x = load(hidden_.sums.units(i), j);
+      if (has_fractions_) x += load_up_to(width_ - j, fractions(i) + j);
+      store_up_to(width_ - j, chain.end + j, x);
+    }
+    for (int64_t j = 0; is_nan_[i] && j < width_; ++j) {
+      chain.end[j] = is_set(held(i), j) ? chain.start[j] : NAN;
+    }
+    *chain.log_weight = is_nan_[i] ? NAN : static_cast<float>(log_weights_[i]);
+  }
+
+  Drawn blank(int64_t size, float* fractions) {
+    std::fill_n(next_.data(), count_words(size) + 1, 0);
+    if (fractions) std::fill_n(fractions, size, 0.f);
+    return {next_.data(), fractions, false};
+  }
+
+  float t_of(const Chain& chain, int64_t sweep) const {
+    return chain.ts[sweeps_->is_annealed ? sweep + 1 : 0];
+  }
+  const uint32_t* keys_of(const Chain& chain, int64_t sweep) const {
+    return chain.keys + 2 * sweep * (sweeps_->hidden.parts.size() + sweeps_->visible.parts.size());
+  }
+  Bits* held(int64_t i) { return &held_[i * words_]; }
+  float* fractions(int64_t i) { return has_fractions_ ? &fractions_[i * width_] : nullptr; }
+
+  const Sweeps* sweeps_;
+  std::span<const Chain> chains_;
+  int64_t width_, height_, words_;
+  Units visible_, hidden_;
+  ArrayOf<Bits> next_, held_;
+  std::vector<char> is_nan_;
+  std::vector<double> log_weights_;
+
+  bool has_fractions_, draws_fractions_, fractions_have_moved_;
+  Array fractions_, of_fractions_;
+};
 
 }  // namespace
 
-void run_chains(const Chains& chains, Range rows) {
-  struct Space {
-    States visible, hidden;
-    Array draws;
-  };
-  auto& [visible, hidden, draw_space] = of_this_thread<Space>();
-  const int64_t count = rows.size(), width = chains.visible.size, height = chains.hidden.size;
-  float* draws = reserve(draw_space, std::max(width, height) + kDrawsAtOnce);
-  visible.reset(chains.visible, count, chains.is_annealed);
-  hidden.reset(chains.hidden, count, chains.is_annealed);
-  std::vector<double> log_weights(count);
-
-  for (int64_t row = 0, chain = rows.begin; row < count; ++row, ++chain) {
-    if (chains.field) {
-      std::copy_n(chains.field + chain * height, height, hidden.field(row));
-    } else {
-      std::copy_n(chains.start + chain * width, width, visible.drawn());
-      visible.move(row, true, hidden.field(row));
-    }
-  }
-  if (chains.is_annealed) visible.anneal_to(chains.ts[0]), hidden.anneal_to(chains.ts[0]);
-
-  const bool is_steep = largest_weight(chains.hidden.to_other) > kLargestRunningWeight;
-  const uint32_t* keys = chains.keys;
-  for (int64_t sweep = 0; sweep < chains.num_sweeps; ++sweep) {
-    const float t = chains.ts[chains.is_annealed ? sweep + 1 : 0];
-    const bool field_is_given = chains.field && sweep == 0;
-    const bool is_due = is_steep || sweep % kSweepsBetweenSums == 0;
-    if (chains.is_annealed) visible.anneal_to(t), hidden.anneal_to(t);
-
-    visible.update_other_fields();
-    for (int64_t row = 0, chain = rows.begin; row < count; ++row, ++chain) {
-      const Logits logits = hidden.logits(row, field_is_given ? 1 : t);
-      if (chains.is_annealed) {
-        const Logits before = hidden.last_logits(row, chains.ts[sweep]);
-        log_weights[row] += cgf_change(chains.hidden, before, logits) + visible.energy_drop(row);
-      }
-      sample(chains.hidden, keys, chain, logits, draws, hidden.drawn());
-      hidden.move(row, is_due, visible.field(row));
-    }
-    keys += 2 * chains.hidden.parts.size();
-
-    hidden.update_other_fields();
-    for (int64_t row = 0, chain = rows.begin; row < count; ++row, ++chain) {
-      sample(chains.visible, keys, chain, visible.logits(row, t), draws, visible.drawn());
-      if (chains.clamp) hold_clamped_cells(chains, chain, visible.drawn());
-      if (sweep + 1 < chains.num_sweeps) {
-        visible.move(row, field_is_given || is_steep || (is_due && sweep > 0), hidden.field(row));
-      } else {
-        std::copy_n(visible.drawn(), width, chains.end + chain * width);
-        chains.log_weights[chain] = static_cast<float>(log_weights[row]);
-      }
-    }
-    keys += 2 * chains.visible.parts.size();
-  }
+void run_chains(const Sweeps& sweeps, std::span<const Chain> chains) {
+  of_this_thread<Group>().run(sweeps, chains);
 }
 
 }  // namespace rbmjax

@@ -6,6 +6,7 @@
 #include <memory>
 #include <new>
 #include <tuple>
+#include <utility>
 
 #include "kernels.h"
 #include "xla/ffi/api/ffi.h"
@@ -21,7 +22,8 @@ using Numbers = ffi::Span<const int64_t>;
 constexpr double kLeastWorkPerThread = 1e6;  // multiply-adds; less is done before a thread wakes
 constexpr double kWorkPerDraw = 100, kWorkPerCopy = 10;
 // Enough rows to share the fetching of a tile, but not so many that their fields evict it.
-constexpr int64_t kMostRowsInAGroup = 64, kMostCellsInAGroup = 1 << 21;
+constexpr int64_t kMostChainsInAGroup = 64, kMostRowsInAProduct = 512, kMostCells = 1 << 21;
+constexpr int64_t kColumnsAtOnce = 128, kDrawsInATask = 1 << 13;
 
 int64_t size_of(const Buffer& buffer, int axis_from_end) {
   const auto sizes = buffer.dimensions();
@@ -96,19 +98,19 @@ ffi::Future run_tasks(ffi::ThreadPool& pool, int64_t num_threads, int64_t count,
   return future;
 }
 
-// Calls task(instance, rows) on groups of rows, whose number the threads can share evenly.
-template <typename Task>
-ffi::Future run_groups(ffi::ThreadPool& pool, int64_t num_instances, int64_t num_rows,
-                       int64_t cells_per_row, double work_per_row, Task task) {
-  const int64_t threads = count_threads(pool, work_per_row * num_rows * num_instances);
-  const int64_t most =
-      std::clamp<int64_t>(kMostCellsInAGroup / cells_per_row, 1, kMostRowsInAGroup);
-  int64_t groups = (num_rows + most - 1) / most;
-  while (num_instances < threads && groups < num_rows && groups * num_instances % threads) ++groups;
-  return run_tasks(pool, threads, num_instances * groups, [=](int64_t index) {
-    const int64_t group = index % groups;
-    task(index / groups, Range{num_rows * group / groups, num_rows * (group + 1) / groups});
-  });
+Range share_of(int64_t count, int64_t index, int64_t num_shares) {
+  return {count * index / num_shares, count * (index + 1) / num_shares};
+}
+
+// At least `fewest` shares of each instance, and at most `most`, that the threads can split evenly.
+int64_t count_shares(int64_t fewest, int64_t most, int64_t num_instances, int64_t threads) {
+  while (num_instances < threads && fewest < most && fewest * num_instances % threads) ++fewest;
+  return fewest;
+}
+
+int64_t fewest_groups(int64_t num_rows, int64_t cells_per_row, int64_t most_rows) {
+  const int64_t rows = std::clamp<int64_t>(kMostCells / cells_per_row, 1, most_rows);
+  return (num_rows + rows - 1) / rows;
 }
 
 Matrix matrix_of(const Buffer& buffer, const float* data, bool is_transposed) {
@@ -116,32 +118,60 @@ Matrix matrix_of(const Buffer& buffer, const float* data, bool is_transposed) {
   return is_transposed ? Matrix{data, columns, rows, true} : Matrix{data, rows, columns, false};
 }
 
-ffi::Future tile(ffi::ThreadPool pool, Buffer matrix, Result tiles, bool is_transposed) {
-  const Instances instances(*tiles, 1);
+// Its results have the shape (planes, words): W for the hidden fields, and W' for the visible ones.
+ffi::Future round_weights(ffi::ThreadPool pool, Buffer matrix, Result up, Result down) {
+  const Instances instances(*down, 2);
+  std::vector<std::tuple<Matrix, int64_t, int64_t, uint32_t*>> tiles;
+  for (int64_t i = 0; i < instances.count(); ++i) {
+    for (const bool is_down : {true, false}) {
+      const Buffer& result = is_down ? *down : *up;
+      const Matrix from = matrix_of(matrix, instances.start(matrix, i), is_down);
+      const int64_t planes = size_of(result, -2);
+      for (int64_t tile = 0; planes && tile < count_rounded_tiles(from.columns); ++tile) {
+        tiles.emplace_back(from, tile, planes, instances.start<uint32_t>(result, i));
+      }
+    }
+  }
+  const int64_t threads = count_threads(pool, 2 * kWorkPerCopy * matrix.element_count());
+  return run_tasks(pool, threads, tiles.size(),
+                   [tiles](int64_t index) { std::apply(round_tile, tiles[index]); });
+}
+
+// Each group of rows copies the weights, and each group of columns lists the terms of x.
+ffi::Future product(ffi::ThreadPool pool, Buffer x, Buffer weights, Result out, bool transposes_x,
+                    bool transposes_matrix) {
+  const Instances instances(*out, 2);
   auto all = instances.map([&](int64_t i) {
-    const Matrix from = matrix_of(matrix, instances.start(matrix, i), is_transposed);
-    return std::pair(from, instances.start(*tiles, i));
+    return std::tuple(matrix_of(x, instances.start(x, i), transposes_x),
+                      matrix_of(weights, instances.start(weights, i), transposes_matrix),
+                      instances.start(*out, i));
   });
-  const int64_t each = count_tiles(size_of(matrix, is_transposed ? -2 : -1));
-  const int64_t threads = count_threads(pool, kWorkPerCopy * tiles->element_count());
-  return run_tasks(pool, threads, instances.count() * each, [each, all](int64_t index) {
-    const auto& [from, to] = all[index / each];
-    write_tile(from, index % each, to);
+  const int64_t rows = size_of(*out, -2), columns = size_of(*out, -1), count = instances.count();
+  const int64_t inner = size_of(x, transposes_x ? -2 : -1);
+  const int64_t threads = count_threads(pool, 1.0 * count * rows * inner * columns);
+  const int64_t blocks = (columns + kColumnsAtOnce - 1) / kColumnsAtOnce;
+  const int64_t fewest = fewest_groups(rows, inner / 4 + 1, kMostRowsInAProduct);
+  const int64_t across = count_shares(1, rows < columns ? blocks : 1, count * fewest, threads);
+  const int64_t down = count_shares(fewest, rows, count * across, threads);
+  return run_tasks(pool, threads, count * down * across, [=](int64_t index) {
+    const auto& [left, right, to] = all[index / (down * across)];
+    const Range own = share_of(blocks, index % across, across);
+    multiply(left, right, share_of(rows, index / across % down, down),
+             {own.begin * kColumnsAtOnce, std::min(own.end * kColumnsAtOnce, columns)}, to);
   });
 }
 
-ffi::Future product(ffi::ThreadPool pool, Buffer x, Buffer tiles, Result out, bool is_transposed) {
-  const Instances instances(*out, 2);
-  const int64_t inner = size_of(x, is_transposed ? -2 : -1), columns = size_of(*out, -1);
+ffi::Future draws(ffi::ThreadPool pool, Buffer key, Result out, bool is_for_coins) {
+  const Instances instances(*out, 1);
   auto all = instances.map([&](int64_t i) {
-    return std::tuple(matrix_of(x, instances.start(x, i), is_transposed),
-                      Tiles{instances.start(tiles, i), inner, columns}, instances.start(*out, i));
+    return std::pair(instances.start<uint32_t>(key, i), instances.start(*out, i));
   });
-  return run_groups(pool, instances.count(), size_of(*out, -2), inner + columns, inner * columns,
-                    [all](int64_t i, Range rows) {
-                      const auto& [left, right, to] = all[i];
-                      multiply(left, right, rows, to);
-                    });
+  const int64_t count = size_of(*out, -1), each = (count + kDrawsInATask - 1) / kDrawsInATask;
+  const int64_t threads = count_threads(pool, kWorkPerDraw / 4 * out->element_count());
+  return run_tasks(pool, threads, instances.count() * each, [=](int64_t index) {
+    const auto& [words, to] = all[index / each];
+    draw(words, is_for_coins, share_of(count, index % each, each), to);
+  });
 }
 
 std::vector<Part> parts_of(Numbers numbers) {
@@ -152,31 +182,51 @@ std::vector<Part> parts_of(Numbers numbers) {
   return parts;
 }
 
-ffi::Future chains(ffi::ThreadPool pool, Buffer keys, Buffer visible_bias, Buffer hidden_bias,
+// Where `vmap` leaves the weights alone, chains of several instances share a group.
+ffi::Future chains(ffi::ThreadPool pool, Buffer keys, Buffer visible, Buffer hidden, Buffer weights,
                    Buffer up, Buffer down, Buffer ts, Buffer start, Buffer clamp, Buffer field,
                    Result end, Result log_weights, Numbers visible_parts, Numbers hidden_parts) {
   const Instances instances(*end, 2);
-  const int64_t width = size_of(visible_bias, -1), height = size_of(hidden_bias, -1);
-  const int64_t num_sweeps = size_of(keys, -3);
-  auto all = instances.map([&](int64_t i) {
+  const int64_t width = size_of(weights, -2), height = size_of(weights, -1);
+  const int64_t rows = size_of(*end, -2), num_sweeps = size_of(keys, -3);
+  const bool share_weights = std::cmp_equal(weights.element_count(), width * height);
+  std::vector<Sweeps> models;
+  for (int64_t i = 0; i < (share_weights ? 1 : instances.count()); ++i) {
+    const Rounded upward{instances.start<uint32_t>(up, i), width, height, size_of(up, -2)};
+    const Rounded downward{instances.start<uint32_t>(down, i), height, width, size_of(down, -2)};
+    models.push_back({.visible = {parts_of(visible_parts), width, size_of(visible, -1), downward},
+                      .hidden = {parts_of(hidden_parts), height, size_of(hidden, -1), upward},
+                      .weights = instances.start(weights, i),
+                      .count = num_sweeps,
+                      .is_annealed = size_of(visible, -2) == 2});
+  }
+  auto firsts = instances.map([&](int64_t i) {
     const auto own = [&](const Buffer& buffer) { return instances.start(buffer, i); };
-    return Chains{
-        .visible = {parts_of(visible_parts), width, own(visible_bias), {own(up), width, height}},
-        .hidden = {parts_of(hidden_parts), height, own(hidden_bias), {own(down), height, width}},
-        .num_sweeps = num_sweeps,
-        .keys = instances.start<uint32_t>(keys, i),
-        .is_annealed = size_of(visible_bias, -2) == 2,
-        .ts = own(ts),
-        .start = own(start),
-        .clamp = own(clamp),
-        .field = own(field),
-        .end = own(*end),
-        .log_weights = own(*log_weights),
-    };
+    return Chain{0,          instances.start<uint32_t>(keys, i),
+                 own(ts),    own(visible),
+                 own(hidden), own(start),
+                 own(clamp), own(field),
+                 own(*end),  own(*log_weights)};
   });
-  const double work = num_sweeps * (2.0 * width * height + kWorkPerDraw * (width + height));
-  return run_groups(pool, instances.count(), size_of(*end, -2), width + height, work,
-                    [all](int64_t i, Range rows) { run_chains(all[i], rows); });
+  if (models.empty()) return run_tasks(pool, 1, 0, [](int64_t) {});
+
+  const int64_t count = models.size(), each = instances.count() * rows / count;
+  const double work = num_sweeps * (1.0 * width * height + kWorkPerDraw * (width + height));
+  const int64_t threads = count_threads(pool, work * count * each);
+  const int64_t groups =
+      count_shares(fewest_groups(each, width + height, kMostChainsInAGroup), each, count, threads);
+  return run_tasks(pool, threads, count * groups, [=](int64_t index) {
+    const Range own = share_of(each, index % groups, groups);
+    std::vector<Chain> group;
+    for (int64_t i = own.begin; i < own.end; ++i) {
+      Chain& chain = group.emplace_back(firsts[(index / groups * each + i) / rows]);
+      const int64_t row = chain.index = i % rows;
+      chain.start += row * width, chain.end += row * width, chain.log_weight += row;
+      if (chain.clamp) chain.clamp += row * width;
+      if (chain.field) chain.field += row * height;
+    }
+    run_chains(models[index / groups], group);
+  });
 }
 
 // The arrays' order is that of kernels/convolutions.py. The operands are the two not wanted.
@@ -237,22 +287,30 @@ auto bind() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
 
 #pragma GCC visibility push(default)
 
-extern "C" int64_t rbmjax_tiled_size(int64_t rows, int64_t columns) {
-  return tiled_size(rows, columns);
+extern "C" int64_t rbmjax_plane_size(int64_t rows, int64_t columns) {
+  return plane_size(rows, columns);
 }
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_tile, tile,
-                              bind().Arg<Buffer>().Ret<Buffer>().Attr<bool>("is_transposed"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_round, round_weights,
+                              bind().Arg<Buffer>().Ret<Buffer>().Ret<Buffer>());
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(
-    rbmjax_product, product,
-    bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<bool>("is_transposed"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_product, product,
+                              bind()
+                                  .Arg<Buffer>()
+                                  .Arg<Buffer>()
+                                  .Ret<Buffer>()
+                                  .Attr<bool>("transposes_x")
+                                  .Attr<bool>("transposes_matrix"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_draws, draws,
+                              bind().Arg<Buffer>().Ret<Buffer>().Attr<bool>("is_for_coins"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_chains, chains,
                               bind()
                                   .Arg<Buffer>()  // keys
-                                  .Arg<Buffer>()  // visible_bias
-                                  .Arg<Buffer>()  // hidden_bias
+                                  .Arg<Buffer>()  // visible
+                                  .Arg<Buffer>()  // hidden
+                                  .Arg<Buffer>()  // weights
                                   .Arg<Buffer>()  // up
                                   .Arg<Buffer>()  // down
                                   .Arg<Buffer>()  // ts

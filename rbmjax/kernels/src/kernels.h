@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace rbmjax {
@@ -13,10 +14,10 @@ struct Matrix {
   bool is_transposed;  // stored column by column
 };
 
-// A matrix laid out for products; see tiles.h.
-struct Tiles {
-  const float* data;
-  int64_t rows, columns;
+// A matrix in 16-bit integers; see rounding.h. A second plane holds what the first leaves out.
+struct Rounded {
+  const uint32_t* data;
+  int64_t rows, columns, num_planes;
 };
 
 struct Range {
@@ -25,30 +26,37 @@ struct Range {
 };
 
 // Units of one type that share a key. The order of `Kind` is that of kernels/sweeps.py.
-enum class Kind : int64_t { kBernoulli, kSpin, kCategorical };
+enum class Kind : int64_t { kBernoulli, kCategorical, kPiecewise };
 struct Part {
   Kind kind;
-  int64_t sites, categories;  // one column a site, unless categorical
+  int64_t sites, columns;  // of one site
+  int64_t size() const { return sites * columns; }
 };
 
+// Its parameters are the biases, then the log masses of any piecewise parts, then 32 zeros.
 struct Layer {
   std::vector<Part> parts;
-  int64_t size;
-  const float* bias;  // under annealing, that at t = 0 and then that at t = 1
-  Tiles to_other;     // a row of weights for each of these units
+  int64_t size, num_parameters;
+  Rounded from_other;  // a column of weights for each of these units
 };
 
-struct Chains {
+// What the chains of one call share.
+struct Sweeps {
   Layer visible, hidden;
-  int64_t num_sweeps;
-  const uint32_t* keys;  // (sweeps, hidden parts + visible parts, 2)
+  const float* weights;  // (visible, hidden)
+  int64_t count;
   bool is_annealed;
-  const float* ts;     // the factor on the weights: one, or under annealing num_sweeps + 1
-  const float* start;  // (chains, visible)
-  const float* clamp;  // (chains, visible), or null
-  const float* field;  // (chains, hidden) for the first sweep, with its factor, or null
-  float* end;          // (chains, visible)
-  float* log_weights;  // (chains,)
+};
+
+struct Chain {
+  int64_t index;         // among those that share its keys
+  const uint32_t* keys;  // (sweeps, hidden parts + visible parts, 2)
+  const float* ts;       // the factor on the weights: one, or under annealing one more than sweeps
+  const float *visible, *hidden;  // parameters; under annealing, at t = 0 and then at t = 1
+  const float* start;
+  const float* clamp;  // or null
+  const float* field;  // of the hidden units in the first sweep, with its factor; or null
+  float *end, *log_weight;
 };
 
 // An image is (height, width, channels), and its maps (height, width, maps). Filters are
@@ -61,12 +69,16 @@ struct Convolution {
   int64_t maps_size() const { return map_height() * map_width() * num_maps; }
 };
 
-int64_t count_tiles(int64_t columns);
-int64_t tiled_size(int64_t rows, int64_t columns);
-void write_tile(const Matrix& matrix, int64_t tile, float* tiles);
+int64_t count_rounded_tiles(int64_t columns);
+int64_t plane_size(int64_t rows, int64_t columns);
+void round_tile(const Matrix& matrix, int64_t tile, int64_t num_planes, uint32_t* rounded);
+void run_chains(const Sweeps& sweeps, std::span<const Chain> chains);
 
-void multiply(const Matrix& x, const Tiles& weights, Range rows, float* product);
-void run_chains(const Chains& chains, Range rows);
+// These rows and columns of the product, which has the width of `weights`.
+void multiply(const Matrix& x, const Matrix& weights, Range rows, Range columns, float* product);
+
+// The draws with these flat indices, of `uniform` or of `coin_draws` in _core/random.py.
+void draw(const uint32_t* key, bool is_for_coins, Range indices, float* draws);
 
 void find_maps(const Convolution& shape, const float* image, const float* filters, float* maps);
 void find_image(const Convolution& shape, const float* filters, const float* maps, float* image);

@@ -1,48 +1,63 @@
-// The very draws of `uniform` in _core/random.py, so that both paths give the same chains.
+// The very draws of _core/random.py, so that both paths give the same chains.
 #pragma once
 
 #include "vectors.h"
 
 namespace rbmjax {
 
-constexpr int kStreams = 4;  // vectors at once, since each round waits for the one before
-constexpr int64_t kDrawsAtOnce = kStreams * kLanes;
+// Threefry blocks for a key and a run of counters. Chains that share a key ask for one run after
+// another, so it makes more than it is asked for.
+class Blocks {
+ public:
+  // Each block's left word and then its right one. They may be read some way past their end.
+  const uint32_t* of(const uint32_t* key, int64_t first, int64_t count);
 
-template <int kBits>
-inline Words rotated(Words x) {
-  return x << kBits | x >> (32 - kBits);
+ private:
+  uint32_t key_[2];
+  int64_t first_ = 0, end_ = 0;
+  ArrayOf<uint32_t> words_;
+};
+
+// A draw of `uniform` takes a block.
+inline float uniform_draw(const uint32_t* block) {
+  return static_cast<int32_t>((block[0] ^ block[1]) >> 8 | 1) * 0x1p-24f;
 }
 
-template <int... kRotations>
-XSIMD_INLINE void threefry_rounds(Words* left, Words* right, uint32_t left_key,
-                                  uint32_t right_key) {
-  const auto round = [&]<int kBits>() {
-    for (int i = 0; i < kStreams; ++i) {
-      left[i] += right[i];
-      right[i] = left[i] ^ rotated<kBits>(right[i]);
-    }
-  };
-  (round.template operator()<kRotations>(), ...);
-  for (int i = 0; i < kStreams; ++i) left[i] += left_key, right[i] += right_key;
+XSIMD_INLINE Floats uniform_draws(const uint32_t* blocks) {
+  float draws[kLanes];
+  for (int lane = 0; lane < kLanes; ++lane) draws[lane] = uniform_draw(blocks + 2 * lane);
+  return load(draws);
 }
 
-// The draws with flat indices from `first` on. It writes a whole multiple of kDrawsAtOnce.
-inline void draw_uniform(const uint32_t* key, uint32_t first, int64_t count, float* draws) {
-  const uint32_t a = key[0], b = key[1], c = a ^ b ^ 0x1BD11BDA;
-  Words counter = xsimd::bitwise_cast<uint32_t>(xsimd::to_int(lane_numbers())) + (b + first);
-  for (const float* end = draws + count; draws < end; draws += kDrawsAtOnce) {
-    Words left[kStreams], right[kStreams];
-    for (int i = 0; i < kStreams; ++i, counter += kLanes) left[i] = a, right[i] = counter;
-    threefry_rounds<13, 15, 26, 6>(left, right, b, c + 1);
-    threefry_rounds<17, 29, 16, 24>(left, right, c, a + 2);
-    threefry_rounds<13, 15, 26, 6>(left, right, a, b + 3);
-    threefry_rounds<17, 29, 16, 24>(left, right, b, c + 4);
-    threefry_rounds<13, 15, 26, 6>(left, right, c, a + 5);
-    for (int i = 0; i < kStreams; ++i) {
-      const Words odd = (left[i] ^ right[i]) >> 8 | Words(1);
-      store(draws + i * kLanes, xsimd::to_float(xsimd::bitwise_cast<int32_t>(odd)) * 0x1p-24f);
-    }
+using Quarter [[gnu::may_alias]] = uint16_t;
+
+// A draw of `coin_draws` takes a quarter of a block.
+inline float coin_draw(const Quarter* block, int64_t quarter) {
+  const uint16_t mixed = block[0] ^ block[1] ^ block[2] ^ block[3], tail = mixed << 8 | mixed >> 8;
+  const float draw = block[quarter] * 0x1p-16f + (tail + .5f) * 0x1p-32f;
+  return draw < 1 - 0x1p-24f ? draw : 1 - 0x1p-24f;
+}
+
+// Those from some flat index on.
+class CoinDraws {
+ public:
+  CoinDraws(Blocks& blocks, const uint32_t* key, int64_t first, int64_t count)
+      : skipped_(first % 4),
+        quarters_(reinterpret_cast<const Quarter*>(
+            blocks.of(key, first / 4, divide_up(skipped_ + count, 4)))) {}
+
+  // The leading 16 bits, for two vectors of draws. They settle nearly every comparison.
+  XSIMD_INLINE std::array<Words, 2> heads(int64_t i) const {
+    return xsimd::widen(xsimd::batch<uint16_t>::load_unaligned(quarters_ + skipped_ + i));
   }
-}
+
+  float whole(int64_t i) const {
+    return coin_draw(quarters_ + ((skipped_ + i) & ~3), (skipped_ + i) & 3);
+  }
+
+ private:
+  int64_t skipped_;
+  const Quarter* quarters_;
+};
 
 }  // namespace rbmjax

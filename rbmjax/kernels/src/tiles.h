@@ -1,9 +1,4 @@
-// A matrix cut into tiles of columns, as many as the registers can sum at once.
-//
-// The tiles follow one another, each row by row. The last may be narrower, and is padded with
-// zeros. After them comes a row of the products 0'W, which is where every sum starts: skipping a
-// unit that is off would otherwise hide a weight that is not finite. A last row has the largest
-// magnitude in each column.
+// A block of a matrix, copied to where it lies in one piece and its rows are whole vectors.
 #pragma once
 
 #include "kernels.h"
@@ -11,21 +6,23 @@
 
 namespace rbmjax {
 
-constexpr int64_t kStrip = 2 * kLanes, kTile = 4 * kStrip;  // in columns
-
-constexpr int64_t padded(int64_t columns) { return round_up(columns, kStrip); }
-
-constexpr int64_t tile_width(int64_t columns, int64_t first_column) {
-  return std::min(kTile, padded(columns) - first_column);
-}
-
-inline const float* product_with_zeros(const Tiles& tiles) {
-  return tiles.data + tiles.rows * padded(tiles.columns);
-}
-
-inline float largest_weight(const Tiles& tiles) {
-  const float* row = product_with_zeros(tiles) + padded(tiles.columns);
-  return *std::max_element(row, row + tiles.columns);
+// Each of the tile's rows has `width` cells, of which those past the columns are 0.
+inline void copy_tile(const Matrix& matrix, Range rows, Range columns, int64_t width, float* tile) {
+  constexpr int64_t kRowsAhead = 8;  // the processor's own prefetching does not leap so far
+  const int64_t used = columns.size();
+  if (used < width) std::fill_n(tile, rows.size() * width, 0.f);
+  if (matrix.is_transposed) {
+    const float* from = matrix.data + columns.begin * matrix.rows + rows.begin;
+    return transpose(from, matrix.rows, tile, width, rows.size(), used);
+  }
+  for (int64_t row = rows.begin; row < rows.end; ++row, tile += width) {
+    const float* from = matrix.data + row * matrix.columns + columns.begin;
+    const float* later = from + std::min(kRowsAhead, rows.end - 1 - row) * matrix.columns;
+    for (int64_t j = 0; j < used; j += kLanes) {
+      __builtin_prefetch(later + j);
+      store(tile + j, load_up_to(used - j, from + j));
+    }
+  }
 }
 
 }  // namespace rbmjax

@@ -12,7 +12,9 @@ namespace rbmjax {
 
 using Floats = xsimd::batch<float>;
 using Words = xsimd::batch<uint32_t>;
-using Array = std::vector<float, xsimd::aligned_allocator<float, 64>>;
+template <typename T>
+using ArrayOf = std::vector<T, xsimd::aligned_allocator<T, 64>>;
+using Array = ArrayOf<float>;
 
 constexpr int64_t kLanes = Floats::size;
 
@@ -20,15 +22,44 @@ constexpr int64_t divide_up(int64_t count, int64_t by) { return (count + by - 1)
 constexpr int64_t round_up(int64_t count, int64_t to) { return divide_up(count, to) * to; }
 
 XSIMD_INLINE Floats load(const float* from) { return Floats::load_unaligned(from); }
+XSIMD_INLINE Words load(const uint32_t* from) { return Words::load_unaligned(from); }
 XSIMD_INLINE void store(float* to, Floats x) { x.store_unaligned(to); }
+XSIMD_INLINE void store(uint32_t* to, Words x) { x.store_unaligned(to); }
+
+// These take words as signed numbers, which every instruction set converts at once.
+XSIMD_INLINE Floats to_floats(Words x) { return xsimd::to_float(xsimd::bitwise_cast<int32_t>(x)); }
+XSIMD_INLINE Words to_words(Floats x) { return xsimd::bitwise_cast<uint32_t>(xsimd::to_int(x)); }
+
+// The last vector of an array that has no room after it, with zeros in the lanes past its end.
+XSIMD_INLINE Floats load_up_to(int64_t count, const float* from) {
+  if (count >= kLanes) return load(from);
+  float lanes[kLanes] = {};
+  for (int64_t i = 0; i < count; ++i) lanes[i] = from[i];
+  return load(lanes);
+}
+
+XSIMD_INLINE void store_up_to(int64_t count, float* to, Floats x) {
+  if (count >= kLanes) return store(to, x);
+  float lanes[kLanes];
+  store(lanes, x);
+  for (int64_t i = 0; i < count; ++i) to[i] = lanes[i];
+}
 
 // body(0), body(1) and so on. Arrays that it indexes stay in registers, as under a loop they may
 // not.
 template <int kCount, typename Body>
 XSIMD_INLINE void unrolled(Body body) {
-  [&]<int... kIndices>(std::integer_sequence<int, kIndices...>) {
-    (body(kIndices), ...);
-  }(std::make_integer_sequence<int, kCount>());
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) body(i);
+}
+
+// body.operator()<count>(), for a count from 1 to kMost that is known only now.
+template <int kMost, typename Body>
+XSIMD_INLINE void with_constant(int64_t count, Body body) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  }
+  body.template operator()<kMost>();
 }
 
 inline Floats lane_numbers() {
@@ -36,8 +67,13 @@ inline Floats lane_numbers() {
   return load(numbers);
 }
 
-// Room for `count` floats, whatever they hold. An array never shrinks, so calls seldom allocate.
-inline float* reserve(Array& array, int64_t count) {
+inline Floats first_lanes(int64_t count, Floats x) {
+  return xsimd::select(lane_numbers() < Floats(static_cast<float>(count)), x, Floats(0.f));
+}
+
+// Room for `count` cells, whatever they hold. An array never shrinks, so calls seldom allocate.
+template <typename T>
+T* reserve(ArrayOf<T>& array, int64_t count) {
   if (static_cast<int64_t>(array.size()) < count) array.resize(count);
   return array.data();
 }
