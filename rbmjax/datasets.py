@@ -14,6 +14,7 @@ import urllib.request
 import zipfile
 import zlib
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,9 +60,10 @@ def digits() -> Dataset:
         >>> rj.datasets.digits()
         Dataset(train=(1300, 64), valid=(200, 64), test=(297, 64))
     """
-    from sklearn.datasets import load_digits
-
-    images, labels = load_digits(return_X_y=True)
+    # Importing scikit-learn, for its `load_digits`, would take over a second.
+    file = metadata.distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), int, delimiter=",")
+    images, labels = table[:, :-1], table[:, -1]
     splits = np.split(np.random.default_rng(0).permutation(len(images)), [1300, 1500])
     binary = (images > 7).astype(np.uint8)
     return Dataset(*(binary[rows] for rows in splits), *(labels[rows] for rows in splits))

@@ -7,7 +7,7 @@ import pytest
 
 import rbmjax as rj
 from rbmjax._core import compiling
-from rbmjax._core.random import fold_in, split_keys
+from rbmjax.kernels.keys import fold_in, split_keys
 from tests.helpers import KEY
 
 

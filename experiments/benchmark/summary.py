@@ -8,9 +8,9 @@ import numpy as np
 
 OURS, XLA, BFLOAT16 = "rbmjax", "without kernels", "in bfloat16"
 GRAPH, PRODUCTS = "CUDA graph", "products alone"
-PEERS = {"scikit-learn": "peer_sklearn", "rbms": "peer_rbms", "learnergy": "peer_learnergy"}
+PEERS = {"scikit-learn": "peer_sklearn"} | {x: f"peer_{x}" for x in ("rbms", "learnergy", "thrml")}
 _COLUMNS = [*PEERS, XLA, OURS, BFLOAT16, GRAPH, PRODUCTS]
-_COLOURS = ["#e69f00", "#cc79a7", "#d55e00", "#56b4e9", "#0072b2"]
+_COLOURS = ["#e69f00", "#cc79a7", "#d55e00", "#009e73", "#56b4e9", "#0072b2"]
 
 Record = dict[str, Any]
 
@@ -50,16 +50,16 @@ def draw(records: list[Record], path: Path) -> None:
                 low, middle, high = np.percentile(record["ms"], [25, 50, 75]) / ours
                 errors = [[middle - low], [high - middle]]
                 style: dict[str, Any] = {"color": _COLOURS[column], "label": record["contestant"]}
-                ax.errorbar(place + 0.12 * (column - 2), middle, errors, fmt="o", **style)
+                ax.errorbar(place + 0.12 * (column - 2.5), middle, errors, fmt="o", **style)
         ax.axhline(1, color="#0072b2", linewidth=0.6)
         ax.set(title=size.replace(", ", "\n"), xlim=(-0.5, len(tasks) - 0.5), yscale="log")
         ax.set_xticks(range(len(tasks)), [task.replace(" ", "\n", 1) for task in tasks])
         ax.grid(axis="y", alpha=0.3)
-    ticks = [1, 2, 5, 10, 20, 50]
+    ticks = [1, 3, 10, 30, 100]
     panels[0].set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     panels[0].set_ylabel("time over rbmjax's (lower is faster)")
     handles = dict(zip(*reversed(panels[0].get_legend_handles_labels()), strict=True))
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=110)
 
 

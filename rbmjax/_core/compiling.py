@@ -10,7 +10,10 @@ from jax.extend.core import get_opaque_trace_state
 
 _R = TypeVar("_R")
 
-_LOW_EFFORT = {"xla_backend_optimization_level": 0}
+# Level 1 runs as fast as XLA's default of 3, and compiles in three quarters of the time.
+_USUAL_EFFORT, _LOW_EFFORT = ({"xla_backend_optimization_level": level} for level in (1, 0))
+if jax.__version_info__ < (0, 11):  # its older emitters take half as long
+    _LOW_EFFORT["xla_cpu_use_fusion_emitters"] = False
 _MOST_WORK = 2**18  # elements, over which unoptimised code takes about 25 ms
 
 
@@ -28,15 +31,23 @@ def low_effort_jit(
 
     `work` takes the function's arguments. No timing bears on the choice, so a run repeats exactly.
     """
-    optimised = jax.jit(function, static_argnames=static_argnames)
-    unoptimised = jax.jit(function, static_argnames=static_argnames, compiler_options=_LOW_EFFORT)
+    plain, usual, low = (
+        jax.jit(function, static_argnames=static_argnames, compiler_options=options)
+        for options in (None, _USUAL_EFFORT, _LOW_EFFORT)
+    )
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> _R:
-        is_brief = _is_outermost_on_a_cpu() and work(*args, **kwargs) <= _MOST_WORK
-        return (unoptimised if is_brief else optimised)(*args, **kwargs)
+        if not _is_outermost_on_a_cpu():
+            return plain(*args, **kwargs)
+        return (low if work(*args, **kwargs) <= _MOST_WORK else usual)(*args, **kwargs)
 
     return call
+
+
+def jit(function: Callable[..., _R], *, static_argnames: Iterable[str] = ()) -> Callable[..., _R]:
+    """`jax.jit`, which on a CPU skips the optimisations that buy nothing."""
+    return low_effort_jit(function, static_argnames=static_argnames, work=lambda *_, **__: math.inf)
 
 
 def _is_outermost_on_a_cpu() -> bool:

@@ -1,6 +1,5 @@
 """Random draws that fuse with the arithmetic around them."""
 
-import functools
 import math
 
 import jax
@@ -8,36 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._core.compiling import low_effort_jit
-
 # Threefry-2x32 (Salmon, Moraes, Dror and Shaw 2011).
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
-
-
-@functools.partial(low_effort_jit, static_argnames="count")
-def split_keys(key: Array, count: int = 2) -> list[Array]:
-    """The keys of `jax.random.split`. On the host, unpacking those would compile twice."""
-    return list(jax.random.split(key, count))
-
-
-fold_in = low_effort_jit(jax.random.fold_in)
-
-
-def numpy_generator(key: Array) -> np.random.Generator:
-    """For draws on the host."""
-    return np.random.default_rng(np.asarray(_seed(key)))
 
 
 def systematic_draws(weights: np.ndarray, count: int, offset: float) -> np.ndarray:
     """Indices in proportion to `weights`, by evenly spaced points, for an offset from 0 to 1."""
     ends = weights.cumsum()
     return np.searchsorted(ends, (np.arange(count) + offset) * ends[-1] / count)
-
-
-@low_effort_jit
-def _seed(key: Array) -> Array:
-    return jax.random.bits(key, (4,), np.uint32)
 
 
 def threefry_blocks(words: Array, counters: Array) -> tuple[Array, Array]:

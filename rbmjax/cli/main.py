@@ -1,12 +1,16 @@
 """The command's arguments, and its errors and warnings as single lines."""
 
 import argparse
+import contextlib
 import contextvars
 import io
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
+
+import jax
+import platformdirs
 
 import rbmjax as rj
 from rbmjax._core.cures import IN_FLAGS
@@ -25,6 +29,7 @@ _FAILURES = (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
+    _keep_compiled_programs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of a label's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     context = contextvars.copy_context()
@@ -32,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.filterwarnings("error", "fit was interrupted")
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
         try:
             context.run(options.run, options)
@@ -41,6 +47,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except _FAILURES as error:
             _complain("error", error)
             raise SystemExit(1) from None
+
+
+def _keep_compiled_programs() -> None:
+    """In the user's cache folder, unless they have chosen another. Only they may write to it."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    folder = platformdirs.user_cache_path("rbmjax", appauthor=False)
+    with contextlib.suppress(OSError):  # without a cache, the command is only slower
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _complain(label: str, problem: Any) -> None:

@@ -9,6 +9,7 @@ from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax.crbm.model import CRBM, check_crbm, given
 from rbmjax.data.arguments import CellMask, Context, StartingStates, compiled
 from rbmjax.inference.drawing import anneals, draw, for_draws, held_cells
+from rbmjax.kernels.keys import split
 from rbmjax.sampling.chains import chain_ends, check_has_start
 from rbmjax.sampling.gibbs import check_clamp
 from rbmjax.sampling.protocol import Sampler
@@ -67,5 +68,5 @@ def sample(
         own = jax.tree.map(lambda x: x[None], (start, clamp))
         return chain_ends(key, given(crbm, context), 1, num_steps, sampler, *own)
 
-    keys = jax.random.split(key, len(rows))
+    keys = split(key, len(rows))
     return jax.vmap(plain_chain)(keys, rows, start, clamp).reshape(shape)

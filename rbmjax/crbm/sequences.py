@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +13,7 @@ from rbmjax.crbm.model import CRBM, check_crbm
 from rbmjax.crbm.sampling import sample
 from rbmjax.data.arguments import VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput, as_array, is_traced
+from rbmjax.kernels.keys import split
 from rbmjax.sampling.protocol import Sampler
 
 _MOST_SPREADS_FROM_ZERO = 5
@@ -105,7 +105,7 @@ def continuation(
 
     past = frames.reshape(*frames.shape[:-2], frames.shape[-2] * size).astype(crbm.rbm.dtype)
     past = jnp.pad(past, [(0, 0)] * (past.ndim - 1) + [(crbm.context_size, 0)])
-    _, drawn = lax.scan(step, past[..., -crbm.context_size :], jax.random.split(key, num_frames))
+    _, drawn = lax.scan(step, past[..., -crbm.context_size :], split(key, num_frames))
     return jnp.moveaxis(drawn, 0, -2)
 
 

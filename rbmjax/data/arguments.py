@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from rbmjax._core import compiling
 from rbmjax._core.checks import check_count
 from rbmjax.data.arrays import as_array, as_mask, is_traced, refuse_missing, refuse_unmasked
 from rbmjax.data.context import context_reader, refuse_holes
@@ -101,7 +102,7 @@ _ROW_KINDS = VisibleStates, StartingStates, TrainingRows
 
 
 def compiled(
-    *static: str, jit: Callable[..., Any] = jax.jit
+    *static: str, jit: Callable[..., Any] = compiling.jit
 ) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """`jax.jit` with these static arguments, which first converts those of the kinds above.
 

@@ -9,10 +9,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import MOST_ROWS, check_shape, check_table
-from rbmjax._core.random import numpy_generator, systematic_draws
+from rbmjax._core.random import systematic_draws
 from rbmjax.data.arrays import as_array, is_traced
 from rbmjax.data.labels import Labels, check_one_a_row
 from rbmjax.data.source import sample_size
+from rbmjax.kernels.keys import numpy_generator
 
 
 class Batch(struct.PyTreeNode):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -15,6 +14,7 @@ from rbmjax.data.arguments import VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
 from rbmjax.dbm.model import DBM, check_dbm
+from rbmjax.kernels.keys import fold_in, split
 from rbmjax.rbm.model import in_one_dtype
 from rbmjax.units.matching import neutral
 from rbmjax.units.parts import log_marginal
@@ -104,7 +104,7 @@ def best_bound(
 
     if num_samples == 1:
         return from_start(None)
-    others = lax.map(from_start, jax.random.split(key, num_samples - 1))
+    others = lax.map(from_start, split(key, num_samples - 1))
     return jnp.maximum(from_start(None), others.max(axis=0))
 
 
@@ -141,9 +141,7 @@ def fit_mean_field(
         if layer < top and key is None:
             field *= 2  # in place of the input from above
         elif layer < top and key is not None:
-            above = neutral(units[layer + 1]).sample(
-                jax.random.fold_in(key, layer), zeros[layer + 1]
-            )
+            above = neutral(units[layer + 1]).sample(fold_in(key, layer), zeros[layer + 1])
             field += couplings.down(weights[layer], above)
         q = with_field(q, layer, field)
     return lax.fori_loop(0, num_steps, iterate, q)

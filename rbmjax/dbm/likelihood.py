@@ -2,19 +2,20 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_table
+from rbmjax._core.compiling import jit
 from rbmjax._core.mesh import takes_mesh
 from rbmjax.data.arguments import Rows, compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
 from rbmjax.dbm.inference import MEAN_FIELD_STEPS, fit_mean_field
 from rbmjax.dbm.model import DBM, as_rbm, check_dbm
+from rbmjax.kernels.keys import split
 from rbmjax.likelihood import ais as annealing
 from rbmjax.likelihood import exact
 from rbmjax.likelihood.estimate import Estimate
@@ -88,7 +89,7 @@ def ais(
         >>> round(float(estimate.value / np.log(2)))
         7
     """
-    draw_key, ais_key = jax.random.split(key)
+    draw_key, ais_key = split(key)
     rbm = transpose(as_rbm(dbm))
     if data is not None:
         check_table("data", data.shape, dbm.visible.size)
@@ -107,7 +108,7 @@ def _check_size(dbm: DBM, advice: str) -> None:
         )
 
 
-@jax.jit
+@jit
 def _exact_log_prob(dbm: DBM, v: Array) -> Array:
     first, *others = dbm.units[1:]
 

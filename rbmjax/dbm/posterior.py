@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
 from rbmjax.dbm.inference import (
@@ -79,7 +79,7 @@ def posterior_states(
     )[0]
 
 
-@jax.jit
+@jit
 def draw_even_layers(key: Array, dbm: DBM, v: Array, observed: Array | None) -> Array:
     """States for the visible layer of `as_rbm`: `v`, and draws from mean field of the rest."""
     q = fit_mean_field(dbm, v, observed, _MEAN_FIELD_STEPS)

@@ -42,7 +42,7 @@ def gibbs_step(key: Array, dbm: DBM, states: Sequence[ArrayInput]) -> tuple[Arra
 
 @jax.jit
 def _sweep(key: Array, dbm: DBM, even: Array) -> tuple[Array, ...]:
-    rbm, (odd_key, even_key) = as_rbm(dbm), jax.random.split(key)
+    rbm, (odd_key, even_key) = as_rbm(dbm), split(key)
     assert isinstance(rbm.visible, Concat) and isinstance(rbm.hidden, Concat)
     odd = sample_hidden(odd_key, rbm, even)
     even = sample_visible(even_key, rbm, odd)

@@ -18,6 +18,7 @@ from rbmjax.data.support import checked_states
 from rbmjax.dbn.model import DBN, check_dbn, downward, top_log_f, upward
 from rbmjax.dbn.passes import draw_up
 from rbmjax.inference import sums
+from rbmjax.kernels.draws import categorical
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.energies import energy, hidden_field, hidden_mean, sample_visible, visible_field
@@ -158,7 +159,7 @@ def log_weights(key: Array, dbn: DBN, v: Array, num_samples: int) -> Array:
     return lax.map(lambda key: _drawn_log_weight(key, dbn, v), split(key, num_samples))
 
 
-@compiled("num_samples")
+@compiled("num_samples", jit=partial(low_effort_jit, work=_units_drawn))
 def observed_log_weights(key: Array, dbn: DBN, rows: Array, num_samples: int) -> Array:
     """`log_weights` for the cells of `rows` that are not NaN. The others are drawn too."""
     check_steps_fit("num_samples", num_samples, width=4 + len(rows))
@@ -231,7 +232,7 @@ def resampled_states(
 
     draw_key, choice_key, fill_key = split(key, 3)
     draws, weights = jax.vmap(weighted_draw)(split(draw_key, num_samples))
-    chosen = jax.random.categorical(choice_key, weights, axis=0)
+    chosen = categorical(choice_key, weights.T)
     hidden = [jnp.take_along_axis(x, chosen[None, :, None], axis=0)[0] for x in draws]
     if observed is not None:
         v = jnp.where(observed, v, sample_visible(fill_key, dbn.layers[0], hidden[0]))

@@ -5,7 +5,6 @@ from collections.abc import Sequence, Sized
 from numbers import Integral
 from typing import Any, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,9 +15,10 @@ from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.printing import cut
-from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
+from rbmjax.kernels.draws import normal
+from rbmjax.kernels.keys import fold_in
 from rbmjax.rbm.convolutional import conv_rbm_over, init_conv_rbm
 from rbmjax.rbm.family import per_layer
 from rbmjax.rbm.init import as_layers, check_weights_fit, init_rbm, size_of
@@ -232,7 +232,7 @@ def _mirror_image(key: Array, top: RBM, size: int | Units) -> RBM:
     # With zero weights, an extra unit's centered gradient would stay zero. Noise this small has
     # only its mean effect, which the shifts undo; the rest is below rounding error.
     origin, scale = Scaling.of(top.hidden)
-    noise = jnp.finfo(dtype).eps ** 0.5 * jax.random.normal(key, (top.hidden.size, extra), dtype)
+    noise = jnp.finfo(dtype).eps ** 0.5 * normal(key, (top.hidden.size, extra), dtype)
     noise /= scale[:, None]
     visible = top.hidden.shifted(-jnp.sum(noise / 2, axis=1))
     hidden = join([top.visible, binary.shifted(-jnp.sum(origin[:, None] * noise, axis=0))])

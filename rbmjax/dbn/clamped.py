@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
 
-from rbmjax.kernels.draws import uniform
 from rbmjax.dbn.exact import enumerated_log_f, enumeration_cost
 from rbmjax.dbn.model import DBN, downward, top_log_f, upward
 from rbmjax.dbn.passes import draw_down, draw_up
+from rbmjax.kernels.draws import uniform
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.clamped import ClampedRBM, matched, sweep_cost
 from rbmjax.likelihood.sums import over_hidden_states

@@ -5,13 +5,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import low_effort_jit
-from rbmjax._core.random import split_keys
+from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing
 from rbmjax.dbn import defaults, passes
@@ -29,6 +27,7 @@ from rbmjax.dbn.model import (
 )
 from rbmjax.dbn.stacking import pass_through
 from rbmjax.dbn.trainers import NUM_SAMPLES, UpDown, WakeSleep
+from rbmjax.kernels.keys import split_keys
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.estimate import log_mean
 from rbmjax.rbm.family import Model, as_model
@@ -218,6 +217,6 @@ def _posterior_draws(key: Array, dbn: DBN, rows: Any) -> list[Array]:
     return [*lower, _with_drawn_labels(label_key, dbn.layers[-1], x) if dbn.num_labels else x]
 
 
-@jax.jit
+@jit
 def _with_drawn_labels(key: Array, top: RBM, x: Array) -> Array:
     return Labelled.split(top).completed(key, x)

@@ -60,7 +60,7 @@ class UpDown(BatchTrainer):
     top: Contrastive
 
     def init(self, key: Array, dbn: DBN, data: Array) -> _UpDownState:
-        (up_key, top_key), q = jax.random.split(key), dbn.recognition or ()
+        (up_key, top_key), q = split(key), dbn.recognition or ()
         v, one_hots = jnp.split(data.astype(dbn.layers[0].dtype), [dbn.visible.size], 1)
         states = draw_up(up_key, q, v)
         lower = map(self.top.start, dbn.layers[:-1], states)

@@ -16,6 +16,7 @@ from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput, check_finite_model
 from rbmjax.data.support import checked_table
 from rbmjax.diagnostics.traces import autocorrelation_time, r_hat
+from rbmjax.kernels.keys import split
 from rbmjax.likelihood.starts import scattered
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
@@ -111,7 +112,7 @@ def check_chains(
 def _trace(
     key: Array, rbm: RBM, data: Array | None, sampler: Sampler, num_chains: int, num_steps: int
 ) -> tuple[Array, dict[str, Array]]:
-    start_key, init_key, step_key = jax.random.split(key, 3)
+    start_key, init_key, step_key = split(key, 3)
     directions, _ = leading_directions(rbm, _DIRECTIONS)
     standardize = Scaling.of(rbm.visible).standardize
 
@@ -122,13 +123,13 @@ def _trace(
 
     starts = _starts(start_key, rbm, data, num_chains)
     state = sampler.init(init_key, rbm, starts)
-    _, records = lax.scan(step, state, jax.random.split(step_key, num_steps))
+    _, records = lax.scan(step, state, split(step_key, num_steps))
     return jax.tree.map(lambda record: record[num_steps // 2 :], records)
 
 
 def _starts(key: Array, rbm: RBM, data: Array | None, count: int) -> Array:
     """Scattered as in the annealer's search for modes, but with every third at a row of data."""
-    scatter_key, row_key = jax.random.split(key)
+    scatter_key, row_key = split(key)
     starts = scattered(scatter_key, rbm, count)
     if data is None:
         return starts

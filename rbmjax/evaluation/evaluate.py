@@ -12,7 +12,6 @@ from rbmjax._core.cures import option
 from rbmjax._core.memory import check_chains_fit
 from rbmjax._core.mesh import shard, takes_mesh
 from rbmjax._core.printing import warn_all
-from rbmjax._core.random import split_keys
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context
@@ -21,6 +20,7 @@ from rbmjax.evaluation.baseline import independent_mean
 from rbmjax.evaluation.likelihoods import LogPartition, log_partition, mean_log_f, mean_log_z
 from rbmjax.evaluation.report import Method, Report
 from rbmjax.inference import sums
+from rbmjax.kernels.keys import split_keys
 from rbmjax.rbm.family import Model, as_model, visible_of
 
 # By whether the rows were annealed, and then log Z.

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import to_host
-from rbmjax._core.random import fold_in, numpy_generator, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing, row_chunks
 from rbmjax.evaluation.scores import RowMean, mean_bound, mean_over_rows
 from rbmjax.inference import sums
+from rbmjax.kernels.keys import fold_in, numpy_generator, split_keys
 from rbmjax.likelihood.asking import Rows, are_summed
 from rbmjax.likelihood.question import Answer, Question
 from rbmjax.rbm.family import Model, unconditional

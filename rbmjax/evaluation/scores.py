@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import to_host
-from rbmjax._core.random import fold_in
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import Source, row_chunks
+from rbmjax.kernels.keys import fold_in
 from rbmjax.rbm.family import Model, unconditional
 
 

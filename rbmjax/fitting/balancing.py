@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import numpy_generator, systematic_draws
+from rbmjax._core.random import systematic_draws
+from rbmjax.kernels.keys import numpy_generator
 from rbmjax.likelihood.modes import WeightedStates
 from rbmjax.rbm.energies import free_energy, hidden_field
 from rbmjax.rbm.model import RBM
@@ -113,7 +114,7 @@ def _features(rbm: RBM, regions: Regions, v: Array) -> tuple[Array, Array, Array
     return shard((precise_matmul(v - origin, directions.T), fields, rbm.hidden.cgf(fields)))
 
 
-@low_effort_jit
+@jit  # it runs a thousand times
 @jax.value_and_grad
 def _loss_and_slope(
     shifts: Array,

@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import gathered, to_host
-from rbmjax._core.random import fold_in
 from rbmjax.data.arrays import all_finite
 from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
@@ -25,6 +24,7 @@ from rbmjax.fitting.rules import backtracking, best, decay, mixing, odds, patien
 from rbmjax.fitting.scoring import Score, Scorer
 from rbmjax.fitting.trainer import trainer_for
 from rbmjax.fitting.watcher import Watcher
+from rbmjax.kernels.keys import fold_in
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.trajectory import ladder_under
 from rbmjax.training.history import History, TrainState, appended

@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from rbmjax._core.hosts import to_host
-from rbmjax._core.random import split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.moments import match_table
 from rbmjax.evaluation.baseline import independent_log_prob
 from rbmjax.evaluation.likelihoods import log_fs, mean_log_z
 from rbmjax.evaluation.scores import mean_bound
 from rbmjax.inference.sums import summed_log_z
+from rbmjax.kernels.keys import split_keys
 from rbmjax.likelihood.exact import partition_cost
 from rbmjax.likelihood.modes import NUM_SEEDS, weigh_modes
 from rbmjax.likelihood.question import Question

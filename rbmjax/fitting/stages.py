@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import fold_in, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import make_minibatches
 from rbmjax.data.moments import match_table
@@ -17,6 +16,7 @@ from rbmjax.fitting.defaults import Options, Settings, choose_settings
 from rbmjax.fitting.loop import TrainingLoop
 from rbmjax.fitting.scoring import Scorer
 from rbmjax.fitting.watcher import Watcher
+from rbmjax.kernels.keys import fold_in, split_keys
 from rbmjax.rbm.family import Model, visible_of
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import rescale

@@ -19,6 +19,7 @@ from rbmjax.sampling.gibbs import gibbs
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Stratified
 from rbmjax.sampling.trajectory import trajectory_tempering
+from rbmjax.training.adam import Adam
 from rbmjax.training.contrastive import Contrastive, chosen_trainer
 from rbmjax.training.decay import with_decay
 from rbmjax.training.standard import in_binary_coding
@@ -64,11 +65,8 @@ class DefaultTrainer(struct.PyTreeNode):
         return self._built().step(key, state, batch, **options)
 
     def _built(self) -> Any:
-        optimizer = self._optimizer()
-        if not self.decay_is_a_penalty:
-            optimizer = with_decay(optimizer, self.weight_decay)
         penalty = self._penalty if self.sparsity or self.decay_is_a_penalty else None
-        parts = optimizer, True, penalty, self._sampler(), self.num_chains
+        parts = self._optimizer(), True, penalty, self._sampler(), self.num_chains
         weight = self.generative_weight
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
@@ -85,11 +83,12 @@ class DefaultTrainer(struct.PyTreeNode):
         plain = gibbs(num_sweeps=self.num_sweeps, compute_dtype=self.precision)
         return plain if self.sampler == "gibbs" else Stratified(plain, self.num_chains or 0)
 
-    def _optimizer(self) -> optax.GradientTransformation:
+    def _optimizer(self) -> Any:
+        decay = None if self.decay_is_a_penalty else self.weight_decay
         if self.sampler != "trajectory_tempering":
-            return optax.adam(_cosine_schedule(self.learning_rate, self.num_steps))
+            return Adam.of(_cosine_schedule(self.learning_rate, self.num_steps), decay)
         adam = optax.adam(_schedule_for_clusters(self.learning_rate, self.num_steps))
-        return optax.chain(adam, optax.stateless(_scale_up_hidden_steps))
+        return with_decay(optax.chain(adam, optax.stateless(_scale_up_hidden_steps)), decay)
 
 
 def _cosine_schedule(rate: Any, num_steps: Any) -> optax.Schedule:

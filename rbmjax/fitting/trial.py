@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax._core.hosts import to_host
-from rbmjax._core.random import numpy_generator, split_keys
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing, sample_size
 from rbmjax.fitting.defaults import Options, Settings, default_rate, first_decay, is_convolutional
 from rbmjax.fitting.rules import decay as decay_rule
 from rbmjax.fitting.trainer import DefaultTrainer
-from rbmjax.kernels.keys import split
+from rbmjax.kernels.draws import uniform
+from rbmjax.kernels.keys import numpy_generator, split, split_keys
 from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.trainable import Trainable
@@ -82,7 +82,7 @@ def _first_states(key: Array, trainer: DefaultTrainer, rbm: RBM, rows: Array, fo
     return jax.vmap(lambda _: trainer.init(key, rbm, rows))(folds)
 
 
-@functools.partial(jax.jit, static_argnames="has_holes")
+@functools.partial(jit, static_argnames="has_holes")
 def _round(
     key: Array, trainer: DefaultTrainer, states: Any, rows: Array, folds: Array, has_holes: bool
 ) -> Any:
@@ -90,7 +90,9 @@ def _round(
 
     def of_fold(key: Array, state: Any, is_held_out: Array) -> tuple[Any, Array, Array]:
         def step(state: Any, keys: Array) -> tuple[Any, None]:
-            batch = rows[seen[jax.random.randint(keys[0], (_BATCH_SIZE,), 0, num_seen)]]
+            batch = rows[
+                seen[(num_seen * uniform(keys[0], (_BATCH_SIZE,), rows.dtype)).astype(int)]
+            ]
             observed = ~jnp.isnan(batch) if has_holes else None
             return trainer.step(keys[1], state, batch, observed=observed)[0], None
 

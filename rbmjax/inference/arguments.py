@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from rbmjax._core.checks import check_width
+from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput, as_array, check_finite_model
 from rbmjax.data.context import check_context_is_wanted, context_reader, refuse_holes
 from rbmjax.data.support import check_values
@@ -32,7 +32,7 @@ def flat(rows: Any, model: Model) -> Array:
     return jnp.asarray(rows, model.rbms[0].dtype).reshape(-1, rows.shape[-1])
 
 
-@jax.jit
+@jit
 def has_holes(rows: Array) -> Array:
     return jnp.isnan(rows).any(axis=1)
 

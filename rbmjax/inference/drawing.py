@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rbmjax._core.compiling import jit
 from rbmjax._core.mesh import by_rows
 from rbmjax.inference.tables import keeping_relations, split_for_relations
 from rbmjax.kernels.keys import split
@@ -81,6 +81,6 @@ def held_cells(start: Array | None, clamp: Array | None) -> Array | None:
     return jnp.atleast_2d(jnp.where(clamp != 0, start, jnp.nan))
 
 
-@jax.jit
+@jit
 def _from_undirected(key: Array, parameters: Any, x: Array) -> Array:
     return unconditional(as_model(parameters)).from_undirected(key, x)

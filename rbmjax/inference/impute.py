@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.compiling import jit
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput
@@ -99,7 +99,7 @@ def for_means(num_samples: int, num_steps: int) -> Question:
     )
 
 
-@jax.jit
+@jit
 def _filled(rows: Array, found: Array) -> Array:
     return jnp.where(jnp.isnan(rows), jnp.moveaxis(found, 0, -2), rows)
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from rbmjax._core.checks import check_count, check_steps
-from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax._core.device import units_at_once
 from rbmjax._core.memory import check_chains_fit
 from rbmjax.inference.arguments import has_holes
@@ -156,7 +156,7 @@ def doubts_of_rows(bias: float, tolerance: float, advice: str) -> Iterator[str]:
         )
 
 
-@jax.jit
+@jit
 @jax.vmap
 def _by_row(is_first: Array, first: Answer, second: Answer) -> Answer:
     return optax.tree.where(is_first, first, second)
@@ -173,7 +173,7 @@ def _log_z(rbm: RBM) -> Array:
 summed_log_z = low_effort_jit(_log_z, work=lambda rbm: partition_cost(rbm) / _TERMS_AN_ELEMENT)
 
 
-@jax.jit
+@jit
 def _exact_log_zs(parameters: Any, context: Array) -> Array:
     def of_row(context: Array) -> Array:
         return exact_log_partition(given_context(parameters, context))
@@ -183,7 +183,7 @@ def _exact_log_zs(parameters: Any, context: Array) -> Array:
     return lax.map(of_row, context, batch_size=min(len(context), at_once))
 
 
-@jax.jit
+@jit
 def _filled(key: Array, parameters: Any, rows: Rows) -> Array:
     def of_row(key: Array, row: Array, context: Array | None) -> Array:
         return fill(key, given_context(parameters, context), row[None], (row == row)[None])

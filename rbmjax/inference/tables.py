@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rbmjax._core.compiling import jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import is_traced
@@ -72,7 +73,7 @@ def warn_of_predictable_holes(visible: Units, rows: Array, found: Array) -> None
             )
 
 
-@jax.jit
+@jit
 def _mended(
     key: Array, parameters: Any, draws: Array, held: Array, context: Array | None
 ) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput, is_traced, refuse_missing
 from rbmjax.data.source import has_missing
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
@@ -58,7 +59,7 @@ def _top_means(parameters: Any, rows: Array) -> Array:
     return model.hidden_means(rows, len(model.rbms))
 
 
-@jax.jit
+@jit
 def _of_whole_rows(parameters: Any, rows: Rows, skips_holes: bool) -> Array:
     held = jnp.where(skips_holes & jnp.isnan(rows.held), 0, rows.held)  # NaN would spoil a gradient
 

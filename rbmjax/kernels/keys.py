@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.kernels.primitive import call, kernels_take, with_kernel
 
 _THREEFRY = "threefry2x32"
@@ -21,11 +22,22 @@ def split(key: Array, shape: int | tuple[int, ...] = 2) -> Array:
     return _derive(key, jnp.arange(math.prod(shape), dtype=np.uint32)).reshape(shape)
 
 
+@low_effort_jit
 def fold_in(key: Array, number: Any) -> Array:
     """`jax.random.fold_in`."""
     if not _can_derive(key):
         return jax.random.fold_in(key, number)
     return _derive(key, jnp.asarray(number, np.uint32)[None])[0]
+
+
+def split_keys(key: Array, count: int = 2) -> list[Array]:
+    """The keys of `split`, for the host: one program serves every count."""
+    return [fold_in(key, number) for number in range(count)]
+
+
+def numpy_generator(key: Array) -> np.random.Generator:
+    """For draws on the host."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(fold_in(key, 0))))
 
 
 def _can_derive(key: Array) -> bool:

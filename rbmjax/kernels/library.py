@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon")  # the best first
-_HANDLERS = ("round", "chains", "product", "convolve", "draws", "fold_in")
+_HANDLERS = ("round", "chains", "product", "convolve", "softplus", "adam", "draws", "fold_in")
 _HERE = Path(__file__).parent
 
 

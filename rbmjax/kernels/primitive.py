@@ -39,15 +39,21 @@ def kernels_take(*arguments: Any) -> bool:
 def with_kernel(kernel: Callable[..., Any], definition: Callable[..., Any], *arguments: Any) -> Any:
     """`definition(*arguments)`, or on one CPU `kernel(*arguments)`, which must give the same.
 
-    The definition is traced here, so it checks the shapes that a kernel takes on trust. Neither
-    function may close over a traced value.
+    The definition is traced only if it is needed, so the caller checks the shapes that a kernel
+    takes on trust. Neither function may close over a traced value.
     """
     leaves, structure = jax.tree.flatten(arguments)
-    traced, like = jax.make_jaxpr(definition, return_shape=True)(*arguments)
+    traced, like = jax.make_jaxpr(kernel, return_shape=True)(*arguments)
+    precision = jax.default_matmul_precision.value
+
+    def flat_definition(*leaves: Array) -> Sequence[Array]:
+        with jax.default_matmul_precision(precision):
+            return jax.tree.leaves(definition(*jax.tree.unflatten(structure, leaves)))
+
     results = _choice.bind(
         *leaves,
-        kernel=lambda *leaves: jax.tree.leaves(kernel(*jax.tree.unflatten(structure, leaves))),
-        definition=lambda *leaves: jaxpr_as_fun(traced)(*leaves),
+        kernel=lambda *leaves: jaxpr_as_fun(traced)(*leaves),
+        definition=flat_definition,
         types=tuple(traced.out_avals),
     )
     return jax.tree.unflatten(jax.tree.structure(like), results)

@@ -9,8 +9,8 @@ from jax import Array
 
 from rbmjax.kernels.primitive import call, kernels_take, with_kernel
 
-# Below these, copying the matrix to tiles costs more than the zeros save.
-_SHORTEST_SIDE, _LEAST_WORK = 32, 2**19
+# Below this, copying the matrix to tiles costs more than the zeros save.
+_SHORTEST_SIDE = 8
 
 
 def product(
@@ -27,7 +27,8 @@ def product(
     rows = x.shape[1:] if transposes_x else x.shape[:-1]
     columns = matrix.shape[0 if transposes_matrix else 1]
     count = math.prod(rows)
-    if min(count, *matrix.shape) < _SHORTEST_SIDE or count * matrix.size < _LEAST_WORK:
+    fits = x.shape[0 if transposes_x else -1] * columns == matrix.size
+    if not fits or min(count, *matrix.shape) < _SHORTEST_SIDE:
         return definition(x, matrix)
 
     def kernel(x: Array, matrix: Array) -> Array:

@@ -47,26 +47,32 @@ def run_chains(
 ) -> tuple[Array, Array]:
     """The ends of the chains, and their log weights. The draws are those of `_core.random`.
 
-    With one row of parameters, the weights are `ts[0] * matrix`. With two, the chains anneal along the
-    path between them, from `ts[0]` to `ts[-1]`.
+    With one row of parameters, the weights are `ts[0] * matrix`. With two, the chains anneal along
+    the path between them, from `ts[0]` to `ts[-1]`.
     """
-    start = v.astype(jnp.float32).reshape(-1, len(matrix))
-    nothing = jnp.zeros(0, jnp.float32)
+
+    def per_chain(x: Array, width: int) -> Array:
+        return jnp.broadcast_to(x, (*v.shape[:-1], width)).reshape(-1, width).astype(jnp.float32)
+
+    start, nothing = per_chain(v, len(matrix)), jnp.zeros(0, jnp.float32)
     # Log weights and places in bins follow a field continuously, so they need all its digits.
     goes_up = field is None or len(hidden.key_words) > 1
-    planes_up, planes_down = goes_up * len(hidden.parameters), 1 + (PIECEWISE in visible.parts[:, 0])
+    planes_up, planes_down = (
+        goes_up * len(hidden.parameters),
+        1 + (PIECEWISE in visible.parts[:, 0]),
+    )
     end, log_weights = call(
         "rbmjax_chains",
         [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (start.shape, (len(start),))],
         jnp.concatenate([hidden.key_words, visible.key_words], axis=1),
-        visible.parameters,
-        hidden.parameters,
+        visible.parameters.astype(jnp.float32),
+        hidden.parameters.astype(jnp.float32),
         matrix,
         *_rounded(matrix, planes_up, planes_down),
         ts.astype(jnp.float32),
         start,
-        nothing if clamp is None else jnp.broadcast_to(clamp != 0, v.shape).astype(jnp.float32),
-        nothing if field is None else field,
+        nothing if clamp is None else per_chain(clamp != 0, len(matrix)),
+        nothing if field is None else per_chain(field, matrix.shape[1]),
         visible_parts=visible.parts.ravel(),
         hidden_parts=hidden.parts.ravel(),
     )

@@ -1,6 +1,5 @@
 """Annealed importance sampling, forwards and in reverse."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
@@ -12,6 +11,7 @@ from rbmjax._core.mesh import by_rows, shard, takes_mesh
 from rbmjax.data.arguments import Rows, compiled
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
+from rbmjax.kernels.keys import split
 from rbmjax.kernels.primitive import with_kernel
 from rbmjax.likelihood.estimate import Estimate, log_mean
 from rbmjax.rbm.energies import free_energy
@@ -64,7 +64,7 @@ def ais(
         >>> round(float(estimate.value / np.log(2)), 1)
         5.0
     """
-    path_key, start_key, step_key = jax.random.split(key, 3)
+    path_key, start_key, step_key = split(key, 3)
     path, ts = _plan_anneal(path_key, rbm, data, num_steps)
     _check_chains(rbm, num_chains, 1)
     v = path.visible.sample(start_key, jnp.zeros((num_chains, rbm.visible.size), ts.dtype))
@@ -117,7 +117,7 @@ def _reverse_ais(
     key: Array, rbm: RBM, v: Array, num_chains: int, num_steps: int, data: Rows
 ) -> Estimate:
     _check_chains(rbm, num_chains, v.size // rbm.visible.size)
-    path_key, step_key = jax.random.split(key)
+    path_key, step_key = split(key)
     path, ts = _plan_anneal(path_key, rbm, data, num_steps)
     starts = jnp.tile(v.astype(ts.dtype).reshape(-1, rbm.visible.size), (num_chains, 1))
     # Forwards a chain ends with a move at t = 1, so in reverse it starts with one.
@@ -150,7 +150,7 @@ def anneal(
     key: Array, path: AnnealingPath, v: Array, ts: Array, clamp: Array | None = None
 ) -> tuple[Array, Array]:
     """The ends and log weights of chains that go from the rows of `v` through these t."""
-    keys, rbm = jax.random.split(key, (len(ts) - 1, 2)), path.rbm
+    keys, rbm = split(key, (len(ts) - 1, 2)), path.rbm
     if v.dtype == ts.dtype == rbm.dtype and can_run(keys, path.ends, rbm.weights, v):
         return with_kernel(_native_anneal, _anneal, keys, path, v, ts, clamp)
     return _anneal(keys, path, v, ts, clamp)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rbmjax._core.compiling import low_effort_jit
+from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax._core.device import units_at_once
 from rbmjax._core.mesh import shard
 from rbmjax.data.arrays import is_traced
@@ -78,7 +78,7 @@ def _has_rows(costs: Array) -> Array:
     return shard(jnp.isfinite(costs).any())
 
 
-@functools.partial(jax.jit, static_argnames="question")
+@functools.partial(jit, static_argnames="question")
 def _queues(
     parameters: Any, rows: Rows, question: Question, is_wanted: Array | None
 ) -> tuple[Answer, dict[int, Array], RoundShape]:
@@ -114,7 +114,7 @@ def _queues(
     )
 
 
-@functools.partial(jax.jit, static_argnames=("results", "way"))
+@functools.partial(jit, static_argnames=("results", "way"))
 def _sum_rows(
     key: Array,
     parameters: Any,
@@ -144,7 +144,7 @@ def _sum_rows(
     return shard(_in_blocks(summed, costs, answers, at_once))
 
 
-@functools.partial(jax.jit, static_argnames="results")
+@functools.partial(jit, static_argnames="results")
 def _anneal_rows(
     key: Array,
     parameters: Any,

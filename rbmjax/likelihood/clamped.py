@@ -75,6 +75,7 @@ class ClampedRBM(struct.PyTreeNode):
     def rows(self, key: Array, x: Array) -> Array:
         return x
 
+    @jax.jit  # each round asks for it several times, and it is slow to trace
     def start(self, mean: Array, variance: Array) -> Start:
         """The hidden units start under the field of that mean, which the weights take over."""
         rbm, mean, no_field = self.undirected, self._holding(mean), jnp.zeros_like(mean)

@@ -10,6 +10,8 @@ from jax import Array, lax
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
+from rbmjax.kernels.draws import categorical
+from rbmjax.kernels.keys import split
 from rbmjax.likelihood import factored
 from rbmjax.rbm.energies import free_energy, sample_hidden
 from rbmjax.rbm.model import RBM, check_rbm, transpose
@@ -66,7 +68,7 @@ def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
     check_count("num_samples", num_samples)
     num_units = int(num_samples) * (rbm.visible.size + rbm.hidden.size)
     check_fits(f"{num_samples:,} samples", num_units, rbm.dtype, "Lower num_samples.", shards=1)
-    group_key, member_key, other_key = jax.random.split(key, 3)
+    group_key, member_key, other_key = split(key, 3)
     turned = _smaller_layer_first(rbm)
     units, dtype = turned.visible, rbm.dtype
     # A table of every state might not fit, so draw a group of states first.
@@ -76,10 +78,10 @@ def exact_sample(key: Array, rbm: RBM, *, num_samples: int) -> Array:
     def draw_member(key_and_group: tuple[Array, Array]) -> Array:
         key, group = key_and_group
         members = states_at(units, group * length + jnp.arange(length), dtype)
-        return members[jax.random.categorical(key, -free_energy(turned, members))]
+        return members[categorical(key, -free_energy(turned, members))]
 
     groups = _draw_index(group_key, _log_masses(turned, length), num_samples)
-    keys = jax.random.split(member_key, num_samples)
+    keys = split(member_key, num_samples)
     x = lax.map(draw_member, (keys, groups), batch_size=min(num_samples, _STATES_AT_ONCE // length))
     return x if turned is rbm else sample_hidden(other_key, turned, x)
 
@@ -135,8 +137,8 @@ def _draw_index(key: Array, log_masses: Array, count: int) -> Array:
     """Draw down a tree of sums, since float32 cannot resolve millions of options in one draw."""
     if len(log_masses) == 1:
         return jnp.zeros(count, jnp.int32)
-    parent_key, child_key = jax.random.split(key)
+    parent_key, child_key = split(key)
     padded = jnp.pad(log_masses, (0, -len(log_masses) % _BRANCHES), constant_values=-jnp.inf)
     families = padded.reshape(-1, _BRANCHES)
     parents = _draw_index(parent_key, jax.nn.logsumexp(families, axis=1), count)
-    return parents * _BRANCHES + jax.random.categorical(child_key, families[parents])
+    return parents * _BRANCHES + categorical(child_key, families[parents])

@@ -7,6 +7,7 @@ from jax import Array, lax
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_chains_fit, check_steps_fit
 from rbmjax.data.arguments import compiled
+from rbmjax.kernels.keys import split
 from rbmjax.likelihood.estimate import Estimate
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.chains import random_start
@@ -53,7 +54,7 @@ def ladder_log_partition(
     ladder = with_last_rung(ladder, rbm)
     rungs, num_rungs = snapshot_rungs(ladder), len(ladder.steps)
     check_chains_fit("num_chains", int(num_chains) * num_rungs, rbm)
-    start_key, warm_key, step_key = jax.random.split(key, 3)
+    start_key, warm_key, step_key = split(key, 3)
 
     def step(carry: _Carry, key: Array) -> tuple[_Carry, Array]:
         replicas, comparison, info = exchange(key, rungs, carry[0], 1, None)
@@ -61,7 +62,7 @@ def ladder_log_partition(
 
     def half_run(key: Array, replicas: Replicas) -> tuple[_Carry, Array]:
         nothing = jnp.full((2, num_rungs - 1, num_chains), -jnp.inf, rbm.dtype)
-        return lax.scan(step, (replicas, nothing), jax.random.split(key, num_steps // 2))
+        return lax.scan(step, (replicas, nothing), split(key, num_steps // 2))
 
     start = random_start(start_key, ladder.rung(0), num_chains)
     (replicas, _), round_trips = half_run(warm_key, Replicas.start(rbm, start, num_rungs))

@@ -14,8 +14,7 @@ from jax import Array
 from rbmjax._core.compiling import count_elements, low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import split_keys
-from rbmjax.kernels.keys import split
+from rbmjax.kernels.keys import split, split_keys
 from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.regrouping import are_modes, nearest, regrouped

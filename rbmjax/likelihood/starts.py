@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from rbmjax import couplings
 from rbmjax._core.linalg import precise_matmul
+from rbmjax.kernels.draws import normal
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.target import Target
@@ -65,7 +66,7 @@ def scattered(key: Array, rbm: RBM, count: int) -> Array:
         return _SCATTERING_FIELD * field / size / lengths
 
     h = hot_hidden.sample(keys[0], 2 * densities / unit_lengths(hot_hidden))
-    mixtures = jax.random.normal(keys[1], h.shape, rbm.dtype)
+    mixtures = normal(keys[1], h.shape, rbm.dtype)
     # Each hidden unit's own pattern and, once all have had three turns, its opposite.
     order = jnp.resize(jax.random.permutation(keys[2], rbm.hidden.size), (each,))
     signs = 1 - 2 * (jnp.arange(each) // rbm.hidden.size % 4 == 3)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence, Sized
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,7 @@ from rbmjax._core.memory import check_fits
 from rbmjax.couplings.convolution import Convolution
 from rbmjax.data.arguments import HiddenStates, compiled
 from rbmjax.data.arrays import ArrayInput
+from rbmjax.kernels.draws import normal
 from rbmjax.rbm.init import INITIAL_WEIGHT_SCALE, in_own_units, matched_to_data
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.units.bernoulli import Bernoulli
@@ -84,7 +84,7 @@ def conv_rbm_over(
             f"filter_shape=({window[0] + height % pool}, {window[1] + width % pool})."
         )
     check_fits(f"{num_maps:,} maps", int(num_maps) * height * width, dtype, "Lower num_maps.", 1)
-    filters = INITIAL_WEIGHT_SCALE * jax.random.normal(key, (*window, channels, num_maps), dtype)
+    filters = INITIAL_WEIGHT_SCALE * normal(key, (*window, channels, num_maps), dtype)
     above = Maps(Bernoulli(jnp.full(num_maps, _HIDDEN_BIAS, dtype)), height, width, int(pool))
     weights = Convolution(filters, (image[0], image[1]), (below.pool, above.pool))
     return in_own_units(RBM(below, above, weights))

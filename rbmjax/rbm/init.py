@@ -20,6 +20,7 @@ from rbmjax.data.arrays import ArrayInput, as_array, is_traced, refuse_cells
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.moments import match_table
 from rbmjax.data.support import checked_training_table
+from rbmjax.kernels.draws import normal
 from rbmjax.rbm.model import RBM, check_rbm, has_real_units, in_one_dtype
 from rbmjax.rbm.rescaling import rescale, with_product_of
 from rbmjax.tables.naming import names_for, reader_for, with_names
@@ -106,7 +107,7 @@ def in_own_units(rbm: RBM) -> RBM:
 
 @functools.partial(low_effort_jit, work=lambda key, visible, hidden: visible.size * hidden.size)
 def _with_small_weights(key: Array, visible: Units, hidden: Units) -> RBM:
-    noise = jax.random.normal(key, (visible.size, hidden.size), parameter_dtype(visible))
+    noise = normal(key, (visible.size, hidden.size), parameter_dtype(visible))
     return shard(RBM(visible, hidden, INITIAL_WEIGHT_SCALE * noise))
 
 

@@ -102,14 +102,17 @@ def _run_spins(
         clamp,
         None if field is None else (1 + above) * (field + ts[0] * up),
     )
-    slope = constant(*layers[-1]) - constant(*layers[0]) + jnp.sum(up * above)
+    slope = constant(*layers[-1]) - constant(*layers[0]) + jnp.sum(up * above)  # of it, in t
+    log_weights += ((ts[-1] - ts[0]) * slope).astype(log_weights.dtype)
     ends = ((1 + below) * ends - below).astype(v.dtype)
-    return ends if clamp is None else jnp.where(clamp, v, ends), log_weights + (ts[-1] - ts[0]) * slope
+    return (ends if clamp is None else jnp.where(clamp, v, ends)), log_weights
 
 
 def _are_spins(units: Units) -> np.ndarray:
     """1 at each column that is one, and 0 at the others."""
-    return np.concatenate([np.full(x.size, type(x) is Spin, np.float32) for (x,) in each_part(units)])
+    return np.concatenate(
+        [np.full(x.size, type(x) is Spin, np.float32) for (x,) in each_part(units)]
+    )
 
 
 def _are_known(visible: Units, hidden: Units) -> bool:

@@ -12,6 +12,7 @@ from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
+from rbmjax.kernels.draws import normal
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.units.concat import join
 from rbmjax.units.parts import map_parts
@@ -88,7 +89,7 @@ def leading_directions(rbm: RBM, count: int) -> tuple[Array, Array]:
     def orthonormal_rows(h: Array) -> Array:
         return jnp.linalg.qr(products.down(h).T).Q.T
 
-    rows = orthonormal_rows(jax.random.normal(jax.random.key(0), shape, rbm.dtype))
+    rows = orthonormal_rows(normal(jax.random.key(0), shape, rbm.dtype))
     rows = lax.fori_loop(0, _ITERATIONS, lambda _, x: orthonormal_rows(products.up(x)), rows)
     turn, values, _ = jnp.linalg.svd(products.up(rows), full_matrices=False)
     return precise_matmul(rows.T, turn[:, :count]), values[:count]

@@ -1,9 +1,9 @@
 """Missing cells, which are drawn given the others as if they were hidden units."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax.data.minibatches import with_nans
 from rbmjax.rbm.labelled import Labelled, count_labels
 from rbmjax.rbm.model import RBM
@@ -12,7 +12,7 @@ from rbmjax.sampling.chains import chain_ends
 _FILLING_SWEEPS = 10
 
 
-@jax.jit
+@low_effort_jit
 def fill(key: Array, rbm: RBM, rows: Array, observed: Array) -> Array:
     """One quick draw of the cells that are not observed, which is exact if all are labels."""
     rows = with_nans(rows.astype(rbm.dtype), observed)

@@ -6,7 +6,6 @@ so the gradient is that of log p(v | stratum), and errors in the strata's odds c
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array, lax
@@ -15,6 +14,7 @@ from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.mesh import by_chains, shard
 from rbmjax.data.batch import Batch
+from rbmjax.kernels.draws import categorical, uniform
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.protocol import Sampler
@@ -73,7 +73,7 @@ def find_regions(key: Array, units: Units, rows: Array) -> Regions:
     squares = jnp.sum(points**2, axis=1)
 
     def add_centre(nearest: Array, key: Array) -> tuple[Array, Array]:
-        tries = jax.random.categorical(key, jnp.log(nearest + 1e-9), shape=(_TRIES_FOR_A_CENTRE,))
+        tries = categorical(key, jnp.log(nearest + 1e-9), (_TRIES_FOR_A_CENTRE,))
         distances = squares[tries, None] + squares - 2 * precise_matmul(points[tries], points.T)
         distances = jnp.where(distances < _TIE_BREAK, 0, jnp.minimum(distances, nearest))
         best = _first_least(distances.sum(axis=1))
@@ -142,7 +142,7 @@ class Stratified:
         v = v.astype(rbm.dtype)
         regions = find_regions(region_key, rbm.visible, v)
         is_inside = regions.of(v) == jnp.arange(self.num_chains)[:, None] % NUM_REGIONS
-        chosen = jnp.argmax(is_inside + jax.random.uniform(row_key, is_inside.shape), axis=1)
+        chosen = jnp.argmax(is_inside + uniform(row_key, is_inside.shape, v.dtype), axis=1)
         tally = Tally(*regions.totals(v, jnp.full(len(v), 1 / len(v), v.dtype)))
         of_region = jnp.arange(NUM_REGIONS, dtype=jnp.int32)
         return Strata(

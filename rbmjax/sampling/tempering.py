@@ -13,6 +13,7 @@ from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import CellMask, VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput, as_array, is_traced
+from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
 from rbmjax.rbm.sweep import Conditionals, product_dtype, sweep_dtype
 from rbmjax.sampling.chains import random_start
@@ -98,7 +99,7 @@ def tune_ladder(
     check_count("num_chains", num_chains)
     check_steps_fit("num_steps", num_steps)
     rbm = in_one_dtype(rbm)
-    start_key, step_key = jax.random.split(key)
+    start_key, step_key = split(key)
     even = jnp.linspace(0, 1, num_replicas, dtype=rbm.dtype)
 
     def tune(carry: tuple[Array, Replicas], keys: Array) -> tuple[tuple[Array, Replicas], None]:
@@ -115,7 +116,7 @@ def tune_ladder(
         return (jnp.interp(even * barrier[-1], barrier, betas).at[-1].set(1), replicas), None
 
     replicas = Replicas.start(rbm, random_start(start_key, rbm, num_chains), num_replicas)
-    keys = jax.random.split(step_key, (_TUNING_ROUNDS, num_steps))
+    keys = split(step_key, (_TUNING_ROUNDS, num_steps))
     return lax.scan(tune, (even, replicas), keys)[0][0]
 
 

@@ -12,6 +12,7 @@ from rbmjax import couplings
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
 from rbmjax.data.arguments import CellMask, VisibleStates, compiled
+from rbmjax.kernels.keys import split
 from rbmjax.rbm.energies import hidden_mean
 from rbmjax.rbm.model import RBM
 from rbmjax.sampling.exchange import Replicas, compare, exchange
@@ -84,7 +85,7 @@ def _settled_ladder(key: Array, rbm: RBM, samples: Array) -> Ladder:
     def step(state: _TrajectoryState, key: Array) -> tuple[_TrajectoryState, None]:
         return sampler.step(key, rbm, state)[0], None
 
-    keys = jax.random.split(key, _SETTLING_STEPS)
+    keys = split(key, _SETTLING_STEPS)
     return lax.scan(step, sampler.init(key, rbm, samples), keys)[0].ladder
 
 

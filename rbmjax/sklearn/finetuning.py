@@ -16,9 +16,9 @@ from jax import Array, lax
 from tqdm import tqdm
 
 import rbmjax as rj
-from rbmjax.kernels.draws import normal
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
+from rbmjax.kernels.draws import normal
 from rbmjax.rbm.rescaling import rescale
 from rbmjax.sklearn.arrays import copies, in_blocks, padded, training_rows
 from rbmjax.sklearn.pretraining import check_converged, cosine_adam

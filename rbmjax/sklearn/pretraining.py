@@ -14,9 +14,9 @@ from jax import Array
 
 import rbmjax as rj
 from rbmjax._core.checks import check_steps
-from rbmjax.kernels.draws import normal
 from rbmjax.data.arrays import all_finite, refuse_cells
 from rbmjax.data.batch import Batch
+from rbmjax.kernels.draws import normal
 from rbmjax.rbm.init import check_weights_fit
 from rbmjax.rbm.rescaling import with_product_of
 from rbmjax.sklearn.arrays import padded

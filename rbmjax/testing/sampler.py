@@ -10,8 +10,8 @@ from jax import Array
 
 from rbmjax._core.checks import check_count
 from rbmjax._core.memory import check_steps_fit
-from rbmjax._core.random import numpy_generator
 from rbmjax.inference.sample import sample
+from rbmjax.kernels.keys import numpy_generator
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM, check_rbm
 from rbmjax.sampling.protocol import Sampler

@@ -12,7 +12,7 @@ from rbmjax import couplings
 from rbmjax._core.checks import check_count
 from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_chains_fit
-from rbmjax._core.mesh import interleaved_rows
+from rbmjax._core.mesh import interleaved_rows, mesh_in_force
 from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.kernels.keys import split
@@ -238,7 +238,10 @@ def _weights_gradient(
     # the same in every row, so it takes a product of rank one.
     usual, h = jnp.round(offsets.visible), h - offsets.hidden
     rest, total = (offsets.visible - usual)[None], precise_matmul(weight[None], h)
+    pairs = (v - usual, -weight[:, None] * h), (rest, total)
+    if dtype in (None, weights.dtype) and mesh_in_force() is None:  # as one more row, it is free
+        return couplings.outer(weights, *map(jnp.vstack, zip(*pairs, strict=True)), dtype)
     return optax.tree.add(
-        couplings.outer(weights, v - usual, -weight[:, None] * h, dtype),
-        couplings.outer(weights, rest, total, weights.dtype),
+        couplings.outer(weights, *pairs[0], dtype),
+        couplings.outer(weights, *pairs[1], weights.dtype),
     )

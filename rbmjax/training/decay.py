@@ -19,8 +19,8 @@ from rbmjax.rbm.energies import hidden_field, visible_field
 from rbmjax.rbm.model import RBM
 
 
-def with_decay(optimizer: optax.GradientTransformation, decay: Array) -> Any:
-    """`optimizer` on a loss with decay |W|^2 / 2 added. Its state holds the decay."""
+def with_decay(optimizer: optax.GradientTransformation, decay: Array | None) -> Any:
+    """`optimizer` on a loss with any decay |W|^2 / 2 added. Its state holds the decay."""
 
     def only_weights(rbm: RBM) -> RBM:
         return jax.tree.map(lambda _: False, rbm).replace(weights=True)
@@ -28,7 +28,9 @@ def with_decay(optimizer: optax.GradientTransformation, decay: Array) -> Any:
     def build(weight_decay: float) -> optax.GradientTransformation:
         return optax.chain(optax.add_decayed_weights(weight_decay, only_weights), optimizer)
 
-    return optax.inject_hyperparams(build)(weight_decay=decay)
+    if decay is None:
+        return optimizer
+    return optax.inject_hyperparams(build)(weight_decay=jnp.asarray(decay))
 
 
 def decay_of(state: Any) -> Array:

@@ -19,6 +19,7 @@ from rbmjax._core.checks import check_table
 from rbmjax._core.mesh import by_chains, shard
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.model import RBM, check_rbm, has_real_units
+from rbmjax.training.adam import Adam
 from rbmjax.training.centering import (
     Corrections,
     Offsets,
@@ -132,6 +133,9 @@ class Descent(BatchTrainer):
                 gradient, total, self.penalty_gradient(state, batch.values)
             )
         rbm, corrections = state.standard_rbm, state.corrections
+        if isinstance(self.optimizer, Adam) and state.offsets and self.optimizer.can_step(rbm):
+            rbm, optimizer = self.optimizer.step(rbm, gradient, state.optimizer, state.offsets)
+            return state.replace(rbm=rbm, optimizer=optimizer)
         if corrections is not None:
             gradient = state.uncentered_where_frozen(gradient, corrections)
             gradient = _without_zeros(in_binary_coding(gradient, -1), _LEAST_SLOPE * total)

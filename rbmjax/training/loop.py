@@ -12,11 +12,10 @@ from rbmjax._core.checks import check_count, check_steps
 from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import shard, takes_mesh
-from rbmjax._core.random import split_keys
 from rbmjax.data.arguments import CellMask, RowWeights, TrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import Cursor, Minibatches, make_minibatches
-from rbmjax.kernels.keys import fold_in, split
+from rbmjax.kernels.keys import fold_in, split, split_keys
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
 from rbmjax.tables.naming import named_like
 from rbmjax.training.history import History, TrainState, parts_of

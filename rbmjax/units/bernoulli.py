@@ -10,8 +10,9 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
-from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
+from rbmjax.kernels.draws import uniform
+from rbmjax.kernels.softplus import sum_softplus
 from rbmjax.units.linear import LinearUnits
 from rbmjax.units.protocol import Moments, Sites
 
@@ -45,7 +46,7 @@ class Bernoulli(LinearUnits):
         return (Sites(self.size, np.array([[0], [1]])),)
 
     def cgf(self, field: Array) -> Array:
-        return _sum_softplus(self.bias + field)
+        return sum_softplus(self.bias + field)
 
     def mean(self, field: Array) -> Array:
         return jax.nn.sigmoid(self.bias + field)
@@ -64,15 +65,3 @@ class Bernoulli(LinearUnits):
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         return (x >= 0) & (x <= 1) if means else (x == 0) | (x == 1)
-
-
-@jax.custom_jvp
-def _sum_softplus(x: Array) -> Array:
-    # Three times as fast as log1p on a CPU, and a sum of logs needs only absolute accuracy.
-    return jnp.sum(jnp.maximum(x, 0) + jnp.log(1 + jnp.exp(-jnp.abs(x))), axis=-1)
-
-
-@_sum_softplus.defjvp
-def _sum_softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = primals, tangents
-    return _sum_softplus(x), jnp.sum(jax.nn.sigmoid(x) * dx, axis=-1)

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
-from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
+from rbmjax.kernels.draws import uniform
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments, Sites
 

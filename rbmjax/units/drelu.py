@@ -10,8 +10,8 @@ from jax.scipy.special import erfc, ndtri
 from jax.typing import DTypeLike
 
 from rbmjax._core.checks import check_parameters
-from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
+from rbmjax.kernels.draws import uniform
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.gaussian import Gaussian
 from rbmjax.units.protocol import Moments

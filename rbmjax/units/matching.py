@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rbmjax._core.compiling import low_effort_jit
+from rbmjax.kernels.keys import split
 from rbmjax.units.parts import unshared
 from rbmjax.units.protocol import Moments, Units
 
@@ -65,7 +66,7 @@ def draw_states(key: Array, units: Units, rows: Array) -> Array:
     def draw(key: Array, mean: Array) -> Array:
         return units.matched(Moments(mean, zeros, zeros + jnp.inf)).sample(key, zeros)
 
-    draws = jax.vmap(draw)(jax.random.split(key, len(rows)), rows)
+    draws = jax.vmap(draw)(split(key, len(rows)), rows)
     return jnp.where(units.supports(rows) | jnp.isnan(rows), rows, draws)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rbmjax._core.compiling import jit
 from rbmjax.units.concat import Concat
 from rbmjax.units.maps import Maps
 from rbmjax.units.protocol import Units
@@ -75,6 +76,7 @@ def map_sites(function: Callable[..., Array], part: Units, *arrays: Any, axis: i
     return jax.vmap(function, (0, *[-2] * len(arrays)), axis)(sites, *by_site)
 
 
+@jax.jit
 def log_conditional(units: Units, x: Array, field: Array | None = None) -> Array:
     """log p(x | field) = -U(x) + field.x - G(field). By default there is no field."""
     field = jnp.zeros(units.size, x.dtype) if field is None else field
@@ -82,7 +84,7 @@ def log_conditional(units: Units, x: Array, field: Array | None = None) -> Array
     return jnp.sum(field * x, axis=-1) - units.energy(x) - units.cgf(field)
 
 
-@jax.jit
+@jit
 def log_marginal(units: Units, x: Array, field: Array, is_counted: Array) -> Array:
     """`log_conditional` of the sites where `is_counted` is True. What the others hold is unread."""
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._core.checks import check_parameters
+from rbmjax._core.checks import check_parameters, check_shape
 from rbmjax._core.linalg import precise_matmul
-from rbmjax.kernels.draws import uniform
 from rbmjax._core.registry import register_units
+from rbmjax.kernels.draws import uniform
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.protocol import Moments
 
@@ -41,9 +41,12 @@ class Piecewise(UnitsBase):
 
     @property
     def size(self) -> int:
-        check_parameters(self, bias=("sites", "bins"), log_mass=("sites", "pieces"))
+        sizes = check_parameters(self, bias=("sites", "bins"), log_mass=("sites", "pieces"))
+        shape = sizes["sites"], 2 * sizes["bins"] + 1
+        check_shape("log_mass", self.log_mass, shape, "one for each knot and bin")
         return self.bias.size
 
+    @jax.jit
     def energy(self, x: Array) -> Array:
         x = jnp.asarray(x, self.bias.dtype)
         code = self._by_site(x)
@@ -51,10 +54,12 @@ class Piecewise(UnitsBase):
         masses = jnp.where(piece == np.arange(self.log_mass.shape[1]), self.log_mass, 0)
         return -jnp.sum(x * self.bias.ravel(), axis=-1) - masses.sum(axis=(-2, -1))
 
+    @jax.jit
     def cgf(self, field: Array) -> Array:
         knots, bins, log_unit = self._weights(self._slopes(field))
         return jnp.sum(jnp.log(knots.sum(axis=-1) + bins.sum(axis=-1)) + log_unit, axis=-1)
 
+    @jax.jit
     def mean(self, field: Array) -> Array:
         slopes = self._slopes(field)
         knots, bins, _ = self._weights(slopes)
@@ -62,6 +67,7 @@ class Piecewise(UnitsBase):
         code = from_here - bins * (1 - _mean_in_bin(slopes))
         return (code / (knots[..., :1] + from_here[..., :1])).reshape(field.shape)
 
+    @jax.jit
     def sample(self, key: Array, field: Array) -> Array:
         slopes = self._slopes(field)
         knots, bins, _ = self._weights(slopes)
@@ -78,6 +84,7 @@ class Piecewise(UnitsBase):
         code = jnp.clip(last - np.arange(bins.shape[-1]) + part, 0, 1)
         return jnp.where(jnp.isnan(total), total, code).reshape(field.shape)
 
+    @jax.jit
     def matched(self, moments: Moments) -> Self:
         """By iterative scaling (Darroch and Ratcliff 1972). The masses stay as they are."""
         zeros, num_rows = jnp.zeros_like(moments.mean), self._by_site(moments.num_rows)[:, :1]
@@ -143,5 +150,5 @@ def _mean_in_bin(slope: Array) -> Array:
 
 def _quantile_in_bin(slope: Array, u: Array) -> Array:
     fall = -jnp.maximum(abs(slope), MARGIN)
-    t = jnp.log1p(u * jnp.expm1(fall)) / fall
+    t = jnp.log1p(jnp.where(slope > 0, 1 - u, u) * jnp.expm1(fall)) / fall
     return jnp.clip(jnp.where(slope > 0, 1 - t, t), MARGIN, 1 - MARGIN)

@@ -1,5 +1,6 @@
 import itertools
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import rbmjax as rj
 from rbmjax.cli.given import given_rows
 from rbmjax.cli.main import main
 from rbmjax.tables.naming import with_names
-from tests.helpers import KEY, assert_close, clustered_rows
+from tests.helpers import KEY, assert_close, clustered_rows, python, random_rbm
 
 RNG = np.random.default_rng(0)
 GROUP = RNG.random(200) < 0.5
@@ -178,3 +179,41 @@ def test_an_error_is_one_line(command, message, capsys):
         run(command)
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and "pd." not in line
+
+
+COUNT_COMPILATIONS = """
+import sys, jax
+from rbmjax.cli.main import main
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event.split("/")[-1]))
+for command in sys.argv[1:]:
+    main(command.split())
+print(events.count("compile_requests_use_cache"), events.count("cache_hits"))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache's place is set by XDG_CACHE_HOME")
+def test_a_second_command_compiles_nothing(tmp_path, monkeypatch):
+    rj.save("model", random_rbm(6, 2))
+    np.save("a.npy", clustered_rows(20))
+    np.save("holes.npy", np.where(np.eye(20, 6), np.nan, clustered_rows(20)))
+    for name in ("COMPILATION_CACHE_DIR", "PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"):
+        monkeypatch.delenv(f"JAX_{name}", raising=False)
+
+    def compilations(seed):
+        commands = (
+            "evaluate model a.npy",
+            "impute model holes.npy --out b.npy",
+            "sample model --out c.npy",
+        )
+        arguments = [f"{command} --seed {seed}" for command in commands]
+        output = python(
+            "-c", COUNT_COMPILATIONS, *arguments, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path)
+        )
+        requests, hits = map(int, output.split()[-2:])
+        return requests - hits
+
+    assert compilations(seed=0) > 0
+    assert compilations(seed=1) == 0
+    assert (tmp_path / "rbmjax").stat().st_mode & 0o777 == 0o700

@@ -1,4 +1,5 @@
 // Runs every kernel on arrays of exactly their size, and prints a hash of the chains' ends.
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -23,10 +24,12 @@ Numbers random_floats(int64_t count, unsigned percent_nonzero = 100) {
   return values;
 }
 
-Numbers tiles_of(const Matrix& matrix) {
-  Numbers tiles(tiled_size(matrix.rows, matrix.columns));
-  for (int64_t i = 0; i < count_tiles(matrix.columns); ++i) write_tile(matrix, i, tiles.data());
-  return tiles;
+std::vector<uint32_t> rounded(const Matrix& matrix, int64_t num_planes) {
+  std::vector<uint32_t> words(num_planes * plane_size(matrix.rows, matrix.columns));
+  for (int64_t i = 0; i < count_rounded_tiles(matrix.columns); ++i) {
+    round_tile(matrix, i, num_planes, words.data());
+  }
+  return words;
 }
 
 float cell(const Matrix& m, int64_t i, int64_t j) {
@@ -39,7 +42,7 @@ void check_product(int64_t rows, int64_t inner, int64_t columns, int variant) {
   const Matrix x{xs.data(), rows, inner, (variant & 2) > 0};
   const Matrix w{ws.data(), inner, columns, (variant & 4) > 0};
   Numbers product(rows * columns);
-  multiply(x, {tiles_of(w).data(), inner, columns}, {0, rows}, product.data());
+  multiply(x, w, {0, rows}, {0, columns}, product.data());
   for (int64_t i = 0; i < rows * columns; ++i) {
     float sum = 0;
     for (int64_t k = 0; k < inner; ++k) sum += cell(x, i / columns, k) * cell(w, k, i % columns);
@@ -66,34 +69,64 @@ void check_convolution(const Convolution& s) {
 
 void run_sweeps(int64_t count, int64_t sites, int64_t height, int variant) {
   const bool is_annealed = variant & 1, has_clamp = variant & 2, has_field = variant == 4;
-  const int64_t width = 5 * sites + 1, num_sweeps = 3;
-  const Numbers ws = random_floats(width * height), ts = {0.25, 0.5, 0.75, 1};
-  const Numbers up = tiles_of({ws.data(), width, height, false});
-  const Numbers down = tiles_of({ws.data(), height, width, true});
-  const Numbers a = random_floats(width << is_annealed), b = random_floats(height << is_annealed);
-  const Numbers start = random_floats(count * width, 30), clamp = random_floats(count * width, 30);
-  const Numbers field = random_floats(count * height);
+  const bool has_bins = variant & 8;
+  const Part wide{has_bins ? Kind::kPiecewise : Kind::kCategorical, sites, 5};
+  const Part lone{Kind::kBernoulli, 1, 1};
+  const std::vector parts = variant & 4 ? std::vector{lone, wide} : std::vector{wide, lone};
+  const int64_t width = 5 * sites + 1, num_sweeps = 3, padding = 32;
+  const int64_t below = width + has_bins * 11 * sites + padding, above = height + padding;
+
+  Numbers ws = random_floats(width * height);
+  if (variant == 3 || variant == 6)
+    ws.back() = -1 << 14;  // so that two units always need their true fields
+  const Numbers ts = {0.25, 0.5, 0.75, 1};
+  const auto up = rounded({ws.data(), width, height, false}, 1 + is_annealed);
+  const auto down = rounded({ws.data(), height, width, true}, 1 + has_bins);
+  const Numbers a = random_floats(below << is_annealed), b = random_floats(above << is_annealed);
   std::vector<uint32_t> keys(num_sweeps * 3 * 2);
   for (uint32_t& word : keys) word = generator();
-  Numbers end(count * width), log_weights(count);
 
-  const Part categorical{Kind::kCategorical, sites, 5}, spin{Kind::kSpin, 1, 1};
-  const std::vector parts =
-      variant & 4 ? std::vector{spin, categorical} : std::vector{categorical, spin};
-  run_chains({{parts, width, a.data(), {up.data(), width, height}},
-              {{{Kind::kBernoulli, height, 1}}, height, b.data(), {down.data(), height, width}},
+  std::vector<Numbers> arrays;
+  std::vector<Chain> chains;
+  const auto kept = [&](Numbers x) { return arrays.emplace_back(std::move(x)).data(); };
+  for (int64_t i = 0; i < count; ++i) {
+    Numbers start = random_floats(width, 30);
+    if (variant % 5) std::ranges::replace_if(start, [](float x) { return x != 0; }, 1.f);
+    chains.push_back({i, keys.data(), ts.data(), a.data(), b.data(), kept(start),
+                      has_clamp ? kept(random_floats(width, 30)) : nullptr,
+                      has_field ? kept(random_floats(height)) : nullptr, kept(Numbers(width)),
+                      kept(Numbers(1))});
+  }
+  run_chains({{parts, width, below, {down.data(), height, width, 1 + has_bins}},
+              {{{Kind::kBernoulli, height, 1}},
+               height,
+               above,
+               {up.data(), width, height, 1 + is_annealed}},
+              ws.data(),
               num_sweeps,
-              keys.data(),
-              is_annealed,
-              ts.data(),
-              start.data(),
-              has_clamp ? clamp.data() : nullptr,
-              has_field ? field.data() : nullptr,
-              end.data(),
-              log_weights.data()},
-             {0, count});
-  for (float x : end) hash = hash * 31 + std::lround(64 * x);
-  for (float x : log_weights) std::printf("%.9g\n", x);
+              is_annealed},
+             chains);
+  for (const Chain& chain : chains) {
+    for (int64_t i = 0; i < width; ++i) hash = hash * 31 + (chain.end[i] > 0) + (chain.end[i] >= 1);
+    std::printf("%.9g\n", *chain.log_weight);
+  }
+}
+
+void run_the_rest(int64_t rows, int64_t columns) {
+  const uint32_t key[] = {1, 2};
+  Numbers weights = random_floats(rows * columns), mu = weights, nu(mu.size()), draws(mu.size());
+  for (bool is_for_coins : {false, true}) {
+    draw(key, is_for_coins, {columns, rows * columns}, draws.data());
+    for (float x : draws) hash = hash * 31 + std::lround(x * 0x1p24f);
+  }
+  const Numbers numbers = {.1, .1, .1, .1, 1, 1, 1}, m = random_floats(rows),
+                l = random_floats(columns);
+  Numbers down(rows), up(columns);
+  take_adam_step({columns, numbers.data(), draws.data(), m.data(), l.data(), weights.data(),
+                  mu.data(), nu.data(), down.data()},
+                 {0, rows}, up.data());
+  std::printf("%.9g %.9g %.9g\n", down.back(), up.back(),
+              sum_softplus(weights.data(), weights.size()));
 }
 
 int main() {
@@ -104,10 +137,12 @@ int main() {
       for (int64_t columns : sizes) {
         // A new thread has new space to work in, and none left over from a larger case.
         std::thread(check_product, rows, inner, columns, ++variant % 8).join();
-        std::thread(run_sweeps, rows, inner / 4 + 1, columns, variant % 8).join();
+        std::thread(run_sweeps, rows, inner / 4 + 1, columns, variant % 13).join();
+        std::thread(run_the_rest, rows + inner, columns).join();
       }
     }
   }
+  std::thread(run_sweeps, 3, 300, 1100, 3).join();  // of several blocks
   for (int64_t side : {1, 2, 5}) {
     for (int64_t num_maps : {1, 7, 16, 33}) check_convolution({5, 6, 3, side, side + 1, num_maps});
   }

@@ -23,9 +23,10 @@ def awkward_sizes(folder, flags, compiler="c++", emulator=()):
     if not all(map(shutil.which, [compiler, *emulator])):
         pytest.skip(f"needs {' and '.join([compiler, *emulator])}")
     (xsimd,) = importlib.util.find_spec("pythran").submodule_search_locations
-    kernels = [f"-include{SOURCE / x}.cc" for x in ("tiles", "product", "chains", "convolution")]
+    files = sorted(x for x in SOURCE.glob("*.cc") if x.stem not in ("handlers", "processor"))
+    kernels = [f"-include{x}" for x in files]
     main, program = ROOT / "tests" / "kernels" / "awkward_sizes.cc", folder / "program"
-    common = ["-std=c++20", "-O1", "-pthread", f"-I{SOURCE}", "-isystem", xsimd]
+    common = ["-std=c++20", "-ffp-contract=off", "-pthread", f"-I{SOURCE}", "-isystem", xsimd]
     subprocess.run([compiler, *common, *flags, *kernels, main, "-o", program], check=True)
     *log_weights, digest = subprocess.check_output([*emulator, program]).split()
     return np.array(log_weights, float), digest
@@ -45,7 +46,7 @@ def test_the_sanitizers_find_nothing_at_awkward_sizes(sanitized):
     "build",
     [
         pytest.param([[*SANITIZE, *SIXTEEN_LANES]], marks=pytest.mark.skipif(IS_ARM, reason="x86")),
-        (["-static"], "aarch64-linux-gnu-g++", ["qemu-aarch64"]),
+        (["-static", "-O1", "-Wno-psabi"], "aarch64-linux-gnu-g++", ["qemu-aarch64"]),
     ],
     ids=["sixteen lanes", "neon"],
 )
@@ -57,6 +58,6 @@ def test_an_emulated_instruction_set_gives_the_same_chains(build, sanitized, tmp
 
 @pytest.mark.parametrize("name", available_instruction_sets()[1:])
 def test_the_machines_other_instruction_sets_pass_too(name):
-    tests = [f"tests/kernels/test_{x}.py" for x in ("products", "chains", "convolutions")]
+    tests = [f"tests/kernels/test_{x}.py" for x in ("products", "chains", "convolutions", "layers")]
     output = python("-m", "pytest", *tests, "-m", "not slow", cwd=ROOT, RBMJAX_KERNELS=name)
     assert "skipped" not in output

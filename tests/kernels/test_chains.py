@@ -10,6 +10,7 @@ from rbmjax.rbm.sweep import Conditionals, sweeps
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import take_steps
 from rbmjax.sampling.path import AnnealingPath, hot_end
+from rbmjax.units.piecewise import Piecewise
 from tests.helpers import KEY, paired, random_dbm, random_rbm
 from tests.kernels.helpers import assert_same_chains, by_xla, kernels_in
 
@@ -20,12 +21,14 @@ MIXED = rj.Concat(
         rj.Spin.init(1),
     )
 )
+BINS = np.zeros((9, 7), np.float32), np.zeros((9, 15), np.float32)
 LAYERS = {
     "one each": (rj.Bernoulli.init(1), rj.Bernoulli.init(1)),
     "binary": (rj.Bernoulli.init(193), rj.Bernoulli.init(65)),
     "spins": (rj.Spin.init(64), rj.Spin.init(1031)),
     "categorical": (rj.Categorical.init(17, 21), rj.Categorical.init(33, 2)),
     "mixed": (MIXED, rj.Concat((rj.Categorical.init(2, 1), rj.Bernoulli.init(31)))),
+    "piecewise": (rj.Concat((rj.Spin.init(3), Piecewise(*BINS))), rj.Bernoulli.init(21)),
 }
 GIBBS = rj.gibbs()
 each_pair = pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
@@ -131,12 +134,64 @@ def test_a_diverged_model_gives_no_samples(layers):
     ).all()
 
 
+@pytest.mark.parametrize(("shift", "is_nan"), [(75, False), (np.nan, True)])
+def test_the_masses_of_pieces_may_be_vast_or_diverged(shift, is_nan):
+    def run(rbm):
+        return rj.sample(KEY, rbm, num_samples=32, num_steps=2, start=np.zeros(63))
+
+    rbm = paired(Piecewise(*BINS), rj.Bernoulli.init(4))
+    rbm = rbm.replace(visible=rbm.visible.replace(log_mass=rbm.visible.log_mass + shift))
+    assert_both_paths_agree(run, rbm)
+    assert np.isnan(run(rbm)).all() == is_nan
+
+
+def test_too_few_masses_never_reach_the_kernel():
+    with pytest.raises(ValueError, match=r"log_mass has shape \(9, 7\)"):
+        rj.init_rbm(KEY, Piecewise(BINS[0], BINS[0]), 2)
+
+
 def test_a_vast_weight_leaves_the_small_ones_their_say():
     rbm = random_rbm(40, 40, scale=0.2)
     biases = (x.bias.at[8:].set(20) for x in (rbm.visible, rbm.hidden))
     rbm = rj.RBM(*map(rj.Bernoulli, biases), rbm.weights.at[np.diag_indices(4)].set(-1e9))
     assert_both_paths_agree(
         lambda rbm: rj.sample(KEY, rbm, sampler=GIBBS, num_samples=64, num_steps=20), rbm
+    )
+
+
+def coarsely_rounded(rbm):
+    """A weight that never counts, as its units are never on, sets each column's step to 0.05."""
+    weights = jnp.asarray(rbm.weights).at[0].set(-400).at[:, 0].set(-400)
+    first = (np.arange(x.size) == 0 for x in (rbm.visible, rbm.hidden))
+    layers = (
+        x.shifted(-1e3 * is_first)
+        for x, is_first in zip((rbm.visible, rbm.hidden), first, strict=True)
+    )
+    return rj.RBM(*layers, weights)
+
+
+@pytest.mark.parametrize("name", ["binary", "categorical", "piecewise"])
+def test_coarse_steps_change_no_draw(name):
+    visible, hidden = (rj.Concat((rj.Bernoulli.init(1), x)) for x in LAYERS[name])
+    assert_both_paths_agree(
+        lambda rbm: rj.sample(KEY, rbm, sampler=GIBBS, num_samples=64, num_steps=3),
+        coarsely_rounded(paired(visible, hidden)),
+    )
+
+
+def test_rounding_errors_do_not_add_up_over_equal_weights():
+    """To the nearest step, each of the 2,000 would be out by 0.4 steps, and their sum by 2 nats."""
+    weights = jnp.full((2001, 64), 1.4 * 20 / 8190).at[0].set(20)
+    biases = jnp.full(2001, 30.0).at[0].set(-2000), -weights[1:].sum(axis=0)
+    assert_both_paths_agree(
+        lambda rbm: sweeps(
+            jax.random.split(KEY, (2, 2)), rbm, jnp.ones((64, 2065)).at[:, 0].set(0), None
+        ),
+        Conditionals(
+            rj.Bernoulli(jnp.append(biases[0], jnp.full(64, -4.0))),
+            rj.Bernoulli(biases[1] - 4),
+            jnp.vstack([weights, 8 * jnp.eye(64)]),
+        ),
     )
 
 

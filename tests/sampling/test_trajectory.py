@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -51,6 +53,14 @@ def test_log_z_is_known_all_along_the_run(trained):
     errors = history.metrics["sampler/log_z"][1:] - history.metrics["log_z"][:-1]
     assert np.ptp(history.metrics["log_z"]) > 3
     assert np.abs(errors[199:].reshape(-1, 200).mean(axis=1)).max() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.mostly_runs
+def test_each_rung_knows_its_log_z():
+    """Over seeds, the first rung's error is 0.14 with 64 chains, and a quarter of that here."""
+    trainer = dataclasses.replace(TRAINER, num_chains=1024)
+    _, history = rj.train(KEY, START, ROWS, trainer=trainer, num_steps=2000, batch_size=100)
     truths = [oracle.log_z(history.ladder.rung(index)) for index in range(8)]
     assert_close(history.ladder.log_z, np.array(truths), atol=0.15)
 

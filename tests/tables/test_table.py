@@ -39,10 +39,10 @@ def test_a_frame_comes_back_from_a_saved_model(tmp_path):
 
 def test_a_row_and_its_mask_are_matched_by_name():
     rbm, row = rj.init_rbm(KEY, TABLE, 2), FRAME.iloc[2, ::-1]
-    (v,) = rj.sample(KEY, rbm, num_samples=1, num_steps=1, start=row, clamp=row.notna())
-    filled = TABLE.decode([v]).iloc[0]
-    assert filled.notna().all()
-    assert filled.drop("île").to_dict() == row.dropna().to_dict()
+    v = rj.sample(KEY, rbm, num_samples=20, num_steps=1, start=row, clamp=row.notna())
+    filled = TABLE.decode(v)
+    assert filled["île"].notna().any()  # the model may also draw a hole there
+    assert filled.drop(columns="île").to_dict("records") == 20 * [row.dropna().to_dict()]
 
 
 def test_means_become_the_likeliest_labels():

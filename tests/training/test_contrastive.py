@@ -94,6 +94,8 @@ def test_centering_corrects_the_step_after_adam_and_not_the_gradient_before():
     gradient, m, offset = centered_gradient()
     da, db, dw = (0.1 * np.sign(part) for part in gradient)  # Adam's first step
     draws = updates(rj.pcd(optax.adam(0.1), sampler=MIXED, num_chains=200_000), count=1)
+    is_in_the_noise = abs(gradient[1]) < 1e-3  # so that the chains decide its sign
+    db = np.where(is_in_the_noise, np.copysign(0.1, draws[1][0] + m @ dw), db)
     assert_close([draw[0] for draw in draws], [da - dw @ offset, db - m @ dw, dw], atol=1e-4)
 
 

@@ -6,8 +6,9 @@ from jax import Array
 
 from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
-from rbmjax._core.random import split_keys, systematic_draws
+from rbmjax._core.random import systematic_draws
 from rbmjax.fitting.balancing import rebalance
+from rbmjax.kernels.keys import split_keys
 from rbmjax.likelihood.modes import NUM_GROUPS, WeightedStates, weigh_modes
 from rbmjax.sampling.strata import Strata
 from rbmjax.training.history import TrainState, parts_of

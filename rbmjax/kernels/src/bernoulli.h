@@ -3,6 +3,7 @@
 
 #include "logits.h"
 #include "random.h"
+#include "softplus.h"
 
 namespace rbmjax {
 
@@ -20,7 +21,8 @@ inline float slack_for(float margin) { return margin < 0.2f ? 0.032f + 1.2f * ma
 // A unit is on if u (1 + e^-x) < 1, where u lies between its head and the next, over 65536.
 XSIMD_INLINE void settle(Floats x, Floats head, Floats slack, int64_t lane, Bits& on, Bits& sure) {
   const Floats odds = rough_odds_against(x), product = head * odds;
-  const Floats excess = product + (head - 65536.f), width = xsimd::fma(odds, Floats(1.3f), Floats(1.3f));
+  const Floats excess = product + (head - 65536.f),
+               width = xsimd::fma(odds, Floats(1.3f), Floats(1.3f));
   const Floats error = xsimd::fma(x, Floats(0.f), xsimd::fma(slack, product, width));  // or NaN
   on |= (excess < Floats(0.f)).mask() << lane;
   sure |= (xsimd::abs(excess) > error).mask() << lane;
@@ -55,22 +57,16 @@ inline void sample_bernoulli(const Part& part, Logits logits, const float* slack
 }
 
 // The cgf at `after` less that at `before`. Taken site by site, the difference keeps its digits.
-[[gnu::flatten]] inline float bernoulli_cgf_change(const Part& part, Logits before, Logits after) {
-  constexpr int64_t kSitesPerLog = 64 * kLanes;  // a lane's product then stays under 2^64
+inline float bernoulli_cgf_change(const Part& part, Logits before, Logits after) {
   Floats change(0.f);
-  for (int64_t first = 0, sites = part.sites; first < sites; first += kSitesPerLog) {
-    Floats below(1.f), above(1.f);
-    // log(1 + e^x) = max(x, 0) + log(1 + e^-|x|).
-    const auto add = [&](Floats x, Floats y) {
-      change += xsimd::max(y, Floats(0.f)) - xsimd::max(x, Floats(0.f));
-      below = xsimd::fma(below, power_of_two(xsimd::abs(x) * -kLog2E), below);
-      above = xsimd::fma(above, power_of_two(xsimd::abs(y) * -kLog2E), above);
-    };
-    const int64_t end = std::min(first + kSitesPerLog, sites);
+  for (int64_t first = 0, sites = part.sites; first < sites; first += Softplus::kMostTerms) {
+    Softplus below, above;
+    const int64_t end = std::min(first + Softplus::kMostTerms, sites);
     int64_t i = first;
-    for (; i + kLanes <= end; i += kLanes) add(before.at(i), after.at(i));
-    if (i < end) add(first_lanes(end - i, before.at(i)), first_lanes(end - i, after.at(i)));
-    change += xsimd::log(above / below);
+    for (; i + kLanes <= end; i += kLanes)
+      change += above.add(after.at(i)) - below.add(before.at(i));
+    if (i < end) change += above.add(after.at(i), end - i) - below.add(before.at(i), end - i);
+    change += xsimd::log(above.product / below.product);
   }
   return xsimd::reduce_add(change);
 }

@@ -11,7 +11,9 @@ using Bits = uint64_t;
 constexpr int64_t kBits = 64;
 
 constexpr int64_t count_words(int64_t units) { return divide_up(units, kBits); }
-constexpr Bits first_bits(int64_t count) { return count < kBits ? (Bits{1} << count) - 1 : ~Bits{}; }
+constexpr Bits first_bits(int64_t count) {
+  return count < kBits ? (Bits{1} << count) - 1 : ~Bits{};
+}
 
 inline bool is_set(const Bits* row, int64_t unit) { return row[unit / kBits] >> unit % kBits & 1; }
 

@@ -50,7 +50,8 @@ class Group {
         // Given the first field, only the cells that are held have any say.
         const Bits read = chain.field ? held(i)[word] : ~Bits{};
         next[word] = read & bits_where(chain.start + first, width_ - first, is_1);
-        has_fractions_ |= !!(read & ~next[word] & bits_where(chain.start + first, width_ - first, is_not_0));
+        has_fractions_ |=
+            !!(read & ~next[word] & bits_where(chain.start + first, width_ - first, is_not_0));
       }
       hidden_.sums.move(i, next);
     }
@@ -156,7 +157,17 @@ class Group {
 }  // namespace
 
 void run_chains(const Sweeps& sweeps, std::span<const Chain> chains) {
-  of_this_thread<Group>().run(sweeps, chains);
+  // Filling holes holds most rows whole. Those have nothing to draw, unless they are weighed.
+  std::vector<Chain> moving;
+  for (const Chain& chain : chains) {
+    const float *clamp = chain.clamp, *end = clamp ? clamp + sweeps.visible.size : nullptr;
+    if (sweeps.is_annealed || !clamp || std::find(clamp, end, 0.f) != end) {
+      moving.push_back(chain);
+    } else {
+      std::copy_n(chain.start, sweeps.visible.size, chain.end), *chain.log_weight = 0;
+    }
+  }
+  if (!moving.empty()) of_this_thread<Group>().run(sweeps, moving);
 }
 
 }  // namespace rbmjax

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <memory>
 #include <new>
 #include <tuple>
@@ -174,6 +173,40 @@ ffi::Future draws(ffi::ThreadPool pool, Buffer key, Result out, bool is_for_coin
   });
 }
 
+ffi::Future softplus(ffi::ThreadPool pool, Buffer x, Result sums) {
+  const int64_t rows = sums->element_count(), width = size_of(x, -1);
+  const int64_t threads = count_threads(pool, kWorkPerCopy * x.element_count());
+  return run_tasks(
+      pool, threads, threads,
+      [=, from = x.typed_data<float>(), to = sums->typed_data<float>()](int64_t index) {
+        const Range own = share_of(rows, index, threads);
+        for (int64_t i = own.begin; i < own.end; ++i) {
+          to[i] = sum_softplus(from + i * width, width);
+        }
+      });
+}
+
+// Three results are the operands' own buffers. `up` has a row for each task, so that its sum does
+// not depend on the threads.
+ffi::Future adam(ffi::ThreadPool pool, Buffer, Buffer, Buffer, Buffer gradient, Buffer numbers,
+                 Buffer visible_offsets, Buffer hidden_offsets, Result weights, Result mu,
+                 Result nu, Result down, Result up) {
+  const Instances instances(*weights, 2);
+  const int64_t rows = size_of(gradient, -2), columns = size_of(gradient, -1);
+  auto all = instances.map([&](int64_t i) {
+    const auto own = [&](const Buffer& buffer) { return instances.start(buffer, i); };
+    return std::pair(AdamStep{columns, own(numbers), own(gradient), own(visible_offsets),
+                              own(hidden_offsets), own(*weights), own(*mu), own(*nu), own(*down)},
+                     own(*up));
+  });
+  const int64_t each = size_of(*up, -2);
+  const int64_t threads = count_threads(pool, 3 * kWorkPerCopy * gradient.element_count());
+  return run_tasks(pool, threads, instances.count() * each, [=](int64_t index) {
+    const auto& [step, sums] = all[index / each];
+    take_adam_step(step, share_of(rows, index % each, each), sums + index % each * columns);
+  });
+}
+
 std::vector<Part> parts_of(Numbers numbers) {
   std::vector<Part> parts;
   for (size_t i = 0; i < numbers.size(); i += 3) {
@@ -189,6 +222,7 @@ ffi::Future chains(ffi::ThreadPool pool, Buffer keys, Buffer visible, Buffer hid
   const Instances instances(*end, 2);
   const int64_t width = size_of(weights, -2), height = size_of(weights, -1);
   const int64_t rows = size_of(*end, -2), num_sweeps = size_of(keys, -3);
+  if (!instances.count()) return run_tasks(pool, 1, 0, [](int64_t) {});
   const bool share_weights = std::cmp_equal(weights.element_count(), width * height);
   std::vector<Sweeps> models;
   for (int64_t i = 0; i < (share_weights ? 1 : instances.count()); ++i) {
@@ -202,13 +236,12 @@ ffi::Future chains(ffi::ThreadPool pool, Buffer keys, Buffer visible, Buffer hid
   }
   auto firsts = instances.map([&](int64_t i) {
     const auto own = [&](const Buffer& buffer) { return instances.start(buffer, i); };
-    return Chain{0,          instances.start<uint32_t>(keys, i),
-                 own(ts),    own(visible),
+    return Chain{0,           instances.start<uint32_t>(keys, i),
+                 own(ts),     own(visible),
                  own(hidden), own(start),
-                 own(clamp), own(field),
-                 own(*end),  own(*log_weights)};
+                 own(clamp),  own(field),
+                 own(*end),   own(*log_weights)};
   });
-  if (models.empty()) return run_tasks(pool, 1, 0, [](int64_t) {});
 
   const int64_t count = models.size(), each = instances.count() * rows / count;
   const double work = num_sweeps * (1.0 * width * height + kWorkPerDraw * (width + height));
@@ -258,25 +291,11 @@ ffi::Future convolve(ffi::ThreadPool pool, Buffer first, Buffer second, Result o
   });
 }
 
-// Threefry-2x32 of each number, which is the key that `jax.random.fold_in` gives.
-ffi::Error fold_in(Buffer key, Buffer numbers, Result keys) {
-  constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+ffi::Error derive_keys(Buffer key, Buffer numbers, Result keys) {
   const Instances instances(*keys, 2);
   for (int64_t i = 0; i < instances.count(); ++i) {
-    const uint32_t* words = instances.start<uint32_t>(key, i);
-    const uint32_t* number = instances.start<uint32_t>(numbers, i);
-    uint32_t* result = instances.start<uint32_t>(*keys, i);
-    const uint32_t schedule[] = {words[0], words[1], words[0] ^ words[1] ^ 0x1BD11BDA};
-    for (int64_t j = 0; j < size_of(numbers, -1); ++j) {
-      uint32_t left = schedule[0], right = schedule[1] + number[j];
-      for (int block = 1; block <= 5; ++block) {
-        for (int bits : kRotations[(block - 1) % 2]) {
-          left += right, right = left ^ std::rotl(right, bits);
-        }
-        left += schedule[block % 3], right += schedule[(block + 1) % 3] + block;
-      }
-      result[2 * j] = left, result[2 * j + 1] = right;
-    }
+    const auto own = [&](const Buffer& buffer) { return instances.start<uint32_t>(buffer, i); };
+    fold_in(own(key), own(numbers), size_of(numbers, -1), own(*keys));
   }
   return ffi::Error::Success();
 }
@@ -305,6 +324,23 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_product, product,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_draws, draws,
                               bind().Arg<Buffer>().Ret<Buffer>().Attr<bool>("is_for_coins"));
 
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_softplus, softplus, bind().Arg<Buffer>().Ret<Buffer>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_adam, adam,
+                              bind()
+                                  .Arg<Buffer>()    // weights
+                                  .Arg<Buffer>()    // mu
+                                  .Arg<Buffer>()    // nu
+                                  .Arg<Buffer>()    // gradient
+                                  .Arg<Buffer>()    // numbers
+                                  .Arg<Buffer>()    // visible_offsets
+                                  .Arg<Buffer>()    // hidden_offsets
+                                  .Ret<Buffer>()    // weights
+                                  .Ret<Buffer>()    // mu
+                                  .Ret<Buffer>()    // nu
+                                  .Ret<Buffer>()    // down
+                                  .Ret<Buffer>());  // up
+
 XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_chains, chains,
                               bind()
                                   .Arg<Buffer>()  // keys
@@ -326,7 +362,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     rbmjax_convolve, convolve,
     bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("wanted"));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_fold_in, fold_in,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_fold_in, derive_keys,
                               ffi::Ffi::Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());
 
 #pragma GCC visibility pop

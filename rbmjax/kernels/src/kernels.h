@@ -59,6 +59,14 @@ struct Chain {
   float *end, *log_weight;
 };
 
+// The numbers are the rate, the decay, 1 - b1, 1 - b2, the two bias corrections and eps.
+struct AdamStep {
+  int64_t columns;
+  const float *numbers, *gradient, *visible_offsets, *hidden_offsets;
+  float *weights, *mu, *nu;  // which change in place
+  float* down;               // the weights' change times the hidden offsets
+};
+
 // An image is (height, width, channels), and its maps (height, width, maps). Filters are
 // (channels, height, width, maps), with their columns in reverse.
 struct Convolution {
@@ -77,8 +85,16 @@ void run_chains(const Sweeps& sweeps, std::span<const Chain> chains);
 // These rows and columns of the product, which has the width of `weights`.
 void multiply(const Matrix& x, const Matrix& weights, Range rows, Range columns, float* product);
 
-// The draws with these flat indices, of `uniform` or of `coin_draws` in _core/random.py.
+// The draws with these flat indices, of `threefry_draws` in _core/random.py.
 void draw(const uint32_t* key, bool is_for_coins, Range indices, float* draws);
+
+// A key for each number, as from `jax.random.fold_in`.
+void fold_in(const uint32_t* key, const uint32_t* numbers, int64_t count, uint32_t* keys);
+
+float sum_softplus(const float* x, int64_t count);
+
+// `up` gets these rows' part of the visible offsets times the weights' change.
+void take_adam_step(const AdamStep& step, Range rows, float* up);
 
 void find_maps(const Convolution& shape, const float* image, const float* filters, float* maps);
 void find_image(const Convolution& shape, const float* filters, const float* maps, float* image);

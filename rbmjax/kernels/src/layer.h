@@ -42,24 +42,24 @@ class Units {
     sums.reset(weights, num_chains);
     now_.reset(), before_.reset();
     blocks_.resize(layer_->parts.size());
-    for (Array* row : {&values_, &steps_, &slacks_}) row->assign(length, 0.f);
+    for (Array* row : {&values_, &steps_, &slacks_, &site_steps_}) row->assign(length, 0.f);
     if (weights.data) std::copy_n(steps_of(weights, weights.num_planes - 1), size, steps_.data());
     field_ = {values_.data(), steps_.data(), 0,    nullptr,  weights.rows,
               sweeps.weights, nullptr,       size, is_hidden};
 
-    // What cannot wait for a doubt is true from the start, wherever the rounding is too coarse.
-    const float margin = margin_of_a_sum(weights.rows);
     coarse_.clear();
-    for_parts(steps_.data(), 0, [&](const Part& part, Logits logits, int64_t) {
+    int64_t first = 0;
+    for (const Part& part : layer_->parts) {
+      // What cannot wait for a doubt is true from the start, wherever the rounding is too coarse.
       const bool must_be_true = part.kind == Kind::kPiecewise || (is_hidden && sweeps.is_annealed);
-      for (int64_t i = 0, first = logits.first; i < part.size(); ++i) {
-        const float step = steps_[first + i];
-        if (must_be_true && !(step < kFinestStep)) coarse_.push_back(first + i);
-        float& slack = slacks_[first + i / part.columns];
-        if (part.kind == Kind::kBernoulli) slack = slack_for(largest_t * margin * step);
-        if (part.kind == Kind::kCategorical) slack = std::isnan(step) ? step : std::max(slack, step);
+      for (int64_t i = first; i < first + part.size(); ++i) {
+        if (must_be_true && !(steps_[i] < kFinestStep)) coarse_.push_back(i);
+        slacks_[i] = slack_for(largest_t * margin_of_a_sum(weights.rows) * steps_[i]);
+        float& largest = site_steps_[first + (i - first) / part.columns];
+        largest = std::max(largest, steps_[i]);
       }
-    });
+      first += part.size();
+    }
   }
 
   // Take up a chain, whose sums have caught up. `of_fractions` may be null.
@@ -85,12 +85,12 @@ class Units {
     for_parts(parameters, t, [&](const Part& part, Logits logits, int64_t index) {
       const uint32_t* key = keys + 2 * index;
       const int64_t count = part.sites, first = chain * count;
-      const float* slacks = &slacks_[logits.first];
+      const float *slacks = &slacks_[logits.first], *steps = &site_steps_[logits.first];
       Blocks& blocks = blocks_[index];
       if (part.kind == Kind::kBernoulli) {
         sample_bernoulli(part, logits, slacks, CoinDraws(blocks, key, first, count), drawn);
       } else if (part.kind == Kind::kCategorical) {
-        sample_categorical(part, logits, slacks, blocks.of(key, first, count), space_, drawn);
+        sample_categorical(part, logits, steps, blocks.of(key, first, count), space_, drawn);
       } else {
         sample_piecewise(part, logits, blocks.of(key, 2 * first, 2 * count), space_, drawn);
       }
@@ -122,7 +122,8 @@ class Units {
     for_parts(ends, 0, [&](const Part& part, Logits logits, int64_t) {
       for (int64_t site = 0; part.kind == Kind::kPiecewise && site < part.sites; ++site) {
         const float* mass = logits.log_mass + site * count_pieces(part);
-        for (int64_t bin = 0, i = logits.first + site * part.columns; bin < part.columns; ++bin, ++i) {
+        for (int64_t bin = 0, i = logits.first + site * part.columns; bin < part.columns;
+             ++bin, ++i) {
           const float x = is_set(on, i) + fractions[i];
           mass += (x > 0) + (x >= 1);
         }
@@ -149,8 +150,8 @@ class Units {
 
   const Layer* layer_;
   Field field_;
-  Array values_, steps_, space_;
-  Array slacks_;  // for each site, from its part's first unit on: what its draw needs of the steps
+  Array values_, steps_, slacks_, space_;
+  Array site_steps_;  // the largest in each site of a part, from the place of its first unit on
   std::vector<int64_t> coarse_;
   std::vector<Blocks> blocks_;  // for each part
   Blend now_, before_;

@@ -6,7 +6,8 @@
 
 namespace rbmjax {
 
-// A layer's field from the rounded weights. A draw that its error could change asks for the true one.
+// A layer's field from the rounded weights. A draw that its error could change asks for the true
+// one.
 struct Field {
   float* values;       // which may be read two vectors past their end
   const float* steps;  // of each unit's rounding

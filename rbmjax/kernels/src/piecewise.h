@@ -12,7 +12,8 @@ constexpr int64_t count_pieces(const Part& part) { return 2 * part.columns + 1; 
 
 inline Floats quantile_in_bin(Floats slope, Floats u) {
   const Floats fall = -xsimd::max(xsimd::abs(slope), Floats(kMargin));
-  const Floats t = xsimd::log1p(u * xsimd::expm1(fall)) / fall;
+  const Floats t =
+      xsimd::log1p(xsimd::select(slope > Floats(0.f), 1.f - u, u) * xsimd::expm1(fall)) / fall;
   const Floats place = xsimd::select(slope > Floats(0.f), 1.f - t, t);
   return xsimd::clip(place, Floats(kMargin), Floats(1 - kMargin));
 }
@@ -36,11 +37,19 @@ inline void sample_piecewise(const Part& part, Logits logits, const uint32_t* bl
       height += load(slopes + bin * kLanes), top = xsimd::max(top, height);
     }
 
+    Floats heaviest(2 * kEmpty), any_nan = height * 0.f;
+    for (int64_t piece = 0; piece < pieces; ++piece) {
+      const Floats log_mass = load(weights + piece * kLanes);
+      heaviest = xsimd::max(heaviest, log_mass);
+      any_nan += xsimd::select(xsimd::isnan(log_mass), log_mass, Floats(0.f));
+    }
+
     // Each piece's log mass gives way to the weight of it and of all above it.
     Floats total(0.f), right = power_of_two((height - top) * kLog2E);
     const auto add = [&](int64_t piece, Floats weight) {
       const Floats log_mass = xsimd::max(load(weights + piece * kLanes), Floats(2 * kEmpty));
-      store(weights + piece * kLanes, total += power_of_two(log_mass * kLog2E) * weight);
+      store(weights + piece * kLanes,
+            total += power_of_two((log_mass - heaviest) * kLog2E) * weight);
     };
     add(2 * bins, right);
     for (int64_t bin = bins; bin--;) {
@@ -72,7 +81,7 @@ inline void sample_piecewise(const Part& part, Logits logits, const uint32_t* bl
       for (int64_t i = 0; i < full; i += kBits) set_from(drawn.on, unit + i, first_bits(full - i));
       if (chosen[site] % 2) drawn.fractions[unit + full] = places[site];
     }
-    drawn.is_nan |= xsimd::any(xsimd::isnan(height));
+    drawn.is_nan |= xsimd::any(xsimd::isnan(any_nan + heaviest * 0.f));
   }
 }
 

@@ -65,7 +65,8 @@ class Product {
       count += std::popcount(nonzero_[word]);
     }
     // A term costs about 1.5 times a dense one, and listing it about six vectors more.
-    if (count * (12 + 3 * vectors) > 2 * length_ * vectors) return dense_rows_.push_back({index, x});
+    if (count * (12 + 3 * vectors) > 2 * length_ * vectors)
+      return dense_rows_.push_back({index, x});
 
     if (std::ssize(terms_) < num_terms_ + count) terms_.resize(2 * (num_terms_ + count));
     Term* term = terms_.data() + num_terms_;

@@ -57,6 +57,11 @@ const uint32_t* Blocks::of(const uint32_t* key, int64_t first, int64_t count) {
   return words_.data() + 2 * (first - first_);
 }
 
+void fold_in(const uint32_t* key, const uint32_t* numbers, int64_t count, uint32_t* keys) {
+  Blocks& blocks = of_this_thread<Blocks>();
+  for (int64_t i = 0; i < count; ++i) std::copy_n(blocks.of(key, numbers[i], 1), 2, keys + 2 * i);
+}
+
 void draw(const uint32_t* key, bool is_for_coins, Range indices, float* draws) {
   constexpr int64_t kDrawsAtOnce = 1024;  // so that they and their blocks stay in the cache
   Blocks& blocks = of_this_thread<Blocks>();

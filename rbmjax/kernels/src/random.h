@@ -18,7 +18,7 @@ class Blocks {
   ArrayOf<uint32_t> words_;
 };
 
-// A draw of `uniform` takes a block.
+// An ordinary draw takes a block.
 inline float uniform_draw(const uint32_t* block) {
   return static_cast<int32_t>((block[0] ^ block[1]) >> 8 | 1) * 0x1p-24f;
 }
@@ -31,7 +31,7 @@ XSIMD_INLINE Floats uniform_draws(const uint32_t* blocks) {
 
 using Quarter [[gnu::may_alias]] = uint16_t;
 
-// A draw of `coin_draws` takes a quarter of a block.
+// A coin's draw takes a quarter of a block.
 inline float coin_draw(const Quarter* block, int64_t quarter) {
   const uint16_t mixed = block[0] ^ block[1] ^ block[2] ^ block[3], tail = mixed << 8 | mixed >> 8;
   const float draw = block[quarter] * 0x1p-16f + (tail + .5f) * 0x1p-32f;

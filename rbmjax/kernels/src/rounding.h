@@ -38,11 +38,13 @@ inline const float* steps_of(const Rounded& weights, int64_t plane) {
                                         place_of(rows, padded(columns)));
 }
 
-// In steps, for a sum of this many rows. Each row is rounded up or down at random, so its error is
-// independent of the others', has a mean of 0, and lies in a range of 1. By Hoeffding's inequality,
-// a draw that trusts this margin is then no likelier to go wrong than one in float32.
+// In steps, for a sum of this many rows. Each row is rounded up or down by its own hash, so its
+// error is as if independent of the others', with a mean of 0 and a range of 1. Hoeffding's
+// inequality then leaves under 1e-5 of sums outside this margin, and their true share is near 1e-9.
+// Even those change a draw only if it falls in the sliver beyond.
 inline float margin_of_a_sum(int64_t num_terms) {
-  return 2 * std::sqrt(static_cast<float>(num_terms));
+  const auto count = static_cast<float>(num_terms);
+  return std::min(count, 2.5f * std::sqrt(count));
 }
 
 }  // namespace rbmjax

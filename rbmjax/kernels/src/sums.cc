@@ -26,7 +26,8 @@ XSIMD_INLINE uint32_t* list_units(Bits bits, uint32_t first, uint32_t* terms) {
   Eight offset = Eight{} + first * static_cast<uint32_t>(kLanes);
 #pragma GCC unroll 8
   for (int i = 0; i < 8; ++i, bits >>= 8, offset += static_cast<uint32_t>(8 * kLanes)) {
-    *reinterpret_cast<Eight*>(terms) = *reinterpret_cast<const Eight*>(&kTermsOfAByte[bits & 255]) + offset;
+    *reinterpret_cast<Eight*>(terms) =
+        *reinterpret_cast<const Eight*>(&kTermsOfAByte[bits & 255]) + offset;
     terms += std::popcount(bits & 255);
   }
   return terms;
@@ -78,9 +79,8 @@ void Sums::catch_up() {
   list_terms();
   for (int64_t plane = 0; plane < weights_.num_planes; ++plane) {
     for (int64_t first = 0; first < weights_.columns; first += kRoundedTile) {
-      with_constant<kStripsInATile>(count_strips(weights_.columns, first), [&]<int kStrips>() {
-        add_tile<kStrips>(plane, first);
-      });
+      with_constant<kStripsInATile>(count_strips(weights_.columns, first),
+                                    [&]<int kStrips>() { add_tile<kStrips>(plane, first); });
     }
   }
   std::fill(flips_.begin(), flips_.end(), 0), num_flips_ = 0;
@@ -112,7 +112,7 @@ void Sums::list_terms() {
 template <int kStrips>
 void Sums::add_tile(int64_t plane, int64_t first_column) {
   const int64_t rows = weights_.rows, size = plane_size(rows, weights_.columns);
-  const uint32_t *tile = weights_.data + plane * size + place_of(rows, first_column);
+  const uint32_t* tile = weights_.data + plane * size + place_of(rows, first_column);
   const uint32_t *terms = terms_.data(), *limit = weights_.data + weights_.num_planes * size;
   const Run* run = runs_.data();
   const int64_t stride = place(1, 0), num_chains = num_chains_;
@@ -120,13 +120,15 @@ void Sums::add_tile(int64_t plane, int64_t first_column) {
     const int64_t count = std::min(kRowsInABlock, rows - first);
     // Where the chains will need most of the next block, each fetches a share of it.
     const uint32_t* ahead = tile + (first + count) * kStrips * kLanes;
-    const int64_t share = num_flips_ > rows ? divide_up(count * kStrips * kLanes, num_chains * kWordsInALine) : 0;
+    const int64_t share =
+        num_flips_ > rows ? divide_up(count * kStrips * kLanes, num_chains * kWordsInALine) : 0;
     uint32_t* sum = sums(0, plane) + first_column;
     for (int64_t chain = 0; chain < num_chains; ++chain, ++run, sum += stride) {
       for (int64_t i = 0; i < share && ahead < limit; ++i, ahead += kWordsInALine) {
         __builtin_prefetch(ahead, 0, 2);
       }
-      unrolled<divide_up(kStrips * kStrip, kWordsInALine)>([&](int j) { __builtin_prefetch(sum + j * kWordsInALine); });
+      unrolled<divide_up(kStrips * kStrip, kWordsInALine)>(
+          [&](int j) { __builtin_prefetch(sum + j * kWordsInALine); });
       Words both[kStrips], high[kStrips];
       unrolled<kStrips>([&](int j) { both[j] = high[j] = 0; });
       add_rows<kStrips, 1>(terms + run->begin, terms + run->middle, tile, both, high);

@@ -45,8 +45,7 @@ XSIMD_INLINE void store_up_to(int64_t count, float* to, Floats x) {
   for (int64_t i = 0; i < count; ++i) to[i] = lanes[i];
 }
 
-// body(0), body(1) and so on. Arrays that it indexes stay in registers, as under a loop they may
-// not.
+// body(0), body(1) and so on. Arrays that it indexes stay in registers.
 template <int kCount, typename Body>
 XSIMD_INLINE void unrolled(Body body) {
 #pragma GCC unroll 16
