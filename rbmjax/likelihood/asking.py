@@ -78,7 +78,7 @@ def _has_rows(costs: Array) -> Array:
     return shard(jnp.isfinite(costs).any())
 
 
-@functools.partial(jit, static_argnames="question")
+@functools.partial(jax.jit, static_argnames="question")
 def _queues(
     parameters: Any, rows: Rows, question: Question, is_wanted: Array | None
 ) -> tuple[Answer, dict[int, Array], RoundShape]:

@@ -108,9 +108,9 @@ def _run_spins(
     return (ends if clamp is None else jnp.where(clamp, v, ends)), log_weights
 
 
-def _are_spins(units: Units) -> np.ndarray:
+def _are_spins(units: Units) -> Array:
     """1 at each column that is one, and 0 at the others."""
-    return np.concatenate(
+    return jnp.concatenate(
         [np.full(x.size, type(x) is Spin, np.float32) for (x,) in each_part(units)]
     )
 

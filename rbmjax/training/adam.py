@@ -28,7 +28,8 @@ class Adam(NamedTuple):
 
     @classmethod
     def of(cls, schedule: optax.Schedule, decay: Array | None) -> Self:
-        return cls(*with_decay(optax.adam(schedule, _B1, _B2, _EPS), decay), schedule)
+        init, update = with_decay(optax.adam(schedule, _B1, _B2, _EPS), decay)
+        return cls(init, update, schedule)
 
     def can_step(self, rbm: RBM) -> bool:
         """Whether it would see this model as it is: with no scales, spins or mask."""

@@ -238,10 +238,9 @@ def _weights_gradient(
     # the same in every row, so it takes a product of rank one.
     usual, h = jnp.round(offsets.visible), h - offsets.hidden
     rest, total = (offsets.visible - usual)[None], precise_matmul(weight[None], h)
-    pairs = (v - usual, -weight[:, None] * h), (rest, total)
+    v, h = v - usual, -weight[:, None] * h
     if dtype in (None, weights.dtype) and mesh_in_force() is None:  # as one more row, it is free
-        return couplings.outer(weights, *map(jnp.vstack, zip(*pairs, strict=True)), dtype)
+        return couplings.outer(weights, jnp.vstack([v, rest]), jnp.vstack([h, total]), dtype)
     return optax.tree.add(
-        couplings.outer(weights, *pairs[0], dtype),
-        couplings.outer(weights, *pairs[1], weights.dtype),
+        couplings.outer(weights, v, h, dtype), couplings.outer(weights, rest, total, weights.dtype)
     )
