@@ -1,13 +1,11 @@
 """Time what surrounds the arithmetic: importing, compiling, `fit`'s host loop, and a sweep."""
 
 import argparse
-import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -23,19 +21,6 @@ import time, jax, optax, flax.struct
 started = time.perf_counter()
 import rbmjax
 print(time.perf_counter() - started)
-"""
-README = Path(__file__).parents[2] / "README.md"
-COLD_START = """
-import sys, time
-started, events = time.perf_counter(), []
-import jax
-jax.config.update("jax_enable_compilation_cache", False)
-jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
-for _ in range(2):
-    exec(sys.argv[1])
-    jax.block_until_ready(jax.live_arrays())
-    print(time.perf_counter() - started, sum("backend_compile" in event for event in events))
-    started, events = time.perf_counter(), []
 """
 
 
@@ -56,21 +41,6 @@ def in_turns(jobs: dict[str, Callable[[], Any]], rounds: int = 3) -> None:
 def importing() -> None:
     times = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(9)]
     print(f"import rbmjax, after jax, optax and flax.struct: {statistics.median(times):.2f} s")
-
-
-def readme_example() -> str:
-    example = re.findall(r"```python\n(.*?)```", README.read_text("utf-8"), re.DOTALL)[0]
-    return example.partition("rj.plot")[0]
-
-
-def starting_cold() -> None:
-    example = readme_example().replace(", fine_tune=True", "")  # that stage is mostly training
-    command = [sys.executable, "-c", COLD_START, example]
-    outputs = [subprocess.check_output(command, text=True) for _ in range(3)]
-    runs = np.array([re.findall(r"^([\d.]+) (\d+)$", x, re.MULTILINE) for x in outputs], float)
-    cold, warm = np.median(runs, axis=0)
-    for when, (elapsed, count) in {"in a new process": cold, "again": warm}.items():
-        print(f"the README's example, {when}: {elapsed:.1f} s, and {count:.0f} compilations")
 
 
 def compiling(rows: np.ndarray) -> None:
@@ -132,25 +102,14 @@ def fitting_by_default() -> None:
     print(settings)
 
 
-def running_the_example() -> None:
-    def example() -> Any:
-        names: dict[str, Any] = {}
-        exec(readme_example(), names)
-        return names["samples"]
-
-    in_turns({"the README's example, with no picture": example}, rounds=1)
-
-
 def main() -> None:
     rows = np.resize(Work(784, 500).batches().astype(np.uint8), (50_000, 784))
     parts = {
         "import": importing,
-        "start": starting_cold,
         "compile": lambda: compiling(rows),
         "fit": lambda: fitting(rows),
         "vmap": lambda: sweeping(rj.datasets.digits().train),
         "mnist": fitting_by_default,
-        "example": running_the_example,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, help="by default, all")

@@ -119,8 +119,9 @@ def test_annealed_draws_feel_their_label():
     label = int(abs(np.array(by_label) - any_label).max(axis=1).argmax())
     with use_exact_sums(False):
         rows = rj.dbn.sample(KEY, dbn, start=ROW, clamp=HELD, labels=label, num_samples=20_000)
-    found = oracle.histogram(rows)
-    assert abs(found - by_label[label]).max() < 0.02 < abs(found - any_label).max()
+    assert_frequencies(rows, by_label[label])
+    with pytest.raises(AssertionError):
+        assert_frequencies(rows, any_label)
 
 
 @pytest.mark.slow

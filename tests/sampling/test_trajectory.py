@@ -32,9 +32,15 @@ def trained():
 
 @pytest.mark.slow
 @pytest.mark.oracle
-def test_training_gives_the_clusters_their_weights(trained):
-    share = np.exp(oracle.log_marginal(trained[0])) @ (oracle.states(12).mean(axis=1) > 0.5)
+@pytest.mark.mostly_runs
+def test_training_gives_the_clusters_their_weights_and_each_rung_its_log_z():
+    """Over seeds, the share's error is 0.008 and the first rung's 0.04. 64 chains are too few."""
+    trainer = dataclasses.replace(TRAINER, num_chains=1024)
+    rbm, history = rj.train(KEY, START, ROWS, trainer=trainer, num_steps=2000, batch_size=100)
+    share = np.exp(oracle.log_marginal(rbm)) @ (oracle.states(12).mean(axis=1) > 0.5)
     assert share == pytest.approx(0.3, abs=0.02)
+    truths = [oracle.log_z(history.ladder.rung(index)) for index in range(8)]
+    assert_close(history.ladder.log_z, np.array(truths), atol=0.15)
 
 
 def test_snapshots_are_kept_in_order_and_still_swap(trained):
@@ -53,16 +59,6 @@ def test_log_z_is_known_all_along_the_run(trained):
     errors = history.metrics["sampler/log_z"][1:] - history.metrics["log_z"][:-1]
     assert np.ptp(history.metrics["log_z"]) > 3
     assert np.abs(errors[199:].reshape(-1, 200).mean(axis=1)).max() < 0.1
-
-
-@pytest.mark.slow
-@pytest.mark.mostly_runs
-def test_each_rung_knows_its_log_z():
-    """Over seeds, the first rung's error is 0.14 with 64 chains, and a quarter of that here."""
-    trainer = dataclasses.replace(TRAINER, num_chains=1024)
-    _, history = rj.train(KEY, START, ROWS, trainer=trainer, num_steps=2000, batch_size=100)
-    truths = [oracle.log_z(history.ladder.rung(index)) for index in range(8)]
-    assert_close(history.ladder.log_z, np.array(truths), atol=0.15)
 
 
 @pytest.mark.slow
