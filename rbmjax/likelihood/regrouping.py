@@ -16,8 +16,21 @@ _LEAST_ADVANTAGE, _SLIGHT_SPREAD = 8, 1.0  # in the variance of log weights
 def are_modes(found: Round, *, may_join_broad: bool) -> Array:
     """Whether each start holds its chains. If not, most of them count for nothing.
 
-    With `may_join_broad`, it must also be that the broad start would measure that mode worse.
+    With `may_join_broad`, it must also be that the broad start would measure that mode worse, or that
+    the mode would fall to another start, whose chains may never go there.
     """
+    are_loyal = _kept_starts(found, may_join_broad=False)
+    if not may_join_broad:
+        return are_loyal
+    are_kept = _kept_starts(found, may_join_broad=True)
+    falls_to_broad = nearest(found.log_q - found.starts.handicaps, are_kept) == 0
+    shares = jnp.mean(
+        found.starts.is_shared * falls_to_broad.mean(axis=1), 1, where=found.starts.is_shared
+    )
+    return are_kept | (are_loyal & (shares < _LEAST_LOYALTY))
+
+
+def _kept_starts(found: Round, *, may_join_broad: bool) -> Array:
     leader = found.starts.leader
     weights, from_broad = jnp.exp(found.log_weights - found.log_z), (leader == 0)[:, None]
     broad_spread = jnp.var(found.own_log_weights - found.log_z, where=from_broad)

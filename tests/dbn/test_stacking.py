@@ -86,11 +86,11 @@ def test_the_extra_units_of_a_tied_layer_can_learn():
 @pytest.mark.slow
 def test_jit_and_vmap_over_keys_equal_single_runs():
     dbn, keys = rj.init_dbn(KEY, (6, 4, 3), data=DATA), jax.random.split(KEY, 2)
-    both = jax.jit(jax.vmap(lambda key: stack(key, dbn, DATA, num_steps=5)))(keys)
+    # Adam would magnify the rounding of a gradient that is near 0.
+    run = functools.partial(stack, trainer=rj.pcd(optax.sgd(0.1)), num_steps=5)
+    both = jax.jit(jax.vmap(lambda key: run(key, dbn, DATA)))(keys)
     for index, key in enumerate(keys):
-        assert_close(
-            jax.tree.map(lambda x, i=index: x[i], both), stack(key, dbn, DATA, num_steps=5)
-        )
+        assert_close(jax.tree.map(lambda x, i=index: x[i], both), run(key, dbn, DATA))
 
 
 @pytest.mark.slow

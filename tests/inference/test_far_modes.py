@@ -67,6 +67,14 @@ def test_imputed_means(kind, num_modes):
     assert abs(errors / length).max() < MOST_ERROR
 
 
+def test_a_mode_that_gives_up_its_start_keeps_its_share():
+    """With a third of all keys, one of these modes is tempted to."""
+    model, truth, rows, _, _ = case("dbn", 12)
+    means = np.array([truth.given(x)[2] for x in rows])
+    for seed in range(6, 12):
+        assert abs(rj.impute(jax.random.key(seed), model, rows) - means).max() < MOST_ERROR
+
+
 @pytest.mark.parametrize(
     ("kind", "num_modes", "place"),
     [(*x, 2) for x in CASES] + [(*x, 0) for x in CASES if x[0] in FAMILIES],

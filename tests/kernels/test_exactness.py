@@ -11,8 +11,6 @@ from tests import oracle
 from tests.helpers import KEY, assert_frequencies, random_rbm
 from tests.kernels.helpers import kernels_in
 
-pytestmark = pytest.mark.oracle
-
 
 def with_vast_weights(size):
     """The first unit of each layer shuts out the other layer, and sets all its steps."""

@@ -78,7 +78,7 @@ def test_samples_have_holes_where_the_data_would_and_impute_says_so():
     table = rj.Table.init(frame, quiet=True)
     start, trainer = (
         rj.init_rbm(KEY, table, 6, data=frame),
-        rj.cd(optax.adam(optax.cosine_decay_schedule(0.05, 600))),
+        rj.cd(optax.adam(optax.cosine_decay_schedule(0.05, 600)), sampler=rj.gibbs(num_sweeps=5)),
     )
     rbm, _ = rj.fit(KEY, start, frame, trainer=trainer, num_steps=600)
     drawn = table.decode(rj.generate(KEY, rbm, num_samples=4000))
