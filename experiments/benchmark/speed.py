@@ -2,11 +2,14 @@
 
 import argparse
 import contextlib
+import itertools
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +89,12 @@ def add_timing_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=count, default=9, help="timings of each job")
 
 
+def _prepare(work: Work) -> bool:
+    from models import prepare  # which starts JAX, as `make accelerator` must not
+
+    return prepare(work)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_timing_options(parser)
@@ -93,10 +102,12 @@ def main() -> None:
     parser.add_argument("--only", default="", help="text in the names of the models to time")
     options = parser.parse_args()
 
-    from models import prepare  # which starts JAX, as `make accelerator` must not
-
+    # A worker's peak memory starts from ours, so the models train in a process of their own.
+    works = [work for work in ON_A_CPU if options.only in work.name]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        works = list(itertools.compress(works, pool.map(_prepare, works)))
     records = []
-    for work in [work for work in ON_A_CPU if options.only in work.name and prepare(work)]:
+    for work in works:
         # Only learnergy has a convolution.
         peers = {"learnergy": PEERS["learnergy"]} if work.filter_side else PEERS
         records += measure(work, {OURS: "ours", XLA: "without_kernels"}, peers, options)

@@ -20,6 +20,7 @@ from rbmjax.units.parts import log_conditional
 
 _POWER = 4  # a lower one leaves a share of each mode to starts that measure it badly
 _CHAINS_IN_REVERSE = 2  # from each state
+_MOST_CELLS_AT_ONCE = 2**24  # XLA holds a product for each start, state and unit
 _DEVIATIONS_SEEN = 2.5  # above the mean, by the best of a few dozen chains
 _MOST_DEVIATION = 1.2  # nats, in the log weights by which the ends are averaged or drawn
 
@@ -157,4 +158,6 @@ def follow(
 def log_q_of_each(target: Target, starts: Starts, x: Array) -> Array:
     """Of these states under each start, on a new last axis."""
     units = jax.vmap(target.start)(starts.mean, starts.variance).units
-    return jax.vmap(log_conditional, (0, None), -1)(units, x)
+    if len(starts.mean) * x.size <= _MOST_CELLS_AT_ONCE:
+        return jax.vmap(log_conditional, (0, None), -1)(units, x)
+    return jnp.moveaxis(lax.map(lambda start: log_conditional(start, x), units), 0, -1)
