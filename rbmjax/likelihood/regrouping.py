@@ -16,8 +16,8 @@ _LEAST_ADVANTAGE, _SLIGHT_SPREAD = 8, 1.0  # in the variance of log weights
 def are_modes(found: Round, *, may_join_broad: bool) -> Array:
     """Whether each start holds its chains. If not, most of them count for nothing.
 
-    With `may_join_broad`, it must also be that the broad start would measure that mode worse, or that
-    the mode would fall to another start, whose chains may never go there.
+    With `may_join_broad`, it must also be that the broad start would measure that mode worse, or
+    that the mode would fall to another start, whose chains may never go there.
     """
     are_loyal = _kept_starts(found, may_join_broad=False)
     if not may_join_broad:
