@@ -21,6 +21,7 @@ from rbmjax.units.concat import Concat
 from rbmjax.units.parts import each_part, map_parts
 from rbmjax.units.piecewise import Piecewise
 from rbmjax.units.protocol import Units
+from rbmjax.units.scaling import binary_coding
 from rbmjax.units.spin import Spin
 
 _KINDS = {Bernoulli: sweeps.BERNOULLI, Spin: sweeps.BERNOULLI, Categorical: sweeps.CATEGORICAL}
@@ -77,7 +78,7 @@ def _run_spins(
     field: Array | None,
 ) -> tuple[Array, Array]:
     """As the Bernoulli units (s + 1) / 2, of the model with the same energy but for a constant."""
-    below, above = map(_are_spins, layers[0])
+    below, above = (abs(binary_coding(x).origin) for x in layers[0])  # 1 at each spin
     up, down = precise_matmul(below, matrix), precise_matmul(above, matrix.T)
 
     def recoded(units: Units, field: Array) -> Units:
@@ -106,13 +107,6 @@ def _run_spins(
     log_weights += ((ts[-1] - ts[0]) * slope).astype(log_weights.dtype)
     ends = ((1 + below) * ends - below).astype(v.dtype)
     return (ends if clamp is None else jnp.where(clamp, v, ends)), log_weights
-
-
-def _are_spins(units: Units) -> Array:
-    """1 at each column that is one, and 0 at the others."""
-    return jnp.concatenate(
-        [np.full(x.size, type(x) is Spin, np.float32) for (x,) in each_part(units)]
-    )
 
 
 def _are_known(visible: Units, hidden: Units) -> bool:
