@@ -42,6 +42,7 @@ from rbmjax.rbm.energies import (
 from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM, to_dense, transpose
 from rbmjax.rbm.rescaling import sharpen
+from rbmjax.rbm.rowwise import RowwiseRBM
 from rbmjax.sampling.gibbs import gibbs, gibbs_step
 from rbmjax.sampling.ladder import Ladder
 from rbmjax.sampling.protocol import Sampler
@@ -90,6 +91,7 @@ __all__ = [
     "Moments",
     "RealUnits",
     "Report",
+    "RowwiseRBM",
     "Sampler",
     "Sites",
     "Spin",

@@ -8,7 +8,7 @@ import numpy as np
 
 import rbmjax as rj
 from rbmjax._core.checks import check_count
-from rbmjax.cli import reading, report, writing
+from rbmjax.cli import one_hots, reading, report, writing
 from rbmjax.cli.given import given_rows
 from rbmjax.data.batch import Batch
 from rbmjax.evaluation.baseline import independent_mean
@@ -39,14 +39,14 @@ def fit(options: argparse.Namespace) -> None:
         train,
         valid=valid,
         sample_weight=weight,
-        fine_tune=options.fine_tune,
+        fine_tune=(family == "dbn" or None) if options.fine_tune is None else options.fine_tune,
         num_steps=options.steps,
         batch_size=options.batch_size,
         learning_rate=options.learning_rate,
         checkpoint=options.checkpoint,
     )
     rj.save(out, model)
-    if valid is not None:
+    if valid is not None and not isinstance(model, rj.RowwiseRBM):  # whose score is another
         _print_score(history, independent_mean(data.units, Batch(train), Batch(valid)))
     print(f"Wrote {out}")
     if options.report:
@@ -60,7 +60,10 @@ def evaluate(options: argparse.Namespace) -> None:
     rows = rows[~np.isnan(rows).all(axis=1)]  # an empty one would count as certain
     effort = {"num_steps": options.steps, "max_steps": 3 * options.steps}
     key = jax.random.key(options.seed)
-    print(rj.evaluate(key, model, rows, two_sided=options.two_sided, **effort))
+    whole = one_hots.by_whole_groups(units, rows)
+    print(rj.evaluate(key, model, whole, two_sided=options.two_sided, **effort))
+    if rest := one_hots.log_prob_of_zeros(key, model, units, rows).mean():
+        print(f"That leaves out the 0s of one-hot groups with holes, which add {rest:.2f} a row.")
 
 
 def score(options: argparse.Namespace) -> None:
@@ -68,8 +71,9 @@ def score(options: argparse.Namespace) -> None:
     model, units = _load(options.model)
     out = writing.checked_path(options.out, options.model, options.data)
     write = writing.writer(out, with_names(one := rj.Gaussian.init(1), one, ("log_prob",)))
-    rows = reading.read_for(units, options).rows
-    write(rj.score(jax.random.key(options.seed), model, rows, max_steps=options.steps))
+    rows, key = reading.read_for(units, options).rows, jax.random.key(options.seed)
+    log_p = rj.score(key, model, one_hots.by_whole_groups(units, rows), max_steps=options.steps)
+    write(log_p + one_hots.log_prob_of_zeros(key, model, units, rows))
 
 
 def sample(options: argparse.Namespace) -> None:
@@ -79,6 +83,7 @@ def sample(options: argparse.Namespace) -> None:
     check_count("--rows", options.rows)
     data = given_rows(units, options.given) if options.given else None
     write, given = writing.writer(out, units, data), data.rows if data else None
+    given = given if given is None else one_hots.for_given(units, given)
     write(rj.generate(key, model, num_samples=options.rows, given=given, max_steps=options.steps))
 
 
@@ -88,9 +93,9 @@ def impute(options: argparse.Namespace) -> None:
     out = writing.checked_path(options.out, options.model, options.data)
     data = reading.read_for(units, options)
     write = writing.writer(out, units, data)
-    one_draw: dict[str, Any] = {"draws": True, "num_samples": 1} if options.draw else {}
-    found = rj.impute(jax.random.key(options.seed), model, data.rows, **one_draw)
-    write(np.where(np.isnan(data.rows), np.reshape(found, data.rows.shape), data.rows))
+    asked = jax.random.key(options.seed), model, units, data.rows
+    found = one_hots.drawn(*asked, options.seed) if options.draw else one_hots.imputed(*asked)[0]
+    write(np.where(np.isnan(data.rows), found, data.rows))
 
 
 def transform(options: argparse.Namespace) -> None:
@@ -98,7 +103,7 @@ def transform(options: argparse.Namespace) -> None:
     model, units = _load(options.model)
     out = writing.checked_path(options.out, options.model, options.data)
     write = writing.writer(out, as_model(model).rbms[-1].hidden, stem="hidden")
-    rows = reading.read_for(units, options).rows
+    rows = one_hots.by_whole_groups(units, reading.read_for(units, options).rows)
     write(rj.transform(model, rows, key=jax.random.key(options.seed)))
 
 

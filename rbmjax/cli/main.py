@@ -88,7 +88,11 @@ def _parser() -> argparse.ArgumentParser:
         "--hidden", nargs="+", default=["64"], metavar="N", help="each layer's width, as in 500,200"
     )
     fit.add_argument("--model", choices=["rbm", "dbn", "dbm"], help="by default an rbm or a dbn")
-    fit.add_argument("--fine-tune", action="store_true", help="then train all layers together")
+    fit.add_argument(
+        "--fine-tune",
+        action=argparse.BooleanOptionalAction,
+        help="train all layers on the likelihood, as it does by default",
+    )
     fit.add_argument("--steps", type=int, help="updates a layer")
     fit.add_argument("--batch-size", type=int)
     fit.add_argument("--learning-rate", type=float)

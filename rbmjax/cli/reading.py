@@ -14,10 +14,12 @@ from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of
 from rbmjax._core.printing import some
 from rbmjax.alignments import _STOCKHOLM
+from rbmjax.cli import one_hots
 from rbmjax.cli.tables import read_table
 from rbmjax.data.arrays import as_array
 from rbmjax.data.support import check_values
-from rbmjax.tables.frames import as_pandas
+from rbmjax.storage.checkpoint import model_in
+from rbmjax.tables.frames import as_pandas, column_names
 from rbmjax.tables.kinds import plain_kinds
 from rbmjax.tables.naming import with_names
 from rbmjax.units.parts import describe
@@ -97,6 +99,7 @@ def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
             help="the fewest rows that must share a label or a value for the model to keep it",
         )
         text.add_argument("--no-holes", action="store_true", help="so that samples have none")
+        text.add_argument("--no-one-hots", action="store_true", help="seek no groups of columns")
         text.add_argument(
             "--table-version",
             type=int,
@@ -122,7 +125,9 @@ def read_for(units: rj.Units, options: argparse.Namespace) -> Data:
             f"{options.data} makes {data.rows.shape[1]} columns, but the model takes {units.size}. "
             "Give it the same kind of file that it was fitted on."
         )
-    check_values(options.data, data.rows, units, means=True, missing=True)
+    check_values(
+        options.data, one_hots.by_whole_groups(units, data.rows), units, means=True, missing=True
+    )
     return data
 
 
@@ -150,6 +155,11 @@ def _read(options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Dat
         arrays = _load_arrays(path) if is_array else getattr(rj.datasets, options.data)()
         arrays = arrays if is_array else [getattr(arrays, split) for split in _SPLITS]
         data = _from_arrays(arrays, options.divide_by)
+        if units is None:
+            data = data._replace(units=_groups_in(data, options) or data.units)
+            data = data._replace(
+                splits=tuple(one_hots.by_whole_groups(data.units, x) for x in data.splits)
+            )
     rows = data.splits[0] if data.splits and units is None else data.rows
     holes = f"{np.isnan(rows).mean():.1%} missing"
     print(f"Read {len(rows):,} rows of {describe(units or data.units)} units, {holes}", flush=True)
@@ -162,6 +172,11 @@ def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict
     frame = frame.dropna(how="all") if units is None else frame
     notes = file.text.typed.notes if file.text else []
     print(f"Read {len(frame):,} rows of {frame.shape[1]} columns", *notes, sep="\n")
+    if units is None and not options.kind and _is_binary(frame):
+        found = _groups_in(Data(rj.Bernoulli.init(1), frame.to_numpy(np.float32), None), options)
+        if found is not None:
+            print(f"Its one-hot groups make it {describe(found)} units", flush=True)
+            units = with_names(found, found, column_names(frame))
     if units is None:
         is_plain = "gaussian" in options.kind
         units = rj.Table.init(
@@ -176,6 +191,19 @@ def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict
     if isinstance(units, rj.Table):
         print(units.describe(frame), flush=True)
     return Data(units, rows, file)
+
+
+def _is_binary(frame: Any) -> bool:
+    """Without holes, whose places only a `Table` learns, and with a name for each column."""
+    are_numbers = all(dtype.kind in "iuf" for dtype in frame.dtypes)
+    return are_numbers and frame.columns.is_unique and bool(frame.isin([0, 1]).all(axis=None))
+
+
+def _groups_in(data: Data, options: argparse.Namespace) -> rj.Units | None:
+    """Those of the training rows, unless the checkpoint's run began without them."""
+    found = None if options.no_one_hots else one_hots.found_in((data.splits or [data.rows])[0])
+    begun_as = found and model_in(options.checkpoint)
+    return None if found and begun_as and f"of {describe(found)}," not in begun_as else found
 
 
 def _read_alignment(path: Path, alphabet: str | None) -> Data:

@@ -12,6 +12,7 @@ import rbmjax as rj
 from rbmjax._core.checks import local_path
 from rbmjax._core.files import suffix_of, write_atomically
 from rbmjax.alignments import _ALPHABETS
+from rbmjax.cli import one_hots
 from rbmjax.cli.documents import guarded
 from rbmjax.cli.reading import ALIGNMENTS, Data
 from rbmjax.cli.tables import TableFile
@@ -57,6 +58,8 @@ def writer(
 
     def write(states: Any) -> None:
         rows = np.asarray(states)
+        if one_hots.has_groups(units) and names_of(units):  # a table of 0s and 1s
+            rows = one_hots.likeliest(units, rows).astype(int)
         if family and is_alignment:
             family.with_rows(rows, family.names or None).write(path)
         elif isinstance(source, TableFile) and path.suffix.lower() != ".npy":
@@ -116,7 +119,7 @@ def _with_means(file: TableFile, units: Any, rows: np.ndarray) -> Any:
 def _family_of(units: Any, data: Data | None) -> rj.alignments.Alignment | None:
     if data is not None and isinstance(data.source, rj.alignments.Alignment):
         return data.source
-    if not isinstance(units, rj.Categorical):
+    if not isinstance(units, rj.Categorical) or one_hots.has_groups(units):
         return None
     count = units.bias.shape[1]
     letters = "".join(str(name)[-1] for name in (names_of(units) or ())[:count])

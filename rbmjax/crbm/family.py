@@ -18,9 +18,8 @@ from rbmjax.tables.frames import Names
 
 _DEFAULTS = Defaults(
     rate_factor=2,
-    has_persistent_chains=False,
     most_steps=10_000,
-    settings={"sampler": "gibbs", "num_sweeps": 16},
+    settings={"num_chains": None, "num_sweeps": 16},
 )
 # A network takes a lower rate than a linear map does, whatever the RBM's size, and for longer.
 _WITH_AN_ENCODER = _DEFAULTS._replace(
@@ -59,7 +58,7 @@ class CRBMModel:
     def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
         return self.with_parameters(self.parameters.replace(rbm=function(self.parameters.rbm)))
 
-    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
+    def trainables(self, first_layer: int, fine_tune: bool | None) -> dict[int, Trainable]:
         crbm = self.parameters
         whole = Trainable(crbm, crbm.rbm, as_model, lambda x: x.rbm, joint_trainer=Conditional)
         defaults = _WITH_AN_ENCODER if crbm.encoder else _DEFAULTS

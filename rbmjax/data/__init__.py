@@ -1,1 +1,1 @@
-"""Users' rows: converting, checking, surveying and cutting them into batches."""
+"""Users' rows: converting, checking and cutting them into batches."""

@@ -46,7 +46,8 @@ def as_array(name: str, x: Any, units: Any = None) -> Any:
     if hasattr(x, "toarray"):
         raise TypeError(
             f"{name} is a sparse matrix, which only fit, evaluate and the init functions take. "
-            f"Pass some dense rows at a time, such as {name}[:1000].toarray()."
+            f"Pass some dense rows at a time, such as {name}[:1000].toarray(), with NaN at any "
+            "holes."
         )
     if np.ma.is_masked(x):
         raise ValueError(

@@ -10,9 +10,11 @@ import numpy as np
 
 from rbmjax.data.arrays import is_traced
 from rbmjax.data.batch import Batch
+from rbmjax.data.entries import Holed
 from rbmjax.data.source import Chunks, Source, map_chunks
 from rbmjax.data.sparse import column_moments
 from rbmjax.units.matching import match, moments, parameter_dtype, resolved_moments
+from rbmjax.units.parts import count_sites, each_part, unshared
 from rbmjax.units.protocol import Units
 
 
@@ -21,6 +23,11 @@ def match_table(units: Units, data: Batch) -> Units:
     table, sample_weight = data.values, data.weight
     if not isinstance(table, Source):
         return match(units, table, sample_weight)
+    if isinstance(table, Holed) and len(list(each_part(units))) == 1:  # whose sites are alike
+        entries = table.entries(units.size // count_sites(unshared(units)))
+        weight = np.ones(len(table)) if sample_weight is None else sample_weight
+        found = jnp.asarray(entries.moments(weight, units.size), parameter_dtype(units))
+        return units.matched(resolved_moments(*found))
     if not table.is_streamed or is_traced(sample_weight):
         return match(units, table[:], sample_weight)
     shaped = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), units)  # on no mesh's devices

@@ -34,8 +34,8 @@ def find_one_hots(data: ArrayInput) -> Units:
     A run of neighbouring columns with exactly one 1 in every row becomes a `Categorical` site, if
     at least 20 rows lie outside its commonest category. A run with at most one 1 becomes a
     `MaxPooling` block, if independent columns would often have broken that rule. Other columns are
-    `Bernoulli`. The model then need not learn these rules, but it refuses any later row that breaks
-    one.
+    `Bernoulli`. The model then need not learn these rules, and never draws a row that breaks
+    one. It still takes such a row, at a cost of about 30 nats for each 1 too many or too few.
 
     Args:
         data: Rows of 0, 1 or NaN, of shape `(rows, columns)`. They may be memory-mapped or sparse.
@@ -58,7 +58,11 @@ def find_one_hots(data: ArrayInput) -> Units:
     parts: list[Units] = []
     for (kind, width), alike in itertools.groupby(_groups(_tally(table))):
         count = len(list(alike))
-        parts.append(kind.init(count) if kind is Bernoulli else kind.init(count, width))
+        parts.append(
+            kind.init(count)
+            if kind is Bernoulli
+            else kind.init(count, width).replace(_is_lenient=True)
+        )
     return join(parts)
 
 

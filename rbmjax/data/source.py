@@ -121,6 +121,10 @@ class Source:
         is_float = jnp.issubdtype(self.dtype, jnp.floating)
         return np.sum(map_chunks(self, count, keep_sparse=True), axis=0) if is_float else zeros
 
+    @property
+    def is_mostly_missing(self) -> bool:
+        return bool(self.missing_counts.mean() > len(self) / 2)
+
 
 class Transformed(Source):
     """Another source's dense rows, which pass through a function as they are read."""

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,7 +12,8 @@ from rbmjax._core.checks import check_table, check_width
 from rbmjax._core.cures import drop
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import as_array, as_source, is_traced, refuse_cells, refuse_missing
-from rbmjax.data.source import Source, Transformed, sample_size
+from rbmjax.data.entries import Holed
+from rbmjax.data.source import Chunks, Source, Transformed, find_cells, map_chunks, sample_size
 from rbmjax.tables.naming import names_of_states
 from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
@@ -75,7 +77,7 @@ def checked_states(name: str, x: Any, units: Units) -> Array:
 
 
 def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool) -> None:
-    if is_traced(x):
+    if is_traced(x) or (isinstance(x, Holed) and _stores_only_states(x, units)):
         return
     names = _column_names(units)
     if jnp.issubdtype(x.dtype, jnp.floating):
@@ -92,9 +94,43 @@ def check_values(name: str, x: Any, units: Units, *, means: bool, missing: bool)
         refuse_cells(name, x, is_odd, f"{what} units", _advice(part, x, own), columns, part)
 
 
+def _stores_only_states(table: Holed, units: Units) -> bool:
+    """Where all sites are alike, the stored ones can tell, and no row need be made dense."""
+    (part,), *others = each_part(units)
+    if others or not type(part).__module__.startswith("rbmjax."):
+        return False
+    site = jax.tree.map(lambda x: x[:1], part)
+    return bool(site.supports(table.entries(site.size).values).all())
+
+
+def with_unstored(name: str, x: Any, units: Units, unstored: str) -> Any:
+    """`x` as it is, unless it is a sparse matrix whose unstored cells are to be holes."""
+    if unstored not in ("zero", "missing"):
+        raise ValueError(f"unstored is {unstored!r}, but must be 'zero' or 'missing'.")
+    if unstored == "zero" or not hasattr(x, "tocsr"):
+        return x
+    check_table(name, x.shape, units.size)
+    as_array(name, np.zeros(0, x.dtype))  # refuses a type that is not of real numbers
+    return Holed(name, x, site_of_each_column(units))
+
+
 def is_unsupported(units: Units, cells: Any, *, means: bool = False) -> Any:
     """A hole is not."""
     return ~(units.supports(cells, means=means) | (cells != cells))
+
+
+def has_means(units: Units, data: Source) -> bool:
+    """Whether any cell lies between the units' states, as a grey level does."""
+
+    def count(part: Units, cells: Any) -> int:
+        return find_cells(cells, lambda x: is_unsupported(part, x), part)[0]
+
+    def search(chunks: Chunks) -> bool:
+        return any(count(*piece) for _, cells in chunks for piece in each_part(units, cells))
+
+    if isinstance(data, Holed) and _stores_only_states(data, units):
+        return False
+    return any(map_chunks(data, search, keep_sparse=True))
 
 
 def check_clamped(name: str, x: Any, clamp: Any, units: Units) -> None:
@@ -127,11 +163,14 @@ def check_whole_sites(name: str, mask: Any, units: Units) -> None:
 
 def _check_columns(table: Source, units: Units) -> None:
     names, dtype = _column_names(units), parameter_dtype(units)
-    if (is_empty := table.missing_counts == len(table)).any():
+    # Among ratings, some items always have none.
+    if (is_empty := table.missing_counts == len(table)).any() and not table.is_mostly_missing:
         raise ValueError(
             f"Column {names[is_empty.argmax()]!r} of data is missing in every row, so there is "
             f"nothing to learn about it. {drop(names[is_empty.argmax()])}."
         )
+    if is_empty.all():
+        raise ValueError("Every cell of data is missing, so there is nothing to learn.")
     if not is_real(units):
         return
     stride = -(-len(table) // sample_size(_ROWS_FOR_SPREAD, units.size))

@@ -50,8 +50,9 @@ class DBMModel:
         units, weights = (rbm.visible, rbm.hidden, *dbm.units[2:]), (rbm.weights, *dbm.weights[1:])
         return self.with_parameters(DBM(units, weights))
 
-    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
-        dbm, fine_tune = self.parameters, fine_tune and len(self.rbms) > 1
+    def trainables(self, first_layer: int, fine_tune: bool | None) -> dict[int, Trainable]:
+        # By mean field, the top layer would die.
+        dbm, fine_tune = self.parameters, (fine_tune is None or fine_tune) and len(self.rbms) > 1
         whole = Trainable(
             dbm,
             as_rbm(dbm),

@@ -83,9 +83,9 @@ class DBNModel:
             dbn = dbn.replace(layers=p, recognition=q)
         return dataclasses.replace(self, dbn=dbn)
 
-    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
+    def trainables(self, first_layer: int, fine_tune: bool | None) -> dict[int, Trainable]:
         depth = len(self.rbms)
-        fine_tune &= depth > 1
+        fine_tune = fine_tune and depth > 1
         if not self._is_stacked(first_layer):
             return {0: self._by_wake_sleep() if fine_tune else self._by_up_down()}
         check_first_layer(self.dbn, first_layer)
@@ -157,7 +157,7 @@ class DBNModel:
         return self._by_up_down()._replace(
             to_model=functools.partial(DBNModel, is_reweighted=True),
             joint_trainer=WakeSleep,
-            defaults=defaults.for_wake_sleep(self.rbms),
+            defaults=defaults.WAKE_SLEEP,
             decay_slopes=_slopes_of_all_layers,
             is_fine_tuning=True,
         )

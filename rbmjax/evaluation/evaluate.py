@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
@@ -15,13 +16,16 @@ from rbmjax._core.printing import warn_all
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context
+from rbmjax.data.source import Transformed
 from rbmjax.data.support import checked_table
 from rbmjax.evaluation.baseline import independent_mean
 from rbmjax.evaluation.likelihoods import LogPartition, log_partition, mean_log_f, mean_log_z
 from rbmjax.evaluation.report import Method, Report
 from rbmjax.inference import sums
+from rbmjax.inference.arguments import unstored_as_for
 from rbmjax.kernels.keys import split_keys
-from rbmjax.rbm.family import Model, as_model, visible_of
+from rbmjax.rbm.family import as_model, visible_of
+from rbmjax.rbm.rowwise import RowwiseRBM
 
 # By whether the rows were annealed, and then log Z.
 _METHODS: list[list[Method]] = [["exact", "ais"], ["clamped", "clamped+ais"]]
@@ -92,8 +96,11 @@ def evaluate(
     if not tolerance > 0:
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = visible_of(model)
+    data, train = (unstored_as_for(model, *x) for x in [("data", data), ("train", train)])
     table = checked_table("data", data, visible, missing=True)
     context = checked_context("context", context, model, table)
+    if isinstance(model.parameters, RowwiseRBM):
+        context = Transformed(table, lambda x: np.isnan(x).astype(np.float32))
     data = Batch(table, checked_weights(sample_weight, len(table)), context=context)
     fitted_to = data
     if train is not None:
@@ -109,7 +116,7 @@ def evaluate(
         of_rows = of_rows._replace(**options)
     rows, scores, bound = mean_log_f(row_key, model, data, of_rows, num_samples)
     options |= {"tolerance": tolerance, "max_steps": max_steps} if two_sided else {}
-    if model.context_size:
+    if context is not None:
         assert scores is not None
         log_z, each = mean_log_z(partition_key, model, data, of_rows._replace(**options))
         rows = rows._replace(std=each.mean_of(scores.value - each.value).std)
@@ -121,7 +128,7 @@ def evaluate(
     is_checked = two_sided and log_z.ess is not None
     efforts = "num_samples or, for rows with holes, " * bool(bound) + option("num_steps")
     problems = [
-        *_doubts_of(log_z, model, tolerance, "max_steps" if two_sided else "num_steps"),
+        *_doubts_of(log_z, data, tolerance, "max_steps" if two_sided else "num_steps"),
         *sums.doubts_of_rows(bias + log_z.bias, tolerance, f"Raise {efforts}."),
     ]
     return Report(
@@ -142,6 +149,6 @@ def evaluate(
     )
 
 
-def _doubts_of(log_z: LogPartition, model: Model, tolerance: float, limit: str) -> Iterator[str]:
-    ess = math.inf if log_z.ess is None or model.context_size else log_z.ess
+def _doubts_of(log_z: LogPartition, data: Batch, tolerance: float, limit: str) -> Iterator[str]:
+    ess = math.inf if log_z.ess is None or data.context is not None else log_z.ess
     return sums.doubts(ess, log_z.gap, tolerance, f"Raise {option(limit)}.")

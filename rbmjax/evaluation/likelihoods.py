@@ -99,7 +99,7 @@ def mean_log_f(
 ) -> tuple[RowMean, Scores | None, RowMean | None]:
     """The mean of log p + log Z, any scores that it rests on, and a deep model's bound on it."""
     (ask_key, bound_key, row_key, gain_key), table = split_keys(key, 4), data.values
-    if len(model.rbms) == 1 and not (model.context_size or has_missing(table)):
+    if len(model.rbms) == 1 and data.context is None and not has_missing(table):
         return mean_bound(bound_key, model, data, _DRAWS_PER_ROW), None, None  # which is exact
     if len(model.rbms) == 1:
         scores = log_fs(ask_key, model, data, question)

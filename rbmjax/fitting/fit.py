@@ -1,9 +1,10 @@
 """`fit`: checked data in, a trained model out."""
 
+import collections
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from jax import Array
 from jax.sharding import Mesh
@@ -13,8 +14,8 @@ from rbmjax._core.mesh import off_the_mesh, takes_mesh
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.context import with_names_of
-from rbmjax.data.survey import has_means
-from rbmjax.fitting import arguments
+from rbmjax.data.support import has_means, with_unstored
+from rbmjax.fitting import arguments, holes
 from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.progress_bar import progress_bar
 from rbmjax.fitting.signals import interruptions, signals_held
@@ -22,7 +23,7 @@ from rbmjax.fitting.stages import Stages, prepared, saved_form
 from rbmjax.fitting.warnings import cure_for_divergence, warn_if_tempered_late, warn_of_the_outcome
 from rbmjax.fitting.watcher import Callback, Watcher
 from rbmjax.rbm.family import as_model, visible_of
-from rbmjax.storage.checkpoint import opened_checkpoint
+from rbmjax.storage.checkpoint import model_in, opened_checkpoint
 from rbmjax.storage.facts import Call
 from rbmjax.tables.naming import names_for, with_names
 from rbmjax.training.history import History
@@ -57,9 +58,10 @@ def fit(
     context: ArrayInput = None,
     valid_context: ArrayInput = None,
     sample_weight: ArrayInput = None,
+    unstored: Literal["zero", "missing"] = "zero",
     draw_states: bool = True,
     first_layer: int = 0,
-    fine_tune: bool = False,
+    fine_tune: bool | None = None,
     monitor: Monitor | None = None,
     callback: Callback | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -98,14 +100,16 @@ def fit(
         valid_context: That of `valid`.
         sample_weight: `(rows,)`. If all are whole numbers, a row of weight 2 counts as two rows.
             Otherwise only their proportions count.
+        unstored: What the cells are that sparse `data` and `valid` do not store. If most cells are
+            missing, the result may be a `RowwiseRBM`.
         draw_states: Whether each batch draws states from values between them, such as a 0 or a 1
             from a grey level. If not, the trainer gets those values as they are.
         first_layer: Stacking leaves a DBN's layers below this one as they are.
         fine_tune: Whether a DBN then trains all its layers, even those, by `dbn.wake_sleep`. One
             that is untied skips the stacking, unless `first_layer` is above 0. This stage has the
             top layer's options, unless those that are given for each layer have one more entry. It
-            is the last in the history. A DBM's one stage then climbs the likelihood by clamped
-            chains, in place of the mean-field bound. An RBM trains as it would without.
+            is the last in the history. A DBM's one stage climbs the likelihood by clamped chains
+            unless this is False, and then the mean-field bound. An RBM trains alike either way.
         monitor: A pure function from the model to a dict of arrays, which join each record. While
             a DBN is stacked, it gets the layers so far.
         callback: Called as `callback(model, record)` after each record, with a dict of its values
@@ -143,6 +147,7 @@ def fit(
         labels=labels,
         valid_labels=valid_labels,
         sample_weight=sample_weight,
+        unstored=unstored,
         draw_states=draw_states,
         first_layer=first_layer,
         fine_tune=fine_tune,
@@ -152,21 +157,28 @@ def fit(
     visible = visible_of(view)
     view = view.with_parameters(with_names(model, visible, names_for(visible, data)))
     view = with_names_of(context, view)
+    data, valid = (with_unstored(*x, visible, unstored) for x in [("data", data), ("valid", valid)])
     rows = arguments.training_rows(view, data, sample_weight, labels, context)
     held_out = arguments.validation_rows(view, valid, valid_labels, valid_context)
     draws_states = draw_states and has_means(visible, rows.values)
     view = prepared(view, rows, first_layer)
     call = Call(key, view, rows, held_out, first_layer, fine_tune, draws_states)
     by_stage = arguments.options_by_stage(call, options)
+    if holes.may_be_rowwise(call, by_stage[min(by_stage)]):
+        call, by_stage[0] = holes.with_holes_settled(
+            call, by_stage[0], _trial, model_in(checkpoint)
+        )
 
     with (
         opened_checkpoint(checkpoint, call, checkpoint_seconds) as saved,
         interruptions(exits_on_sigterm=saved is not None) as raise_if_interrupted,
     ):
-        stages = Stages(call, by_stage, watcher, saved)
+        stages = Stages(saved.call if saved else call, by_stage, watcher, saved)
         try:
             with _saving(stages):
                 _train(stages, progress, raise_if_interrupted)
+            if watcher.has_stopped:
+                stages.loops[max(stages.loops)].record_the_rest()
             warn_of_the_outcome(stages)
             raise_if_interrupted()
         except KeyboardInterrupt:
@@ -175,6 +187,14 @@ def fit(
                     loop.record_the_rest()
             warn(f"fit was interrupted {_where(stages)}, and returns the model so far.")
     return _result(stages)
+
+
+def _trial(call: Call, options: Options) -> Any:
+    """The parameters after a run that nobody watches."""
+    stages = Stages(call, {0: options}, Watcher(), None)
+    for _, loop in stages:
+        collections.deque(loop.run(), maxlen=0)
+    return stages.model.parameters
 
 
 def _train(stages: Stages, progress: bool | None, raise_if_interrupted: Callable[[], None]) -> None:

@@ -6,7 +6,6 @@ Each update is that of the stage's trainer. For `fit`'s own, it is `contrast` in
 
 import collections
 import functools
-import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,23 +14,26 @@ import jax
 import numpy as np
 from jax import Array
 
-from rbmjax._core.hosts import gathered, to_host
+from rbmjax._core.hosts import gathered
 from rbmjax.data.arrays import all_finite
 from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
-from rbmjax.fitting.defaults import Options, Settings, criterion_for, first_rate
-from rbmjax.fitting.rules import backtracking, best, decay, mixing, odds, patience
+from rbmjax.fitting import chains
+from rbmjax.fitting.defaults import Options, Settings, criterion_for, default_rate, may_end_early
+from rbmjax.fitting.rules import average, backtracking, best, decay, mixing, odds, pace, patience
+from rbmjax.fitting.rules.average import Average
+from rbmjax.fitting.rules.backtracking import Backtracking
+from rbmjax.fitting.rules.pace import Pace
+from rbmjax.fitting.schedule import Schedule
 from rbmjax.fitting.scoring import Score, Scorer
 from rbmjax.fitting.trainer import trainer_for
 from rbmjax.fitting.watcher import Watcher
-from rbmjax.kernels.keys import fold_in
+from rbmjax.kernels.keys import fold_in, split_keys
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.trajectory import ladder_under
 from rbmjax.training.history import History, TrainState, appended
 from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 
-_RECORDS, _REVIEWS = 100, 20  # in a run. With validation rows or strata, each record is a review
-_FEWEST_STEPS_PER_REBALANCING, _FEWEST_STEPS_PER_SCORE = 100, 500  # each takes an anneal
 # A piece of training is short enough to interrupt. But each maps its working memory anew, which
 # for a large model takes as long as a step.
 _SECONDS_PER_PIECE, _STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE = 0.25, 16, 2
@@ -45,8 +47,21 @@ class Progress(NamedTuple):
     totals: Metrics  # since the last record
     records: dict[str, np.ndarray]
     best: best.Best
-    patience: int
-    backtracking: backtracking.Backtracking | None  # None for a trainer of the user's
+    patience: patience.Patience
+    # The rest are None for a trainer of the user's.
+    backtracking: Backtracking | None = None
+    average: Average | None = None
+    pace: Pace | None = None
+    is_jumping: bool | None = None
+
+    @property
+    def averaged(self) -> TrainState:
+        """The state with the model that is judged."""
+        return self.state.with_rbms(self.average.model) if self.average else self.state
+
+    def started_from(self, state: TrainState) -> "Progress":
+        fresh = self.average and average.Average(state.rbms, int(state.step))
+        return self._replace(state=state, average=fresh)
 
 
 class TrainingLoop:
@@ -67,27 +82,39 @@ class TrainingLoop:
         self._keys, self._settings = RunKeys.of(key), settings
         self._scorer, self._watcher = scorer, watcher
         self._stream = BatchStream(batches, self._keys.start, self._keys.order)
+        self._recent: collections.deque[best.Best] = collections.deque(maxlen=_RECENT_RECORDS)
         self._last_score: Score | None = None
 
         trainer = trainer_for(trainable, options, settings)
         state = begin(self._keys, trainable.start, self._stream.to_begin(), trainer)
         self._no_totals = zero_totals(self._keys.init, state, self._stream.at(0), trainer)
         self._stream.release()  # a stage that was resumed at its end never trains
-        self._data_moments = mixing.init(trainable, settings, state)
-        score, way_back = self.score(state.model) if scorer.has_valid else None, None
-        if options.trainer is None:
-            first = score or self.score(state.model)
-            ratio = settings["learning_rate"] / first_rate(trainable)
-            way_back = backtracking.init(state, first, self.independent, ratio)
-        self._start, self._first_bar = best.init(state, score), way_back and way_back.highest
-        self._recent: collections.deque[best.Best] = collections.deque(maxlen=_RECENT_RECORDS)
-        self.progress = Progress(state, self._no_totals, {}, self._start, patience.init(), way_back)
+        self.progress = self._first = self._first_progress(state)
+
+    def _first_progress(self, state: TrainState) -> Progress:
+        is_ours, has_valid = self.options.trainer is None, self._scorer.has_valid
+        score = self.score(state.model) if is_ours or has_valid else None
+        # On training rows a start may owe its lead to a smaller decay, so there it is no rival.
+        bar = score if has_valid else Score(-np.inf, None, 0.0)
+        is_judged = has_valid or (is_ours and self.criterion == "likelihood")
+        kept = best.Best(0, state.model, state.ladder, bar if is_judged else None)
+        first = Progress(state, self._no_totals, {}, kept, patience.init())
+        if score is None or not is_ours:
+            return first
+        ratio = self._settings["learning_rate"] / default_rate(self.trainable.rbm.hidden.size)
+        way_back = backtracking.init(state, score, self.independent, ratio)
+        return first._replace(
+            backtracking=way_back,
+            average=average.Average(state.rbms, 0),
+            pace=pace.init(score.plus(-np.inf), may_rise=self.options.learning_rate is None),
+            is_jumping=False,
+        )
 
     def run(self) -> Iterator[None]:
         """Yield after each piece of training, and after each record."""
         piece = 1
         while not (self.is_done or self.has_diverged or self._watcher.has_stopped):
-            end = min(self._recorded_step + self._steps_per_record, self.num_steps)
+            end = self._schedule.record_after(self._recorded_step)
             if self.step < end:
                 piece = self._train_a_piece(piece, end)
             else:
@@ -100,17 +127,20 @@ class TrainingLoop:
         now, batches = self.progress, self._stream.at(self.step)
         return advance(self._keys, now.state, batches, trainer or self.trainer, length, now.totals)
 
-    def score(self, parameters: Any) -> Score:
+    def score(self, parameters: Any, num_updates: int = 0) -> Score:
         model = self.trainable.to_model(parameters)
-        return self._scorer.score(model, self.criterion, self.num_steps)
+        return self._scorer.score(model, self.criterion, num_updates)[0]
 
     def _train_a_piece(self, piece: int, end: int) -> int:
         """Take up to `piece` steps, and give the length of the next piece."""
         now, started = self.progress, time.perf_counter()
+        end = min(end, average.next_step(self.step)) if now.average else end
         length = min(piece, end - self.step, self._stream.steps_left(self.step))
         state, totals = self.advance(length)
         self._stream.read_ahead()
         if all_finite(state.model):
+            if now.average and self.step + length == end:
+                now = now._replace(average=average.update(now.average, state.rbms, end))
             self.progress = now._replace(state=state, totals=totals)
             speed = min(gathered(length / (time.perf_counter() - started)))
             long_piece = min(_STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE * speed)
@@ -123,69 +153,114 @@ class TrainingLoop:
 
     def _review(self) -> None:
         """Apply the rules that are due, and record the result, unless they turn the run back."""
-        now, is_last, record, score = self.progress, self.step == self.num_steps, {}, None
-        if self._data_moments and not odds.has_strata(now.state) and self._is_due():
-            now = self._stratified_if_stuck(now, self._data_moments)
+        now, step, record, score = self.progress, self.step, {}, None
+        probe_key, odds_key, redraw_key = split_keys(fold_in(self._keys.fill, step), 3)
+        if now.pace:
+            record["learning_rate"] = self.trainer.rate(step)
+        if self._has_chains and self._schedule.is_probed(step) and not self._is_last:
+            now = self._with_chains_seen_to(probe_key, now)
         if odds.has_strata(now.state):
-            steps = self.step if is_last else self._steps_per_rebalancing
-            key, sweeps = fold_in(self._keys.fill, self.step), steps * self._settings["num_sweeps"]
-            state, record["sampler/log_z"] = odds.update(key, now.state, sweeps, is_last)
-            now = now._replace(state=state)
-        is_due = self._reviews_each_record(now.state) or self._is_due(_FEWEST_STEPS_PER_SCORE)
-        if now.backtracking and self.criterion == "likelihood" and is_due:
-            score = self.score(now.state.model)
-            way_back = backtracking.update(now.backtracking, now.state, score, self.independent)
-            if backtracking.should_restart(way_back, is_last):
+            now, record["sampler/log_z"] = self._rebalanced(odds_key, now)
+        if self._is_scored(now):
+            score, now = self._scored(redraw_key, now)
+        if score and now.backtracking and now.pace and self.criterion == "likelihood":
+            way_back = backtracking.update(now.backtracking, now.averaged, score, self.independent)
+            if backtracking.should_restart(way_back, step == self.options.num_steps):
                 return self._go_back(way_back)
-            now = now._replace(backtracking=way_back)
+            paced = pace.after_score(now.pace, score, self.independent)
+            now = now._replace(backtracking=way_back, pace=paced)
+        is_settled = True
+        if score and self._adapts_decay:
+            record["weight_decay"] = decay.current(now.state)
+            state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, score)
+            now = now._replace(state=state)
+        if score and self._schedule.may_end_early and (is_settled or self._is_last):
+            now = now._replace(patience=patience.update(now.patience, score, self.independent))
+            if now.pace and now.patience.num_stalls:
+                now = now._replace(pace=pace.held(now.pace))
+        if score and self._is_last:
+            now = self._with_the_best_confirmed(now, score)
         return self._record(now, record, score)
 
+    def _with_chains_seen_to(self, key: Array, now: Progress) -> Progress:
+        assert now.pace is not None and now.backtracking is not None
+        rows = self._scorer.seeds(self.trainable.to_model(now.averaged.model))
+        found = chains.examine(key, self.trainable, now.averaged, rows)
+        now, self._dbg = now._replace(pace=pace.after_lag(now.pace, found.lag)), found
+        if odds.has_strata(now.state):
+            return now
+        now = now._replace(is_jumping=found.are_stuck and found.can_jump)
+        # Setting the odds of strata would move a classifier.
+        if not found.are_stuck or found.can_jump or self.trainable.has_labels:
+            return now
+        later = self.advance(mixing.STEPS_TO_FORGET)[0]
+        if not chains.stay_stuck(self.trainable, now.state, later, rows):
+            return now
+        trainer = trainer_for(self.trainable, self.options, self._settings | odds.STRATIFIED)
+        fresh = begin(self._keys, now.state.model, self._stream.to_begin(), trainer).sampled_part
+        stratified = now._replace(state=now.state.with_sampled_part(chains=fresh.chains))
+        if not odds.can_be_measured(key, stratified.averaged):
+            return now
+        last_good = now.backtracking.last_good.with_sampled_part(chains=fresh.chains)
+        return stratified._replace(backtracking=now.backtracking._replace(last_good=last_good))
+
+    def _rebalanced(self, key: Array, now: Progress) -> tuple[Progress, float]:
+        steps = self.step if self._is_last else self.step - self._recorded_step
+        sweeps = steps * self._settings["num_sweeps"]
+        state, log_z = odds.update(key, now.averaged, sweeps, self._is_last)
+        return now.started_from(state), log_z
+
+    def _scored(self, key: Array, now: Progress) -> tuple[Score, Progress]:
+        """The annealer seeks modes from the chains too, and they go to those that it finds."""
+        model = self.trainable.to_model(now.averaged.model)
+        seeds = chains.positions(now.state) if self._has_chains else None
+        updates = self._schedule.steps_per_score(self.step)
+        score, annealed = self._scorer.score(model, self.criterion, updates, seeds)
+        if annealed and self._has_chains and not odds.has_strata(now.state):
+            now = now._replace(state=chains.redrawn(key, now.state, annealed))
+        return score, now
+
+    def _with_the_best_confirmed(self, now: Progress, last: Score) -> Progress:
+        """A model may lead only because its anneal missed a mode, so it gets a second, as long."""
+        kept, steps = now.best, now.records.get("step", np.zeros(0))
+        if not (kept.score and kept.score.stderr and last.is_clearly_below(kept.score)):
+            return now
+        model, updates = (
+            self.trainable.to_model(kept.model),
+            self._schedule.steps_per_score(self.step),
+        )
+        again = self._scorer.second_opinion(model, self.criterion, updates)
+        mended = {
+            name: np.where(steps == kept.step, x, now.records[name])
+            for name, x in again.as_record(self.criterion).items()
+            if name in now.records
+        }
+        return now._replace(best=kept._replace(score=again), records=now.records | mended)
+
     def _record(self, now: Progress, record: dict[str, Any], score: Score | None) -> None:
-        """Apply the rules that need validation rows, and add to the history."""
-        state, length = now.state, self.step - self._recorded_step
+        state, length = now.averaged, self.step - self._recorded_step
         record = {name: x / length for name, x in jax.device_get(now.totals).items()} | record
-        if now.best.score:
-            score = score or self.score(state.model)
-            name = "reconstruction" if self.criterion == "reconstruction" else "log_likelihood"
-            record |= {f"train_{name}": score.train, f"valid_{name}": score.valid}
-            now = now._replace(patience=patience.update(now.patience, score, now.best.score))
-            if self._adapts_decay:
-                record["weight_decay"] = decay.current(state)
-                now = now._replace(state=decay.balanced(state, self.trainable, self._scorer))
+        if score and (self._scorer.has_valid or self._schedule.may_end_early):
+            record |= score.as_record(self.criterion)
         model = self.trainable.to_model(state.model).parameters
         record = {"step": self.step} | record | self._watcher.metrics(model)
-        kept, self._last_score = best.update(now.best, state, score), score
-        self.progress = now._replace(
-            totals=self._no_totals, records=appended(now.records, record), best=kept
+        kept = best.update(now.best, best.Best(self.step, state.model, state.ladder, score))
+        self.progress, self._last_score = (
+            now._replace(totals=self._no_totals, records=appended(now.records, record), best=kept),
+            score,
         )
         self._recent.appendleft(kept)
         self._watcher.report(model, record)
 
-    def _stratified_if_stuck(self, now: Progress, data: mixing.DataMoments) -> Progress:
-        """Training itself keeps chains moving, so it goes on for some steps, which are dropped."""
-        later = self.advance(mixing.STEPS_TO_FORGET)[0]
-        chains = (to_host(x.sampled_part.chains.v) for x in (now.state, later))
-        if not mixing.have_stuck(data, *chains):
-            return now
-        trainer = trainer_for(self.trainable, self.options, self._settings | odds.STRATIFIED)
-        fresh = begin(self._keys, now.state.model, self._stream.to_begin(), trainer)
-        state = now.state.with_sampled_part(chains=fresh.sampled_part.chains)
-        if not odds.can_be_measured(self._keys.fill, state):
-            return now
-        assert now.backtracking is not None
-        last_good = now.backtracking.last_good.with_sampled_part(chains=fresh.sampled_part.chains)
-        way_back = now.backtracking._replace(last_good=last_good)  # it stays stratified there
-        return now._replace(state=state, backtracking=way_back)
-
     def _go_back(self, way_back: backtracking.Backtracking) -> None:
         now, state = self.progress, way_back.last_good
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= int(state.step))
-        self.progress = now._replace(
-            state=state,
+        back = best.Best(int(state.step), state.model, state.ladder, None)
+        self.progress = now.started_from(state)._replace(
             totals=self._no_totals,
             records={name: x[:count] for name, x in now.records.items() if count},
-            best=now.best if now.best.score else best.init(state, None),
-            patience=patience.init(),
+            best=best.update(now.best, back),
+            patience=patience.init(now.patience.num_stalls),
             backtracking=backtracking.restarted(way_back),
         )
 
@@ -194,48 +269,58 @@ class TrainingLoop:
         self.has_diverged, recorded = True, self.progress.best
         self.record_the_rest()
         if not self._scorer.has_valid:
-            floor, latest = self.score(self._start.model).train, [*self._recent, recorded]
+            floor, latest = self.score(self._first.best.model).train, [*self._recent, recorded]
             sound = (x for x in latest if self.score(x.model).train >= floor)
-            self.progress = self.progress._replace(best=next(sound, self._start))
+            self.progress = self.progress._replace(best=next(sound, self._first.best))
 
     def score_anew(self) -> None:
         """For a resumed run whose scores came from a shorter schedule, or another estimator."""
-        now = self.progress
-        if now.best.score:
-            now = now._replace(best=now.best._replace(score=self.score(now.best.model)))
-        if now.backtracking and self._first_bar:
-            now = now._replace(backtracking=now.backtracking._replace(highest=self._first_bar))
+        now, updates = self.progress, self._schedule.steps_per_score(self.step)
+        if now.best.score and now.best.step:
+            now = now._replace(best=now.best._replace(score=self.score(now.best.model, updates)))
+        if now.backtracking and (first := self._first.backtracking):
+            now = now._replace(backtracking=now.backtracking._replace(highest=first.highest))
         self.progress = now
 
     def record_the_rest(self) -> None:
         """Of a run that ends early. Between records, nothing holds the odds of strata."""
-        has_odds_to_lose = self._recorded_step and odds.has_strata(self.progress.state)
-        if self.step > self._recorded_step and not has_odds_to_lose:
-            self._record(self.progress, {}, None)
+        now, has_odds_to_lose = self.progress, odds.has_strata(self.progress.state)
+        if self._recorded_step and has_odds_to_lose:
+            return
+        score = self.final_score if now.best.score and self.step > now.best.step else None
+        if self.step > self._recorded_step:
+            self._record(now, {}, score)
+        elif score:
+            state = now.averaged
+            latest = best.Best(self.step, state.model, state.ladder, score)
+            self.progress = now._replace(best=best.update(now.best, latest))
 
-    def _reviews_each_record(self, state: TrainState) -> bool:
-        return self._scorer.has_valid or odds.has_strata(state)
-
-    def _is_due(self, fewest_steps: int = 1) -> bool:
-        """Whether this record is the last, or one of `_REVIEWS` that lie at least so far apart."""
-        period, every = max(self.num_steps // _REVIEWS, fewest_steps), self._steps_per_record
-        return self.step == self.num_steps or self.step // every % math.ceil(period / every) == 0
-
-    @property
-    def _steps_per_record(self) -> int:
-        if odds.has_strata(self.progress.state):
-            return self._steps_per_rebalancing
-        return math.ceil(self.num_steps / (_REVIEWS if self._scorer.has_valid else _RECORDS))
+    def _is_scored(self, now: Progress) -> bool:
+        is_wanted = now.best.score is not None or self._schedule.may_end_early
+        return is_wanted and (odds.has_strata(now.state) or self._schedule.is_scored(self.step))
 
     @property
-    def _steps_per_rebalancing(self) -> int:
-        count = min(max(self.num_steps // _FEWEST_STEPS_PER_REBALANCING, 1), _REVIEWS)
-        return math.ceil(self.num_steps / count)
+    def _is_last(self) -> bool:
+        """Whether the review of this step ends the run."""
+        return self.step == self.num_steps or patience.is_last_round(self.progress.patience)
+
+    @property
+    def _schedule(self) -> Schedule:
+        is_free = may_end_early(self.trainable, self.options)
+        has_strata = odds.has_strata(self.progress.state)
+        return Schedule(self.num_steps, is_free, self._scorer.has_valid, has_strata)
+
+    @property
+    def _has_chains(self) -> bool:
+        """Persistent ones of the default trainer, with no ladder to look after them."""
+        is_tempered = self._settings.get("sampler") == "trajectory_tempering"
+        return bool(self._settings.get("num_chains")) and not is_tempered
 
     @property
     def _adapts_decay(self) -> bool:
         is_free = self.options.trainer is None and self.options.weight_decay is None
-        return is_free and self.criterion == "likelihood" and bool(self.trainable.decay_slopes)
+        can_adapt = self.criterion == "likelihood" and self.trainable.decay_slopes
+        return is_free and self._scorer.has_valid and bool(can_adapt)
 
     @property
     def _recorded_step(self) -> int:
@@ -243,7 +328,12 @@ class TrainingLoop:
 
     @property
     def trainer(self) -> Any:
-        return trainer_for(self.trainable, self.options, self.settings)
+        settings = self.settings
+        if self.progress.pace:
+            settings["learning_rate"] *= self.progress.pace.factor * patience.rate_factor(
+                self.progress.patience
+            )
+        return trainer_for(self.trainable, self.options, settings)
 
     @property
     def step(self) -> int:
@@ -251,8 +341,9 @@ class TrainingLoop:
 
     @property
     def is_done(self) -> bool:
-        may_stop = self.options.num_steps is None and patience.has_run_out(self.progress.patience)
-        return may_stop or self._recorded_step >= self.num_steps
+        return (
+            self.options.num_steps is None and patience.has_run_out(self.progress.patience)
+        ) or self._recorded_step >= self.num_steps
 
     @property
     def num_restarts(self) -> int:
@@ -260,8 +351,11 @@ class TrainingLoop:
 
     @property
     def first_settings(self) -> Settings:
-        """With the present sampler, but before any cut of the rate."""
-        return self._settings | (odds.STRATIFIED if odds.has_strata(self.progress.state) else {})
+        """With the present sampler, but before any change of the rate."""
+        if not self._has_chains:
+            return dict(self._settings)
+        plain = {"sampler": "jumping" if self.progress.is_jumping else "gibbs"}
+        return self._settings | (odds.STRATIFIED if odds.has_strata(self.progress.state) else plain)
 
     @property
     def settings(self) -> Settings:
@@ -277,7 +371,9 @@ class TrainingLoop:
     @functools.cached_property
     def final_score(self) -> Score:
         """Of the model as training left it."""
-        return self._last_score or self.score(self.progress.state.model)
+        known = self._last_score if self.step == self._recorded_step else None
+        updates = self._schedule.steps_per_score(self.step)
+        return known or self.score(self.progress.averaged.model, updates)
 
     @property
     def history(self) -> History:
@@ -286,7 +382,7 @@ class TrainingLoop:
         if self.progress.backtracking:
             outcome["num_restarts"] = self.num_restarts
         ladder: Any = kept.ladder if kept.step else None
-        if kept.step and odds.has_strata(state):
+        if kept.step and self.settings.get("sampler") in ("jumping", "stratified"):
             rbm, samples = self.trainable.to_rbm(kept.model), odds.samples_of(state)
             ladder = functools.partial(ladder_under, self._keys.init, rbm, samples)
         metrics = {"step": np.zeros(0, int)} | self.progress.records

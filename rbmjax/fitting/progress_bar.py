@@ -22,7 +22,7 @@ def progress_bar(stages: Stages, index: int, is_shown: bool | None) -> Iterator[
     def refresh() -> None:
         nonlocal shown_step
         for name, scores in loop.progress.records.items():
-            if name in ("valid_log_likelihood", "valid_reconstruction"):
+            if name.startswith("valid_"):
                 bar.set_postfix(valid=f"{scores[-1]:.2f}", refresh=False)
         change, shown_step = loop.step - shown_step, loop.step
         if change:

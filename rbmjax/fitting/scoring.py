@@ -1,5 +1,6 @@
 """Quick likelihoods during a fit, by which its rules judge it."""
 
+import copy
 import functools
 import math
 import typing
@@ -17,9 +18,9 @@ from rbmjax.evaluation.baseline import independent_log_prob
 from rbmjax.evaluation.likelihoods import log_fs, mean_log_z
 from rbmjax.evaluation.scores import mean_bound
 from rbmjax.inference.sums import summed_log_z
-from rbmjax.kernels.keys import split_keys
+from rbmjax.kernels.keys import fold_in, split_keys
 from rbmjax.likelihood.exact import partition_cost
-from rbmjax.likelihood.modes import NUM_SEEDS, weigh_modes
+from rbmjax.likelihood.modes import NUM_SEEDS, WeightedStates, weigh_modes
 from rbmjax.likelihood.question import Question
 from rbmjax.rbm.energies import hidden_mean, visible_field
 from rbmjax.rbm.family import LabelledModel, Model, UnconditionalModel, unconditional
@@ -29,11 +30,16 @@ from rbmjax.units.parts import log_conditional
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import is_real, real_columns
 
-Criterion = typing.Literal["likelihood", "reconstruction", "labels"]
+Criterion = typing.Literal["likelihood", "reconstruction", "pseudo_log_likelihood", "labels"]
 
 _ROWS, _ROWS_WITHOUT_VALID, _ROWS_TO_RECONSTRUCT = 8192, 2048, 256
 _EXACT_TERMS = 2**27
-_GROUP_SIZE, _UPDATES_PER_ANNEALING_STEP, _RANGE_OF_ANNEALING_STEPS = 4, 60, (50, 1000)
+_GROUP_SIZE, _RANGE_OF_ANNEALING_STEPS = 4, (50, 10_000)
+_ANNEALING_STEPS_PER_UPDATE, _SMALL_ERROR = (
+    (0.25, 1.5),
+    0.2,
+)  # the second if the first errs by more nats
+_LARGE_ERROR = 0.5
 # Each has its own log Z.
 _ROWS_WITH_CONTEXT, _EXACT_TERMS_WITH_CONTEXT = (512, 2048), 2**26
 _OF_EACH_ROW = Question(num_steps=50, num_sweeps=200, spare_work=2**31, has_few_modes=True)
@@ -50,6 +56,14 @@ class Score(NamedTuple):
     def value(self) -> float:
         return self.train if self.valid is None else self.valid
 
+    @property
+    def is_precise(self) -> bool:
+        return self.stderr <= _SMALL_ERROR
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.stderr > _LARGE_ERROR
+
     def is_clearly_below(self, other: Self, on_all_rows: bool = False) -> bool:
         """Beyond two standard errors, as NaN always is."""
         margin = 2 * math.hypot(self.stderr, other.stderr)
@@ -58,6 +72,11 @@ class Score(NamedTuple):
 
     def or_higher(self, other: Self) -> Self:
         return other if other.value > self.value else self
+
+    def as_record(self, criterion: Criterion) -> dict[str, float]:
+        name = "log_likelihood" if criterion in ("likelihood", "labels") else criterion
+        record = {f"train_{name}": self.train, f"valid_{name}": self.valid, "stderr": self.stderr}
+        return {name: x for name, x in record.items() if x is not None}
 
     def plus(self, nats: float) -> Self:
         valid = None if self.valid is None else self.valid + nats
@@ -72,18 +91,35 @@ class Scorer:
         self._visible, self._data, self._valid = visible, data, valid
         self.has_valid = valid is not None
 
-    def score(self, model: Model, criterion: Criterion, num_updates: int) -> Score:
-        """At a cost in proportion to a run of this length. Labels count if all splits have them."""
-        values, stderr = np.zeros(len(self.splits)), 0.0
+    def score(
+        self, model: Model, criterion: Criterion, num_updates: int, chains: np.ndarray | None = None
+    ) -> tuple[Score, WeightedStates | None]:
+        """And the states of any anneal, which costs a share of this many updates.
+
+        It seeks modes from these `chains` too. Labels count if all splits have them.
+        """
+        values, stderr, annealed = np.zeros(len(self.splits)), 0.0, None
         if criterion == "reconstruction":
             values += [self._reconstruction(unconditional(model), x) for x in self.splits]
         elif criterion == "likelihood" and model.context_size:
             values, stderr = self._likelihoods_given_context(model)
         elif criterion == "likelihood":
-            values, stderr = self._likelihoods(unconditional(model), num_updates)
+            values, stderr, annealed = self._likelihoods(unconditional(model), num_updates, chains)
         if self._counts_labels(model):
             values += [self._label_score(model, x) for x in self._samples]
-        return Score(float(values[0]), float(values[1]) if self.has_valid else None, stderr)
+        valid = float(values[1]) if self.has_valid else None
+        return Score(float(values[0]), valid, stderr), annealed
+
+    def second_opinion(self, model: Model, criterion: Criterion, num_updates: int) -> Score:
+        """On the same rows, with other draws."""
+        other = copy.copy(self)
+        other._key = fold_in(self.upward_key, 1)
+        return other.score(model, criterion, num_updates)[0]
+
+    def seeds(self, model: Model) -> np.ndarray:
+        """Some training rows, as states of the model's undirected part."""
+        rows = self.splits[0].values[:NUM_SEEDS]
+        return to_host(unconditional(model).to_undirected(self.upward_key, rows))
 
     def independent(self, model: Model) -> float:
         """The training score of independent units, and of a guess at any labels."""
@@ -109,6 +145,12 @@ class Scorer:
         return splits
 
     @functools.cached_property
+    def surprises(self) -> np.ndarray:
+        """Of the rows of all splits, under independent units."""
+        units = self._independent_units
+        return -np.hstack([to_host(independent_log_prob(units, x.values)) for x in self.splits])
+
+    @functools.cached_property
     def _samples(self) -> list[Batch]:
         """The same rows as they were given, with their labels."""
         count = _ROWS if self.has_valid else _ROWS_WITHOUT_VALID
@@ -119,18 +161,26 @@ class Scorer:
     def _independent_units(self) -> Units:
         return match_table(self._visible, self._data)
 
-    def _likelihoods(self, model: UnconditionalModel, num_updates: int) -> tuple[np.ndarray, float]:
-        partition_key, *keys = split_keys(self._key, 3)
+    def _likelihoods(
+        self, model: UnconditionalModel, num_updates: int, chains: np.ndarray | None
+    ) -> tuple[np.ndarray, float, WeightedStates | None]:
+        (partition_key, *keys), annealed = split_keys(self._key, 3), None
         if partition_cost(rbm := model.undirected) <= _EXACT_TERMS:
             log_z, stderr = to_host(summed_log_z(rbm)).item(), 0.0
         else:
-            seeds = to_host(model.to_undirected(self.upward_key, self.splits[0].values[:NUM_SEEDS]))
-            steps = np.clip(num_updates // _UPDATES_PER_ANNEALING_STEP, *_RANGE_OF_ANNEALING_STEPS)
-            annealed = weigh_modes(partition_key, rbm, seeds, _GROUP_SIZE, int(steps))
+            seeds = self.seeds(model)
+            seeds = seeds if chains is None else np.vstack([seeds[: NUM_SEEDS // 2], chains])
+            for share in _ANNEALING_STEPS_PER_UPDATE:
+                steps = int(np.clip(share * num_updates, *_RANGE_OF_ANNEALING_STEPS))
+                annealed = weigh_modes(partition_key, rbm, seeds, _GROUP_SIZE, steps)
+                if not (annealed.stderr > _SMALL_ERROR and num_updates):
+                    break
+            assert annealed is not None
             log_z, stderr = annealed.log_z, annealed.stderr
         pairs = zip(keys, self.splits, strict=False)
         bounds = [mean_bound(key, model, rows, num_draws=2) for key, rows in pairs]
-        return np.array([x.value - log_z for x in bounds]), math.hypot(stderr, bounds[-1].stderr)
+        values = np.array([x.value - log_z for x in bounds])
+        return values, math.hypot(stderr, bounds[-1].stderr), annealed
 
     def _likelihoods_given_context(self, model: Model) -> tuple[np.ndarray, float]:
         (row_key, partition_key), values = split_keys(self._key), []

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +11,17 @@ from rbmjax._core.mesh import shard
 from rbmjax.data.batch import Batch
 from rbmjax.data.minibatches import make_minibatches
 from rbmjax.data.moments import match_table
-from rbmjax.data.survey import survey_rows
 from rbmjax.fitting import trial
 from rbmjax.fitting.defaults import Options, Settings, choose_settings
+from rbmjax.fitting.holes import PackScorer
 from rbmjax.fitting.loop import TrainingLoop
 from rbmjax.fitting.scoring import Scorer
 from rbmjax.fitting.watcher import Watcher
-from rbmjax.kernels.keys import fold_in, split_keys
+from rbmjax.kernels.keys import split_keys
 from rbmjax.rbm.family import Model, visible_of
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.rescaling import rescale
+from rbmjax.rbm.rowwise import RowwiseRBM
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.storage.checkpoint import Checkpoint
 from rbmjax.storage.facts import Call, SavedStage
@@ -59,10 +61,11 @@ class Stages:
         self.loops: dict[int, TrainingLoop] = {}
         self._checkpoint, self._start = checkpoint, checkpoint.start if checkpoint else call.model
         keys, visible = split_keys(call.key, len(call.model.rbms) + 3), visible_of(call.model)
-        scorer_key, *layer_keys, self._survey_key, fine_tuning_key = keys
+        scorer_key, *layer_keys, self._trial_key, fine_tuning_key = keys
         self._keys = [*layer_keys, fine_tuning_key]
-        self._survey = functools.cache(lambda: survey_rows(self._survey_key, visible, call.data))
-        self.scorer = Scorer(scorer_key, visible, call.data, call.valid)
+        self.scorer: Any = Scorer(scorer_key, visible, call.data, call.valid)
+        if isinstance(call.model.parameters, RowwiseRBM):
+            self.scorer = PackScorer(call.data, call.valid)
         for index in checkpoint.defaults if checkpoint else ():
             self._begin(index)
 
@@ -101,7 +104,7 @@ class Stages:
             return
         # A notebook's cell passes back the model that the interrupted call returned.
         *earlier, last = (loop.progress for loop in loops)
-        latest = [*(x.best.model for x in earlier), last.state.model]
+        latest = [*(x.best.model for x in earlier), last.averaged.model]
         returned = self.model, self._start.with_trained(self.call.first_layer, latest)
         checkpoint.save({i: saved_form(x) for i, x in self.loops.items()}, returned)
 
@@ -129,21 +132,16 @@ class Stages:
 
     def _settings(self, index: int, trainable: Trainable) -> Settings:
         options, checkpoint = self.options[index], self._checkpoint
-        choose = functools.partial(choose_settings, trainable, options, self._survey)
+        choose = functools.partial(choose_settings, trainable, options, self.call.data.num_rows)
         if checkpoint and index in checkpoint.defaults:
-            settings = choose(saved := checkpoint.defaults[index])
-            is_tempered = settings.get("sampler") == "trajectory_tempering"
-            if settings["num_steps"] > checkpoint.num_steps(index) and not is_tempered:
-                return choose({x: saved[x] for x in saved if x != "learning_rate"})  # a lower one
-            return settings
+            return choose(checkpoint.defaults[index])
         if self.call.valid is None and trial.applies_to(trainable, options):
             return trial.with_its_decay(choose(), trainable, self._decay_by_trial)
         return choose()
 
     @functools.cached_property
     def _decay_by_trial(self) -> float:
-        key, rbm = fold_in(self._survey_key, 1), self._start.rbms[0]
-        return trial.decay_by_trial(key, rbm, self.call.data)
+        return trial.decay_by_trial(self._trial_key, self._start.rbms[0], self.call.data)
 
 
 def saved_form(loop: TrainingLoop) -> SavedStage:

@@ -1,27 +1,25 @@
 """The trainer of `fit`: centered PCD with Adam, built from plain settings."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import struct
 from jax import Array
 
-from rbmjax.fitting.defaults import RATE_TIMES_ROOT_HIDDEN, Options, Settings
+from rbmjax.fitting.defaults import Options, Settings
 from rbmjax.penalties import activity, l2
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.gibbs import gibbs
+from rbmjax.sampling.jumps import Jumping
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Stratified
 from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.training.adam import Adam
 from rbmjax.training.contrastive import Contrastive, chosen_trainer
-from rbmjax.training.decay import with_decay
 from rbmjax.training.standard import in_binary_coding
 from rbmjax.training.supervised import Hybrid
 
@@ -33,6 +31,7 @@ def trainer_for(trainable: Trainable, options: Options, settings: Settings) -> A
     if own is not None:
         return own if joint is None else joint(chosen_trainer(own))
     traced = {x: np.float32(settings[x]) for x in ("learning_rate", "num_steps", "weight_decay")}
+    traced["least_pull"] = np.float32(settings["least_pull"] or np.inf)
     fields: Settings = {name: x for name, x in settings.items() if name != "batch_size"} | traced
     is_a_penalty = trainable.defaults.decay_is_a_penalty
     return DefaultTrainer(**fields, decay_is_a_penalty=is_a_penalty, joint_trainer=joint)
@@ -48,9 +47,11 @@ class DefaultTrainer(struct.PyTreeNode):
     learning_rate: Any
     num_steps: Any  # over which the rate falls to 0
     weight_decay: Any
+    least_pull: Any  # infinite for a plain decay
     sampler: str = _static()
     num_chains: int | None = _static()  # None for CD
     num_sweeps: int = _static()
+    momentum: float = _static()
     num_replicas: int | None = _static(None)
     precision: str | None = _static(None)
     generative_weight: float | None = _static(None)  # of the hybrid objective, with labels
@@ -66,7 +67,9 @@ class DefaultTrainer(struct.PyTreeNode):
 
     def _built(self) -> Any:
         penalty = self._penalty if self.sparsity or self.decay_is_a_penalty else None
-        parts = self._optimizer(), True, penalty, self._sampler(), self.num_chains
+        decay = None if self.decay_is_a_penalty else self.weight_decay
+        optimizer: Any = Adam.of(self.rate, self.momentum, decay, self.least_pull)
+        parts = optimizer, True, penalty, self._sampler(), self.num_chains
         weight = self.generative_weight
         trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
@@ -78,41 +81,14 @@ class DefaultTrainer(struct.PyTreeNode):
         )
 
     def _sampler(self) -> Sampler:
-        if self.sampler == "trajectory_tempering":
+        if self.sampler == "trajectory_tempering":  # as a checkpoint may say
             return trajectory_tempering(num_replicas=self.num_replicas, num_sweeps=self.num_sweeps)
         plain = gibbs(num_sweeps=self.num_sweeps, compute_dtype=self.precision)
-        return plain if self.sampler == "gibbs" else Stratified(plain, self.num_chains or 0)
+        if self.sampler == "stratified":
+            return Stratified(plain, self.num_chains or 0)
+        return Jumping(plain) if self.sampler == "jumping" else plain
 
-    def _optimizer(self) -> Any:
-        decay = None if self.decay_is_a_penalty else self.weight_decay
-        if self.sampler != "trajectory_tempering":
-            return Adam.of(_cosine_schedule(self.learning_rate, self.num_steps), decay)
-        adam = optax.adam(_schedule_for_clusters(self.learning_rate, self.num_steps))
-        return with_decay(optax.chain(adam, optax.stateless(_scale_up_hidden_steps)), decay)
-
-
-def _cosine_schedule(rate: Any, num_steps: Any) -> optax.Schedule:
-    """optax's own cannot take a traced length."""
-    return lambda step: rate * jnp.cos(jnp.pi / 2 * jnp.minimum(step / num_steps, 1)) ** 2
-
-
-def _schedule_for_clusters(rate: Array, num_steps: Array) -> optax.Schedule:
-    """A warm-up and a cosine to learn the clusters' shapes, then a fall until their odds hold."""
-    shaping = 1 + num_steps * 3 // 5
-    warm_up = shaping // 30
-    # The odds of clusters move by about the rate times hidden units times their distance squared.
-    slow = jnp.minimum(0.2 * (rate / RATE_TIMES_ROOT_HIDDEN) ** 2, rate)
-
-    def schedule(step: Array) -> Array:
-        cosine = slow + _cosine_schedule(rate - slow, shaping - warm_up)(step - warm_up)
-        fall = slow / 300 ** ((step - shaping) / jnp.maximum(num_steps - shaping, 1))
-        return jnp.select(
-            [step < warm_up, step < shaping], [rate * step / jnp.maximum(warm_up, 1), cosine], fall
-        )
-
-    return schedule
-
-
-def _scale_up_hidden_steps(steps: RBM, _: RBM) -> RBM:
-    """Their biases can change a cluster's odds and leave its shape, but they are few."""
-    return steps.replace(hidden=optax.tree.scale(math.sqrt(steps.visible.size), steps.hidden))
+    def rate(self, step: Any) -> Any:
+        """A cosine. optax's own cannot take a traced length."""
+        share, xp = step / self.num_steps, jnp if isinstance(step, Array) else np
+        return self.learning_rate * xp.cos(np.pi / 2 * xp.minimum(share, 1)) ** 2

@@ -12,7 +12,15 @@ from rbmjax._core.compiling import jit, low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax.data.batch import Batch
 from rbmjax.data.source import has_missing, sample_size
-from rbmjax.fitting.defaults import Options, Settings, default_rate, first_decay, is_convolutional
+from rbmjax.fitting.defaults import (
+    FIRST_KNEE,
+    MOMENTUM,
+    Options,
+    Settings,
+    default_rate,
+    first_decay,
+    is_convolutional,
+)
 from rbmjax.fitting.rules import decay as decay_rule
 from rbmjax.fitting.trainer import DefaultTrainer
 from rbmjax.kernels.draws import uniform
@@ -21,7 +29,7 @@ from rbmjax.rbm.init import init_rbm
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.missing import fill
-from rbmjax.training.decay import decay_of, replace_decay, squared_norm, undirected_slopes
+from rbmjax.training.decay import decay_of, replace_decay, undirected_slopes, work
 from rbmjax.units.matching import match, neutral
 
 _MOST_ROWS, _FEW_ROWS = 4096, 1000
@@ -35,6 +43,7 @@ def applies_to(trainable: Trainable, options: Options) -> bool:
     model = trainable.to_model(trainable.start)
     is_free = (options.trainer, options.num_steps, options.weight_decay) == (None, None, None)
     is_plain = not (model.num_labels or model.context_size or is_convolutional(model.rbms[0]))
+    is_free &= "weight_decay" not in trainable.defaults.settings
     return is_free and is_plain and trainable.upward_pass is None
 
 
@@ -66,8 +75,10 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     # A decay stands for a prior, which counts for less as the rows grow.
     num_seen = num_rows * (count - 1) // count
     rate, length = _RATE_FACTOR * default_rate(rbm.hidden.size), _ROUNDS * _STEPS_PER_ROUND
-    numbers = np.float32(rate), np.float32(length), np.float32(first_decay(num_seen))
-    trainer = DefaultTrainer(*numbers, sampler="gibbs", num_chains=None, num_sweeps=1)
+    numbers = np.float32([rate, length, first_decay(num_seen), FIRST_KNEE * first_decay(num_seen)])
+    trainer = DefaultTrainer(
+        *numbers, sampler="gibbs", num_chains=None, num_sweeps=1, momentum=MOMENTUM
+    )
     new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
     states = _first_states(start_key, trainer, new, rows, is_held_out)
     for key in split_keys(round_key, _ROUNDS):
@@ -102,7 +113,7 @@ def _round(
         whole = fill(fill_key, state.rbm, rows, ~jnp.isnan(rows)) if has_holes else rows
         slopes = undirected_slopes(state.rbm, whole)
         gap = slopes.mean(where=~is_held_out) - slopes.mean(where=is_held_out)
-        return state, gap, squared_norm(state)
+        return state, gap, work(state)
 
     states, gaps, sizes = jax.vmap(of_fold)(split(key, len(folds)), states, folds)
     return replace_decay(states, decay_rule.update(decay_of(states), gaps.mean(), 0, sizes.mean()))

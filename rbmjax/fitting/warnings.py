@@ -21,8 +21,7 @@ _DEPTH_SLACK_NATS = 0.3
 
 
 def warn_if_tempered_late(index: int, loop: TrainingLoop) -> None:
-    own = getattr(loop.options.trainer, "sampler", None)
-    is_tempered = loop.settings.get("sampler") == "trajectory_tempering" or builds_a_ladder(own)
+    is_tempered = builds_a_ladder(getattr(loop.options.trainer, "sampler", None))
     follows_stacking = loop.trainable.joint_trainer and index > 0
     if is_tempered and not follows_stacking and has_modes(loop.trainable.rbm):
         what = f"layers[{index}] is tied or" if index else "the model is"
@@ -101,9 +100,9 @@ def _warn_if_depth_hurts(stages: Stages) -> None:
     if hurts(deep) and not last.trainable.is_fine_tuning:
         # The ELBO may only be loose, so look again with the importance weights of fine-tuning.
         *_, whole = stages.model.trainables(0, fine_tune=True).values()
-        deep = stages.scorer.score(whole.to_model(whole.start), "likelihood", last.num_steps)
+        deep = stages.scorer.score(whole.to_model(whole.start), "likelihood", last.step)[0]
     if hurts(deep):
-        advice = cure("pass fine_tune=True, ", in_flags="pass --fine-tune, ")
+        advice = cure("pass fine_tune=True, ", in_flags="leave out --no-fine-tune, ")
         advice *= not last.trainable.is_fine_tuning
         rows = "training" if alone.valid is None else "validation"
         warn(

@@ -9,8 +9,10 @@ from rbmjax._core.checks import check_width
 from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput, as_array, check_finite_model
 from rbmjax.data.context import check_context_is_wanted, context_reader, refuse_holes
-from rbmjax.data.support import check_values
+from rbmjax.data.entries import Holed
+from rbmjax.data.support import check_values, with_unstored
 from rbmjax.rbm.family import Model, as_model, visible_of
+from rbmjax.rbm.rowwise import RowwiseRBM
 
 
 def checked_model(parameters: Any) -> Model:
@@ -22,10 +24,18 @@ def checked_model(parameters: Any) -> Model:
 def checked_rows(name: str, rows: ArrayInput, model: Model, *, means: bool = True) -> Any:
     """Of shape `(..., visible)`, with NaN at the holes."""
     visible = visible_of(model)
+    if isinstance(rows := unstored_as_for(model, name, rows), Holed):
+        rows = rows[:]
     rows = as_array(name, rows, visible)
     check_width(name, rows, visible.size)
     check_values(name, rows, visible, means=means, missing=True)
     return rows
+
+
+def unstored_as_for(model: Model, name: str, rows: ArrayInput) -> Any:
+    """To a rowwise model, what a sparse matrix does not store is missing."""
+    unstored = "missing" if isinstance(model.parameters, RowwiseRBM) else "zero"
+    return with_unstored(name, rows, visible_of(model), unstored)
 
 
 def flat(rows: Any, model: Model) -> Array:

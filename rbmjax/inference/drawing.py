@@ -14,6 +14,7 @@ from rbmjax.likelihood.asking import Rows, ask, may_sum
 from rbmjax.likelihood.exact import exact_sample, partition_cost
 from rbmjax.likelihood.question import Answer, Question
 from rbmjax.rbm.family import as_model, unconditional
+from rbmjax.rbm.rowwise import RowwiseRBM, visible_draws
 
 LEAST_MEAN_ERROR = 0.005
 _ERROR_BESIDE_CHANCE = 0.25  # the draws' own chance error in a share is up to 0.5 / sqrt(count)
@@ -42,6 +43,11 @@ def draw(
     count = next((len(x) for x in (held, context) if x is not None), 1)
     rows = Rows(jnp.zeros((count, 0)) if held is None else held, context)
     key, relation_key = split_for_relations(key, parameters)
+    if isinstance(parameters, RowwiseRBM):  # to which a new row is one that is all holes
+        held = jnp.full((1, parameters.visible.size), jnp.nan) if held is None else held
+        draws = visible_draws(key, parameters, held, question.num_draws)
+        nothing = jnp.zeros(count)
+        return Answer(nothing, nothing, jnp.where(jnp.isnan(held[:, None]), draws, held[:, None]))
     if held is None and context is None:
         answer = _draw_freely(key, parameters, question)
     else:

@@ -17,6 +17,7 @@ from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows, ask
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.question import Question
+from rbmjax.rbm import rowwise
 from rbmjax.rbm.family import as_model, given_context, unconditional, visible_of
 from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.protocol import Sampler
@@ -76,7 +77,15 @@ def impute(
     rows = Rows(flat(v, view), flat_context(context, view, v.shape[:-1]))
     model, asked = lax.stop_gradient((model, rows))
     key, relation_key = tables.split_for_relations(key, model)
-    if sampler is not None and v.size:
+    if isinstance(model, rowwise.RowwiseRBM):
+        if sampler is not None:
+            raise ValueError("The holes of a RowwiseRBM take no chains. Leave sampler out.")
+        found = (
+            rowwise.visible_draws(key, model, asked.held, num_samples)
+            if draws
+            else rowwise.visible_means(model, asked.held)
+        )
+    elif sampler is not None and v.size:
         found = _by_plain_chains(key, model, asked, num_samples, num_steps, sampler, draws)
     else:
         question = (for_draws if draws else for_means)(num_samples, num_steps)

@@ -17,6 +17,7 @@ from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_c
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.asking import Rows
 from rbmjax.rbm.family import visible_of
+from rbmjax.rbm.rowwise import RowwiseRBM
 
 
 def score(
@@ -52,6 +53,8 @@ def score(
     check_count("max_steps", max_steps)
     rows = checked_rows("rows", rows, view, means=False)
     asked = Rows(flat(rows, view), flat_context(context, view, rows.shape[:-1]))
+    if isinstance(model, RowwiseRBM):
+        asked = asked._replace(context=jnp.isnan(asked.held).astype(model.dtype))
     if not rows.size:
         return asked.held.reshape(rows.shape[:-1])
     row_key, order_key, partition_key = split(key, 3)
@@ -59,7 +62,7 @@ def score(
     advice = f"Raise {option('max_steps')} above {max_steps}."
     question = sums.for_rows(sums.SWEEPS_A_ROW, num_steps)
     log_f = sums.log_fs(row_key, view, asked, question, sums.SWEEPS_A_DEEP_ROW)
-    if view.context_size:
+    if asked.context is not None:
         terms = sums.exact_terms_of_each(len(asked.held))
         log_z = sums.log_partitions(partition_key, view, asked, question, terms)
     else:

@@ -13,6 +13,7 @@ from rbmjax.data.source import has_missing
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.impute import NUM_SAMPLES, NUM_STEPS, for_means
 from rbmjax.likelihood.asking import Rows, ask
+from rbmjax.rbm import rowwise
 from rbmjax.rbm.family import as_model, given_context, unconditional
 
 
@@ -40,6 +41,8 @@ def transform(
     """
     view = checked_model(model)
     rows = checked_rows("rows", rows, view)
+    if isinstance(model, rowwise.RowwiseRBM) and context is None:
+        return rowwise.hidden_means(model, jnp.asarray(rows, model.dtype))
     if key is None and not is_traced(rows):
         refuse_missing(
             "rows", np.asarray(rows), "Pass key too, to average over what they may hold."

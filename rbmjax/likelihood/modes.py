@@ -19,7 +19,7 @@ from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.regrouping import are_modes, nearest, regrouped
 from rbmjax.likelihood.starts import Starts, first_starts, scattered, search
-from rbmjax.likelihood.tally import variance_of_sum
+from rbmjax.likelihood.tally import stderr_of, variance_of_sum
 from rbmjax.rbm import native
 from rbmjax.rbm.model import RBM
 
@@ -58,7 +58,9 @@ def weigh_modes(
 
     starts = take_round(pilot_key, num_steps // _PILOT_FRACTION)[0]
     rounds = [map(to_host, take_round(key, num_steps)[1:]) for key in keys]
-    v, log_weights, chances, modes, of_anchor, spreads = map(np.array, zip(*rounds, strict=True))
+    v, log_weights, chances, modes, of_anchor, spreads, spread = map(
+        np.array, zip(*rounds, strict=True)
+    )
 
     with np.errstate(all="ignore"):  # a chance may be 0, and a diverged model gives NaN
         log_weights = log_weights.astype(np.float64).ravel() - math.log(num_rounds)
@@ -70,7 +72,14 @@ def weigh_modes(
             modes.ravel(),
             of_anchor[0],
             math.sqrt(np.median(spreads[0][of_anchor[0]])),
-            math.sqrt(variance_of_sum(weights.reshape(-1, group_size))),
+            float(
+                stderr_of(
+                    variance_of_sum(weights.reshape(-1, group_size)),
+                    spread.mean(),
+                    len(weights),
+                    np,
+                )
+            ),
         )
 
 
@@ -99,4 +108,5 @@ def _round(
     is_mode, near = are_modes(found, may_join_broad=False), log_q_of_each(target, starts, anchors)
     modes = nearest(found.log_q, is_mode), nearest(near, is_mode)
     better = regrouped(found, is_mode, mean, variance, near)
-    return shard((better, found.ends, found.log_weights, found.chances, *modes, found.spreads))
+    weights = found.log_weights, found.chances
+    return shard((better, found.ends, *weights, *modes, found.spreads, found.spread))

@@ -40,9 +40,7 @@ class Tally(NamedTuple):
         )
 
     def stderr(self, num_chains: int) -> Array:
-        """Of log Z. Very uneven weights hide their own variance, but not that of their logs."""
-        if_lognormal = jnp.minimum(jnp.expm1(self.spread) / (num_chains * self.num_rounds), 1)
-        return jnp.sqrt(jnp.maximum(self.log_z_variance, if_lognormal))
+        return stderr_of(self.log_z_variance, self.spread, num_chains * self.num_rounds, jnp)
 
     def has_errors_within(self, log_error: float, mean_errors: Array) -> Array:
         return (self.log_z_variance <= log_error**2) & jnp.all(self.mean_variance <= mean_errors**2)
@@ -65,6 +63,11 @@ class Tally(NamedTuple):
             draws=jnp.where(is_new, new.draws, self.draws),
         )
         return optax.tree.where(self.num_rounds > 0, both, new)
+
+
+def stderr_of(variance: Any, spread: Any, num_chains: Any, xp: Any) -> Any:
+    """Of log Z. Very uneven weights hide their own variance, but not that of their logs."""
+    return xp.sqrt(xp.maximum(variance, xp.minimum(xp.expm1(spread) / num_chains, 1)))
 
 
 def variance_of_sum(x: Any) -> Any:

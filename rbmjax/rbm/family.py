@@ -42,8 +42,8 @@ class Model(Protocol):
     def map_first_rbm(self, function: Callable[[RBM], RBM]) -> Self:
         """The model with `function` applied wherever it holds `rbms[0]`."""
 
-    def trainables(self, first_layer: int, fine_tune: bool) -> dict[int, Trainable]:
-        """What to train in turn, by stage, given the model as it is now."""
+    def trainables(self, first_layer: int, fine_tune: bool | None) -> dict[int, Trainable]:
+        """What to train in turn, by stage, given the model as it is now. None is its default."""
 
     def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         """The model with the first few of those replaced."""

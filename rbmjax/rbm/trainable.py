@@ -21,8 +21,6 @@ class Defaults(NamedTuple):
     rate_factor: float = 1
     decay_factor: float = 1
     decay_is_a_penalty: bool = False  # and not in the optimiser's state
-    has_persistent_chains: bool = True
-    num_weights: int | None = None  # that a step costs as much as, if not its RBM's own
     most_steps: int = sys.maxsize
     settings: Mapping[str, Any] = {}  # whatever the data
 

@@ -142,7 +142,9 @@ class Stratified:
         v = v.astype(rbm.dtype)
         regions = find_regions(region_key, rbm.visible, v)
         is_inside = regions.of(v) == jnp.arange(self.num_chains)[:, None] % NUM_REGIONS
-        chosen = jnp.argmax(is_inside + uniform(row_key, is_inside.shape, v.dtype), axis=1)
+        # A draw for each row would fuse into a loop that XLA takes minutes to compile.
+        ends = jnp.cumsum(is_inside | ~is_inside.any(axis=1, keepdims=True), axis=1)
+        chosen = jnp.sum(ends < ends[:, -1:] * uniform(row_key, (len(ends), 1), v.dtype), axis=1)
         tally = Tally(*regions.totals(v, jnp.full(len(v), 1 / len(v), v.dtype)))
         of_region = jnp.arange(NUM_REGIONS, dtype=jnp.int32)
         return Strata(

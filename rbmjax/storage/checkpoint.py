@@ -21,13 +21,14 @@ class Checkpoint:
     """The run in a folder, which must be that of this call, or a new one if there is none.
 
     Attributes:
+        call: With any default that has changed as it was for that run.
         start: The model that the run began with.
         defaults: The settings that `fit` chose, for each stage that had begun.
     """
 
     def __init__(self, folder: Folder, call: Call, seconds: float) -> None:
         self._folder, self._call, self._seconds = folder, facts.of_call(call), seconds
-        self.start, self._saved_at = call.model, time.monotonic()
+        self.call, self.start, self._saved_at = call, call.model, time.monotonic()
         self.defaults: dict[int, dict[str, Any]] = {}
         self._given = [facts.of_parameters(call.model.parameters)]  # by each call so far
         self._first_facts: dict[int, Facts] = {}
@@ -39,6 +40,8 @@ class Checkpoint:
         )
         if found:
             self._manifest, self._arrays = migrations.migrated(*found, call, self._call)
+            if call.fine_tune is None and "fine_tune" not in self._manifest["stages"].get("0", ()):
+                self.call = call._replace(fine_tune=False)
             self._check_call(call)
             self.start = call.model.with_parameters(self._filled(call.model.parameters, "start"))
             self.defaults = {int(i): x for i, x in self._manifest["defaults"].items()}
@@ -153,6 +156,15 @@ class Checkpoint:
             "layer begun may grow, or pass another folder."
             + (for_tables if isinstance(visible_of(self.start), Table) else "")
         )
+
+
+def model_in(path: Any) -> str | None:
+    """The description of the model that the run in this folder trains, if there is one."""
+    if path is None:
+        return None
+    with locked_folder(path) as folder, failing_together():
+        found = folder.read_newest()
+    return found and found[0]["call"]["the model"]
 
 
 @contextlib.contextmanager

@@ -36,7 +36,7 @@ class Call(NamedTuple):
     data: Batch
     valid: Batch | None
     first_layer: int
-    fine_tune: bool
+    fine_tune: bool | None
     draws_states: bool
 
 

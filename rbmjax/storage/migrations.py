@@ -22,12 +22,21 @@ from rbmjax.units.scaling import is_recoded
 _RENAMED_IN_3 = {
     r"^(stages\.\d+\.)best_ladder\.": r"\1best.ladder.",
     r"^(stages\.\d+\.)highest\.": r"\1best.score.",
-    r"^(stages\.\d+\.)overfit_records$": r"\1patience",
     r"^(stages\.\d+\.)(last_good\.|num_restarts$)": r"\1backtracking.\2",
     r"\.chains\.cells\.(centres|scales)$": r".chains.regions.\1",
     r"\.chains\.of_cell$": ".chains.of_region",
 }
-_ADDED_IN_3 = (".backtracking.highest.", ".backtracking.num_falls")
+# Tempering chained a second transformation after Adam.
+_OF_TEMPERING = r"(\.optimizer\.inner_state\.1)\.0\.(\d\.)", r"\1.\2"
+_ADDED_IN_3 = (
+    ".backtracking.highest.",
+    ".backtracking.num_falls",
+    ".hyperparams.least_pull",
+    ".patience.",
+    ".pace.",
+    ".is_jumping",
+)
+_PATIENCE_BEFORE_3, _STALLS_THAT_END_A_RUN = 5, 5
 _ADDED_IN_2 = (".corrections.", ".num_restarts")
 
 
@@ -41,9 +50,21 @@ def migrated(
     if version < 3:
         is_rbm = isinstance(call.model.parameters, RBM)  # it was held as a DBN of one layer
         renamed = _RENAMED_IN_3 | ({r"^start\.layers\.0\.": "start."} if is_rbm else {})
-        for old, new in renamed.items():
+        for old, new in [*renamed.items(), _OF_TEMPERING]:
             arrays = {re.sub(old, new, name): x for name, x in arrays.items()}
+        manifest = manifest | {
+            part: _with_old_adam(manifest, part) for part in ("stages", "defaults")
+        }
     return manifest, arrays
+
+
+def _with_old_adam(manifest: dict[str, Any], part: str) -> dict[str, Any]:
+    """The default trainer had momentum, and a plain decay."""
+    settings = {"momentum": 0.9, "least_pull": None}
+    return {
+        i: x | (settings if "num_sweeps" in manifest["stages"][i] else {})
+        for i, x in manifest[part].items()
+    }
 
 
 def comparable_facts(version: int, stage: SavedStage, ours: Facts, saved: Facts) -> Facts:
@@ -66,6 +87,23 @@ def completed(version: int, arrays: Arrays, fresh: Arrays) -> Arrays:
         wrapped = old.replace(".optimizer.", ".optimizer.inner_state.1.")
         if old in arrays or wrapped in arrays:
             found[name] = arrays[old if old in arrays else wrapped]
+    return _with_rules_of_version_3(arrays | found, fresh) if version < 3 else arrays
+
+
+def _with_rules_of_version_3(arrays: Arrays, fresh: Arrays) -> Arrays:
+    """The average starts at the model, and a run that had stopped for overfitting stays so."""
+    found = {name: x for name, x in fresh.items() if ".best.score." in name and name not in arrays}
+    for name in fresh:
+        stage, _, rest = name.partition(".average.")
+        if rest == "step":
+            found[name] = arrays[f"{stage}.state.step"]
+        elif rest:
+            _, index, path = rest.split(".", 2)
+            places = (f"{stage}.state.trainer{x}.rbm.{path}" for x in ("", f".parts.{index}"))
+            found.update((name, arrays[x]) for x in places if x in arrays)
+        count = arrays.get(name.replace(".patience.num_stalls", ".overfit_records"), 0)
+        if name.endswith(".patience.num_stalls") and count >= _PATIENCE_BEFORE_3:
+            found[name] = np.array(_STALLS_THAT_END_A_RUN)
     return arrays | found
 
 

@@ -12,10 +12,10 @@ from rbmjax import couplings
 from rbmjax.kernels.primitive import kernels_take, with_kernel
 from rbmjax.rbm.model import RBM, has_real_units
 from rbmjax.training.centering import Offsets, layers_of, with_fields
-from rbmjax.training.decay import with_decay
+from rbmjax.training.decay import knee_of, with_decay
 from rbmjax.units.scaling import is_recoded
 
-_B1, _B2, _EPS = 0.9, 0.999, 1e-8
+_B2, _EPS = 0.999, 1e-8
 _WEIGHTS_IN_A_TASK, _MOST_TASKS = 2**15, 32
 
 
@@ -25,11 +25,14 @@ class Adam(NamedTuple):
     init: Callable[..., Any]
     update: Callable[..., Any]
     schedule: optax.Schedule
+    b1: float
 
     @classmethod
-    def of(cls, schedule: optax.Schedule, decay: Array | None) -> Self:
-        init, update = with_decay(optax.adam(schedule, _B1, _B2, _EPS), decay)
-        return cls(init, update, schedule)
+    def of(
+        cls, schedule: optax.Schedule, b1: float, decay: Array | None, least_pull: float
+    ) -> Self:
+        init, update = with_decay(optax.adam(schedule, b1, _B2, _EPS), decay, least_pull)
+        return cls(init, update, schedule, b1)
 
     def can_step(self, rbm: RBM) -> bool:
         """Whether it would see this model as it is: with no scales, spins or mask."""
@@ -42,9 +45,17 @@ class Adam(NamedTuple):
         It needs no `Corrections`, since Adam never reads the layers' parameters.
         """
         before = optax.tree.get(state, "ScaleByAdamState")
-        decay = optax.tree.get(state, "weight_decay", 0.0)
-        corrections = [1 - b ** (before.count + 1) for b in (_B1, _B2)]
-        numbers = self.schedule(before.count), decay, 1 - _B1, 1 - _B2, *corrections, _EPS
+        decay, pull = (optax.tree.get(state, name, 0.0) for name in ("weight_decay", "least_pull"))
+        corrections = [1 - b ** (before.count + 1) for b in (self.b1, _B2)]
+        numbers = (
+            self.schedule(before.count),
+            decay,
+            1 - self.b1,
+            1 - _B2,
+            *corrections,
+            _EPS,
+            knee_of(decay, pull),
+        )
         arrays = [x.weights for x in (rbm, before.mu, before.nu, gradient)]
         arrays += [jnp.array(numbers, rbm.dtype), offsets.visible, offsets.hidden]
         has_kernel = all(x.dtype == jnp.float32 for x in arrays) and kernels_take(arrays)
@@ -69,8 +80,9 @@ def _step(
     above: Array,
 ) -> tuple[Array, ...]:
     """The new weights and moments, and the fields that the change sends from the offsets."""
-    rate, decay, first_share, second_share, first_correction, second_correction, eps = numbers
-    slope = gradient + decay * weights
+    rate, decay, first_share, second_share, first_correction, second_correction = numbers[:6]
+    eps, knee = numbers[6:]
+    slope = gradient + decay * weights.clip(-knee, knee)
     mu = first_share * slope + (1 - first_share) * mu
     nu = second_share * slope**2 + (1 - second_share) * nu
     change = -rate * (mu / first_correction) / (jnp.sqrt(nu / second_correction) + eps)

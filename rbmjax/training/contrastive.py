@@ -20,6 +20,7 @@ from rbmjax.rbm.model import RBM
 from rbmjax.rbm.sweep import product_dtype
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
+from rbmjax.sampling.jumps import Jumping, jump
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Strata, Stratified
@@ -138,6 +139,8 @@ class Contrastive(Descent):
         else:
             chains = state.chains
             chain_weight = jnp.full(self.num_chains, positive.weight.sum() / self.num_chains)
+        if isinstance(self.sampler, Jumping):
+            chains = chains.replace(v=jump(start_key, state.rbm, chains.v, positive.values)[0])
         chains, sampler_info = self.sampler.step(chain_key, state.rbm, chains)
         if isinstance(chains, Strata):
             chains, chain_weight = chains.matched_to(positive)

@@ -1,10 +1,13 @@
 """A weight decay that can change during a run, and the slopes that say where it should be.
 
+Its pull on a weight grows with the weight up to a *knee*, and then no further: Huber's penalty. So
+it holds down the many small weights that fit noise, and spares the few large ones of a hard rule.
+
 Scale the centered weights by a factor. At the optimum, the training likelihood's slope in that
-factor is decay |W|^2. The validation slope is less by the gap between the two sets' mean coupling
-(v - m)'W(h - l), in which the model's own term cancels. So the decay that leaves validation with
-nothing to gain is gap / |W|^2, and finding it takes neither chains nor log Z. In a directed layer
-the slope is that of log p(v | h), at draws from the posterior.
+factor is decay times the `work` W.pull(W). The validation slope is less by the gap between the two
+sets' mean coupling (v - m)'W(h - l), in which the model's own term cancels. So the decay that
+leaves validation with nothing to gain is gap / work, and finding it takes neither chains nor log Z.
+In a directed layer the slope is that of log p(v | h), at draws from the posterior.
 """
 
 from typing import Any
@@ -18,19 +21,35 @@ from rbmjax._core.compiling import low_effort_jit
 from rbmjax.rbm.energies import hidden_field, visible_field
 from rbmjax.rbm.model import RBM
 
+_LOWEST_KNEE = 0.3
 
-def with_decay(optimizer: optax.GradientTransformation, decay: Array | None) -> Any:
-    """`optimizer` on a loss with any decay |W|^2 / 2 added. Its state holds the decay."""
 
-    def only_weights(rbm: RBM) -> RBM:
-        return jax.tree.map(lambda _: False, rbm).replace(weights=True)
+def with_decay(
+    optimizer: optax.GradientTransformation, decay: Array | None, least_pull: float
+) -> Any:
+    """`optimizer` on a loss with any decay added. Its state holds both numbers."""
 
-    def build(weight_decay: float) -> optax.GradientTransformation:
-        return optax.chain(optax.add_decayed_weights(weight_decay, only_weights), optimizer)
+    def build(weight_decay: Array, least_pull: Array) -> optax.GradientTransformation:
+        def add_pull(gradient: Any, rbm: Any) -> Any:
+            pull = _pull(rbm.weights, knee_of(weight_decay, least_pull))
+            return gradient.replace(
+                weights=optax.tree.add_scale(gradient.weights, weight_decay, pull)
+            )
+
+        return optax.chain(optax.stateless(add_pull), optimizer)
 
     if decay is None:
         return optimizer
-    return optax.inject_hyperparams(build)(weight_decay=jnp.asarray(decay))
+    return optax.inject_hyperparams(build)(weight_decay=jnp.asarray(decay), least_pull=least_pull)
+
+
+def knee_of(weight_decay: Array, least_pull: Array) -> Array:
+    """The pull always grows to `least_pull`, or the model would get too sharp for any chain."""
+    return jnp.maximum(_LOWEST_KNEE, least_pull / (weight_decay + jnp.finfo(jnp.float32).tiny))
+
+
+def _pull(weights: Any, knee: Array) -> Any:
+    return jax.tree.map(lambda x: x.clip(-knee, knee), weights)
 
 
 def decay_of(state: Any) -> Array:
@@ -39,11 +58,14 @@ def decay_of(state: Any) -> Array:
 
 
 def replace_decay(state: Any, decay: Array) -> Any:
-    return state.replace(optimizer=state.optimizer._replace(hyperparams={"weight_decay": decay}))
+    numbers = state.optimizer.hyperparams | {"weight_decay": decay}
+    return state.replace(optimizer=state.optimizer._replace(hyperparams=numbers))
 
 
-def squared_norm(state: Any) -> Array:
-    return optax.tree.norm(state.parameters.weights, squared=True)
+def work(state: Any) -> Array:
+    """|W|^2, if no weight is past the knee."""
+    weights = state.parameters.weights
+    return optax.tree.vdot(weights, _pull(weights, knee_of(**state.optimizer.hyperparams)))
 
 
 @low_effort_jit

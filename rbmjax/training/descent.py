@@ -19,6 +19,7 @@ from rbmjax._core.checks import check_table
 from rbmjax._core.mesh import by_chains, shard
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.model import RBM, check_rbm, has_real_units
+from rbmjax.rbm.rowwise import RowwiseRBM
 from rbmjax.training.adam import Adam
 from rbmjax.training.centering import (
     Corrections,
@@ -118,6 +119,11 @@ class Descent(BatchTrainer):
 
     def start(self, rbm: RBM, data: Array) -> DescentState:
         check_rbm(rbm)
+        if isinstance(rbm, RowwiseRBM):
+            raise TypeError(
+                "A RowwiseRBM trains only by rj.fit, alone. For the model of its whole rows, pass "
+                "rj.to_dense(model)."
+            )
         check_table("data", data.shape, rbm.visible.size)
         standard = Standard.of(rbm, data, rescales=self.centered) if has_real_units(rbm) else None
         state = DescentState(rbm, (), None, standard)

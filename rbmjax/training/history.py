@@ -52,6 +52,15 @@ class TrainState(Brief):
         return next((node for node in nodes if isinstance(node, Ladder)), None)
 
     @property
+    def rbms(self) -> tuple[Any, ...]:
+        return tuple(part.rbm for part in parts_of(self.trainer))
+
+    def with_rbms(self, rbms: Sequence[Any]) -> Self:
+        """Of a built-in trainer."""
+        parts = [x.replace(rbm=rbm) for x, rbm in zip(parts_of(self.trainer), rbms, strict=True)]
+        return self.replace(trainer=with_parts(self.trainer, parts))
+
+    @property
     def sampled_part(self) -> Any:
         """Of a built-in trainer with persistent chains: the state of the RBM that they run on."""
         return next(part for part in parts_of(self.trainer) if part.chains is not None)

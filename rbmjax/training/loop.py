@@ -205,7 +205,7 @@ def _update(
         **_any_context(batch),
     )
     trainer_state = named_like(trainer_state, state.trainer)  # a trainer may build its units anew
-    dtype = _rbms(trainer_state)[0].dtype
+    dtype = parts_of(trainer_state)[0].rbm.dtype
     return trainer_state, {
         jax.tree_util.keystr(path, simple=True, separator="/"): jnp.asarray(value, dtype)
         for path, value in jax.tree.leaves_with_path(info)
@@ -225,12 +225,8 @@ def _resume(state: TrainState, fresh: TrainState) -> TrainState:
             "state does not fit this run. Pass the history.state of a train with the same shape "
             "of model, the same kind of trainer and optimiser, and as many chains."
         )
-    new = dict(zip(map(id, _rbms(state.trainer)), _rbms(fresh.trainer), strict=True))
+    new = dict(zip(map(id, state.rbms), fresh.rbms, strict=True))
     return jax.tree.map(lambda x: new.get(id(x), x), state, is_leaf=lambda x: id(x) in new)
-
-
-def _rbms(trainer_state: Any) -> list[RBM]:
-    return [part.rbm for part in parts_of(trainer_state)]
 
 
 def _layout(tree: Any) -> Any:

@@ -1,6 +1,6 @@
 """Sites that each take one of several categories."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,12 @@ from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.registry import register_units
 from rbmjax.kernels.draws import uniform
-from rbmjax.units.linear import LinearUnits
+from rbmjax.units.one_hot import OneHotUnits
 from rbmjax.units.protocol import Moments, Sites
-
-_ROUNDING = 1e-3  # by which a site's probabilities may miss a sum of 1
 
 
 @register_units
-class Categorical(LinearUnits):
+class Categorical(OneHotUnits):
     """Potts units: U(x) = -bias.x, so that a site's probabilities are softmax(bias + field).
 
     `bias` has shape `(sites, categories)`, and a state is the sites' one-hots side by side, so
@@ -68,12 +66,6 @@ class Categorical(LinearUnits):
         share = 1 / (self.bias.shape[1] * moments.num_rows)
         logits = jnp.where(moments.num_rows > 0, jnp.log(moments.mean + share), 0)
         return self.replace(bias=self._by_site(logits))
-
-    def supports(self, x: Any, *, means: bool = False) -> Any:
-        cells = self._by_site(x)
-        fit = cells >= 0 if means else (cells == 0) | (cells == 1)
-        is_whole = fit.all(axis=-1) & (abs(cells.sum(axis=-1) - 1.0) < _ROUNDING)
-        return is_whole.repeat(self.bias.shape[1], axis=-1)
 
     def _logits(self, field: Array) -> Array:
         return self.bias + self._by_site(field)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,14 +13,12 @@ from rbmjax._core.checks import check_count, check_parameters
 from rbmjax._core.memory import check_layer_fits
 from rbmjax._core.registry import register_units
 from rbmjax.kernels.draws import uniform
-from rbmjax.units.linear import LinearUnits
+from rbmjax.units.one_hot import OneHotUnits
 from rbmjax.units.protocol import Moments, Sites
-
-_ROUNDING = 1e-3  # by which a block's probabilities may pass a sum of 1
 
 
 @register_units
-class MaxPooling(LinearUnits):
+class MaxPooling(OneHotUnits):
     """Blocks of binary units, of which at most one in a block is on: U(x) = -bias.x.
 
     `bias` has shape `(blocks, units a block)`. A block is a categorical site with one more state,
@@ -28,6 +26,7 @@ class MaxPooling(LinearUnits):
     `Units`.
     """
 
+    _fewest_ones = 0
     support_advice: ClassVar[str] = (
         "In a block of MaxPooling units, at most one is 1 and the rest are 0, or all are NaN if it "
         "is missing."
@@ -75,12 +74,6 @@ class MaxPooling(LinearUnits):
         return self.replace(
             bias=jnp.where(count > 0, jnp.log(mean + share) - jnp.log(off + share), 0)
         )
-
-    def supports(self, x: Any, *, means: bool = False) -> Any:
-        cells = self._by_site(x)
-        fit = cells >= 0 if means else (cells == 0) | (cells == 1)
-        is_whole = fit.all(axis=-1) & (cells.sum(axis=-1) < 1 + _ROUNDING)
-        return is_whole.repeat(self.bias.shape[1], axis=-1)
 
     def _masses(self, field: Array) -> tuple[Array, Array, list[Array]]:
         """The log of a block's highest mass and, over that, the masses of all off and of each unit.

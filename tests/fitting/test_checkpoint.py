@@ -14,7 +14,6 @@ import optax
 import pytest
 
 import rbmjax as rj
-from rbmjax.data import survey
 from rbmjax.fitting import defaults
 from rbmjax.storage import folder as store
 from tests.helpers import KEY, ROOT, assert_identical, clustered_rows, interrupted_after, python
@@ -137,14 +136,13 @@ def test_an_optimiser_is_told_from_one_that_differs_only_in_part(make, tmp_path)
 
 
 def test_a_resumed_run_keeps_its_defaults_once_those_are_retuned(tmp_path, monkeypatch):
-    monkeypatch.setattr(defaults, "_FEWEST_STEPS", 100)
+    monkeypatch.setattr(defaults, "_MOST_STEPS", 100)
     call = {"trainer": None, "num_steps": None}
     whole = fit(**call)
     with interrupted_after(50):
         fit(tmp_path, **call)
-    monkeypatch.setattr(survey, "_LEAST_DISTANCE", 100)
-    retuned = {"_BATCH_SIZE": 32, "_EPOCHS": 9, "_MOST_DECAY": 1}
-    for name, value in (retuned | {"_SHORT_RUN": 10, "_NUM_CHAINS": 96}).items():
+    retuned = {"BATCH_SIZE": 32, "_MOST_STEPS": 9, "_MOST_DECAY": 1}
+    for name, value in (retuned | {"FIRST_KNEE": 10, "_NUM_CHAINS": 96}).items():
         monkeypatch.setattr(defaults, name, value)
     assert_identical(fit(tmp_path, **call), whole)
     with pytest.raises(ValueError, match=r"learning_rate: .* there, but 0\.5 here"):

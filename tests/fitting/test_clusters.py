@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import rbmjax as rj
-from rbmjax.data.survey import Survey
-from rbmjax.fitting.rules import odds
+from rbmjax.fitting.rules import mixing, odds
 from tests.helpers import KEY, assert_identical, interrupted_after
 
 PATTERNS = np.random.default_rng(0).random((3, 60)) < 0.5
@@ -34,8 +33,9 @@ def exact_shares(rbm):
 
 
 @pytest.fixture
-def blind_survey(monkeypatch):
-    monkeypatch.setattr(Survey, "is_clustered", False)
+def no_jumps(monkeypatch):
+    """As on clusters so rich that a batch covers little of them."""
+    monkeypatch.setattr(mixing, "_LEAST_JUMPS", 1)
 
 
 def test_far_clusters_get_their_shares_from_the_model_its_file_and_its_ladder(tmp_path):
@@ -43,7 +43,7 @@ def test_far_clusters_get_their_shares_from_the_model_its_file_and_its_ladder(tm
     np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
     report = rj.evaluate(KEY, rbm, ROWS)
     assert report.log_likelihood > BEST - 0.3
-    assert history.metrics["sampler/log_z"][-1] == pytest.approx(report.log_z, abs=0.1)
+    assert history.settings["sampler"] == "jumping"
 
     rj.save(tmp_path / "rbm", rbm)
     assert b"_centres" not in (tmp_path / "rbm").read_bytes()
@@ -66,10 +66,12 @@ def test_holes_and_weights_leave_the_shares_right():
     assert history.settings["num_restarts"] == 0
 
 
-def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(blind_survey, tmp_path):
+def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(no_jumps, tmp_path):
     call = {"num_steps": 1000, "valid": ROWS[::3]}
     rbm, history = rj.fit(KEY, start(), ROWS, **call)
     assert history.settings["sampler"] == "stratified"
+    log_z = rj.exact_log_partition(rbm)
+    assert history.metrics["sampler/log_z"][-1] == pytest.approx(log_z, abs=0.1)
     np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
     so_far = start()
     for steps in (20, 430):  # before the change of sampler, and after it
@@ -78,7 +80,7 @@ def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(blind_survey, tmp
     assert_identical(rj.fit(KEY, so_far, ROWS, checkpoint=tmp_path, **call)[0], rbm)
 
 
-def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(blind_survey, monkeypatch):
+def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(no_jumps, monkeypatch):
     monkeypatch.setattr(odds, "_MOST_DEVIATION", 0)
     stop = lambda _, record: record["step"] >= 300  # noqa: E731
     _, history = rj.fit(KEY, start(), ROWS, num_steps=1000, callback=stop)
@@ -102,4 +104,4 @@ def test_deep_models_get_the_shares_too(init, fine_tune, seed):
     model = init(key, (60, 12, 12), data=ROWS)
     model, _ = rj.fit(key, model, ROWS, num_steps=1000, fine_tune=fine_tune)
     samples = rj.generate(KEY, model, num_samples=5000)
-    np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.03)
+    np.testing.assert_allclose(shares_of(samples), SHARES, atol=0.02)

@@ -7,10 +7,7 @@ import pytest
 import rbmjax as rj
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.source import Source
-from rbmjax.data.survey import survey_rows
-from rbmjax.fitting.defaults import first_rate
 from rbmjax.fitting.trial import decay_by_trial
-from rbmjax.rbm.family import as_model
 from tests import oracle
 from tests.helpers import KEY, random_rbm, rows_from
 
@@ -22,61 +19,11 @@ def draws(width=40):
     return np.random.default_rng(0).random((1000, width))
 
 
-@pytest.mark.parametrize(
-    ("rows", "distance"),
-    [
-        (draws() < 0.5, 0),
-        (draws() < np.linspace(0.2, 0.8, 1000)[:, None], 0),
-        (draws() < np.repeat([0.1, 0.9], [900, 100])[:, None], 0.8 * np.sqrt(40)),
-        (draws(784) < np.repeat([0.01, 1], [999, 1])[:, None], 0),
-        (draws()[:100] < 0.5, 0),
-        (BARS_AND_STRIPES, 2),
-        (draws()[:1] < 0.5, 0),
-    ],
-    ids=[
-        "noise",
-        "a continuum",
-        "two unequal clusters",
-        "an outlier",
-        "a small set",
-        "a few patterns",
-        "one row",
-    ],
-)
-def test_the_survey_measures_the_distance_between_clusters(rows, distance):
-    assert survey_rows(
-        KEY, rj.Bernoulli.init(rows.shape[1]), Batch(Source(rows))
-    ).cluster_distance == pytest.approx(distance, abs=0.2)
-
-
-def test_holes_do_not_bring_clusters_nearer():
-    rows = draws(400) < np.repeat([0.1, 0.9], 500)[:, None]
-    holed = np.where(np.random.default_rng(1).random(rows.shape) < 0.3, np.nan, rows)
-    survey = survey_rows(KEY, rj.Bernoulli.init(400), Batch(Source(holed)))
-    assert survey.cluster_distance == pytest.approx(0.8 * 20, abs=0.3)
-
-
-def test_holes_make_no_clusters():
-    rng = np.random.default_rng(0)
-    rows = np.column_stack([rng.random((1000, 20)) < 0.1, np.full(1000, 1_700_012_345.0)])
-    rows[:800, 0] = rows[::9, -1] = np.nan
-    units = rj.Concat((rj.Bernoulli.init(20), rj.Gaussian.init(1)))
-    assert not survey_rows(KEY, units, Batch(Source(rows))).is_clustered
-
-
-def test_a_cluster_with_no_weight_is_not_seen():
-    rows = draws() < np.repeat([0.1, 0.9], 500)[:, None]
-    assert survey_rows(KEY, rj.Bernoulli.init(rows.shape[1]), Batch(Source(rows))).is_clustered
-    assert not survey_rows(
-        KEY, rj.Bernoulli.init(rows.shape[1]), Batch(rows, np.repeat([1.0, 0.0], 500))
-    ).is_clustered
-
-
 @pytest.mark.slow
 def test_bars_and_stripes_are_all_stored_on_request():
     start = rj.init_rbm(KEY, 16, 16, data=BARS_AND_STRIPES)
     rbm, history = rj.fit(KEY, start, BARS_AND_STRIPES, weight_decay=1e-4)
-    assert history.settings["sampler"] == "trajectory_tempering"
+    assert history.settings["sampler"] == "jumping"
     p = np.exp(rj.log_prob(rbm, BARS_AND_STRIPES, log_z=rj.exact_log_partition(rbm)))
     assert p.sum() > 0.9
     assert p.min() > 0.25 / 30
@@ -128,17 +75,36 @@ def test_a_run_of_default_length_stops_once_it_overfits():
     train, valid = np.split(draws()[:, :10] < 0.5, [30])
     start, trainer = rj.init_rbm(KEY, 10, 8, data=train), rj.pcd(optax.adam(0.003))
     _, stopped = rj.fit(KEY, start, train, valid=valid, trainer=trainer)
-    assert stopped.metrics["step"][-1] < stopped.settings["num_steps"] == 3000
-    _, whole = rj.fit(KEY, start, train, valid=valid, trainer=trainer, num_steps=3000)
-    assert whole.metrics["step"][-1] == 3000
+    assert stopped.metrics["step"][-1] < 5000 < stopped.settings["num_steps"]
+    _, whole = rj.fit(KEY, start, train, valid=valid, trainer=trainer, num_steps=5000)
+    assert whole.metrics["step"][-1] == 5000
     assert whole.settings["best_step"] == stopped.settings["best_step"]
 
 
-def test_only_few_discrete_columns_raise_the_rate_of_a_wide_model():
-    def rate(visible):
-        rbm = rj.init_rbm(KEY, visible, 256)
-        (trainable,) = as_model(rbm).trainables(0, False).values()
-        return first_rate(trainable)
+@pytest.mark.slow
+@pytest.mark.mostly_runs
+def test_a_default_run_ends_when_its_score_stalls_and_returns_its_best():
+    truth = random_rbm(10, 3)
+    rows = rows_from(truth, 4000)
+    rbm, history = rj.fit(KEY, rj.init_rbm(KEY, 10, 6, data=rows), rows)
+    steps, scores = (history.metrics[name] for name in ("step", "train_log_likelihood"))
+    assert steps[-1] < history.settings["num_steps"] / 3
+    assert history.settings["best_step"] == steps[scores.argmax()]
+    assert scores.max() == pytest.approx(rj.evaluate(KEY, rbm, rows[:]).log_likelihood, abs=0.1)
+    assert oracle.histogram(rows) @ (oracle.log_marginal(rbm) - oracle.log_marginal(truth)) > -0.01
+    rates = history.metrics["learning_rate"]
+    assert rates.max() > 2 * rates[0] > 10 * rates[-1]
 
-    assert rate(20) == pytest.approx(0.03)
-    assert rate(100) == rate(rj.Gaussian.init(20)) == pytest.approx(0.01)
+
+@pytest.mark.slow
+@pytest.mark.mostly_runs
+def test_the_decay_that_fit_chooses_spares_the_large_weights_of_a_hard_rule():
+    """Of 4^20 equally likely rows, 600 are too few to do without a strong decay."""
+    codes = np.random.default_rng(0).integers(4, size=(1000, 20))
+    train, valid = np.split(np.eye(4, 3, dtype=np.float32)[codes].reshape(1000, -1), [600])
+    start = rj.init_rbm(KEY, 60, 80, data=train)
+    _, chosen = rj.fit(KEY, start, train, valid=valid, num_steps=5000)
+    decay = chosen.metrics["weight_decay"][-1]
+    _, plain = rj.fit(KEY, start, train, valid=valid, num_steps=5000, weight_decay=decay)
+    ours, theirs = (x.metrics["valid_log_likelihood"][-1] for x in (chosen, plain))
+    assert 20 * np.log(1 / 4) > ours > theirs + 1

@@ -7,7 +7,6 @@ import pytest
 from scipy.special import logsumexp
 
 import rbmjax as rj
-from rbmjax.data.survey import Survey
 from rbmjax.fitting.rules import backtracking
 from tests import oracle
 from tests.helpers import KEY, assert_close, assert_identical, clustered_rows, interrupted_after
@@ -55,8 +54,7 @@ def test_a_magnet_of_spins_does_not_explode(seed):
     ids=["fit", "up-down", "SGD"],
 )
 @pytest.mark.filterwarnings("ignore:Training ended worse")
-def test_spins_train_to_the_model_that_bits_do(train, monkeypatch):
-    monkeypatch.setattr(Survey, "is_clustered", False)  # rounding decides the ties in k-means
+def test_spins_train_to_the_model_that_bits_do(train):
     bits = train(rj.init_dbn(KEY, (6, 4, 3), data=ROWS), ROWS)
     start = rj.init_dbn(KEY, [*map(rj.Spin.init, (6, 4, 3))], data=2.0 * ROWS - 1)
     found = rj.dbn.exact_log_prob(train(start, 2.0 * ROWS - 1), 2 * oracle.states(6) - 1)

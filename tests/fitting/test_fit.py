@@ -13,7 +13,7 @@ import tqdm
 
 import rbmjax as rj
 from rbmjax.data.source import Source
-from rbmjax.data.survey import Survey, has_means
+from rbmjax.data.support import has_means
 from rbmjax.fitting import defaults, loop
 from rbmjax.fitting.trainer import trainer_for
 from rbmjax.rbm.family import as_model
@@ -117,7 +117,7 @@ def test_rows_count_by_their_weights_whatever_their_scale():
 def test_the_fast_path_is_taken_where_it_helps(monkeypatch, available, precision):
     monkeypatch.setattr(defaults, "_has_fast_bfloat16", lambda: available)
     (trainable,) = as_model(random_rbm(300, 200)).trainables(0, False).values()
-    settings = defaults.choose_settings(trainable, defaults.Options(), lambda: Survey(1000, 0))
+    settings = defaults.choose_settings(trainable, defaults.Options(), 1000)
     trainer = trainer_for(trainable, defaults.Options(), settings)
     assert settings["precision"] == trainer.precision == precision
     assert fit(KEY, RBM, DATA)[1].settings["precision"] == "float32"

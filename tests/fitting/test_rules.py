@@ -6,14 +6,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rbmjax.fitting.rules import backtracking, best, decay, mixing, patience
+import rbmjax as rj
+from rbmjax.fitting.rules import average, backtracking, best, decay, mixing, pace, patience
 from rbmjax.fitting.scoring import Score
+from tests.helpers import KEY
 
 INDEPENDENT = -40
 
 
 def state(step):
-    return SimpleNamespace(step=step, model=f"model {step}", ladder=None)
+    return SimpleNamespace(step=step)
+
+
+def candidate(step, score):
+    return best.Best(step, f"model {step}", None, score)
 
 
 def scores(train, valid=None, stderr=0.0):
@@ -31,30 +37,113 @@ def scores(train, valid=None, stderr=0.0):
 )
 def test_the_latest_model_within_the_error_of_the_best_is_kept(valid, stderr, step):
     first, *later = scores(valid, valid, stderr)
-    kept = best.init(state(0), first)
+    kept = candidate(0, first)
     for i, score in enumerate(later, 1):
-        kept = best.update(kept, state(i), score)
+        kept = best.update(kept, candidate(i, score))
     assert (kept.step, kept.model, kept.score.valid) == (step, f"model {step}", np.nanmax(valid))
 
 
-def test_without_validation_rows_the_last_model_is_kept():
-    assert best.update(best.init(state(0), None), state(1), Score(-99, None, 0)).step == 1
+def test_a_run_that_is_not_judged_keeps_its_last_model():
+    assert best.update(candidate(0, None), candidate(1, Score(-99, None, 0))).step == 1
+
+
+def test_a_model_without_a_score_replaces_none_that_has_one():
+    assert best.update(candidate(0, Score(-99, None, 0)), candidate(1, None)).step == 0
 
 
 @pytest.mark.parametrize(
-    ("train", "valid", "has_run_out"),
+    ("run", "num_stalls"),
     [
-        ([-6] * 5, [-9] * 5, True),
-        ([-6] * 4, [-9] * 4, False),
-        ([-6] * 6, [-9, -9, -8, -9, -9, -9], False),
-        ([-8] * 9, [-9] * 9, False),  # both have dipped
+        ([-20] * 5, 0),  # too few to tell
+        ([-20] * 6, 1),
+        ([-20] * 10, 5),
+        ([*range(-30, -20)], 0),
+        ([-26, -25, -24, -23, -60, -21], 0),  # a swing
+        ([-20, -20, -20, -21, -22, -23], 1),  # it overfits
+        ([-20 + i / 100 for i in range(6)], 1),
+        ([-20] * 9 + [-10], 5),  # nothing lengthens the last round
     ],
 )
-def test_patience_runs_out_after_five_overfitted_records_in_a_row(train, valid, has_run_out):
-    count = patience.init()
-    for score in scores(train, valid):
-        count = patience.update(count, score, Score(-7, -8, 0))
-    assert patience.has_run_out(count) == has_run_out
+def test_each_stall_lowers_the_rate_and_the_fifth_ends_the_run(run, num_stalls):
+    now = patience.init()
+    for score in scores(run):
+        now = patience.update(now, score, INDEPENDENT)
+    assert now.num_stalls == num_stalls
+    assert patience.rate_factor(now) == pytest.approx(0.4**num_stalls)
+    assert patience.has_run_out(now) == (num_stalls == 5)
+
+
+@pytest.mark.parametrize(
+    ("lags", "may_rise", "factor"),
+    [
+        ([0.1, 0.1], True, 2.25),
+        ([0.1] * 9, True, 4),
+        ([0.7, 0.7], True, 1),
+        ([0.1, 2, 2], True, 2 / 3),
+        ([2, math.nan], True, 4 / 9),
+        ([2, 0.1, 0.1], False, 1),  # the user's rate is the highest
+    ],
+)
+def test_the_rate_follows_the_lag(lags, may_rise, factor):
+    now = pace.init(Score(INDEPENDENT, None, 0), may_rise)
+    for lag in lags:
+        now = pace.after_lag(now, lag)
+    assert now.factor == pytest.approx(factor)
+
+
+@pytest.mark.parametrize(
+    ("run", "factor"),
+    [
+        (scores([-20, -25, -25]), 0.5),
+        (scores([-20, -25, -20, -25]), 0.25),
+        (scores([-20, -20.5]), 1.5),
+        (scores([-20, -25], stderr=2), 1.5),
+        (scores([-20, -15], [-20, -25]), 1.5),  # that is for the decay
+    ],
+)
+def test_after_a_swing_the_rate_halves_for_good(run, factor):
+    now = pace.init(Score(-math.inf, None, 0), True)
+    for score in run:
+        now = pace.after_score(now, score, INDEPENDENT)
+    assert pace.after_lag(now, 0).factor == factor
+
+
+def test_the_average_stills_a_swing_and_follows_a_drift():
+    now, rng = average.Average(np.zeros(2, np.float32), 0), np.random.default_rng(0)
+    while (step := average.next_step(now.step)) <= 6000:
+        now = average.update(now, np.float32([rng.choice([-1, 1]), step]), step)
+    assert abs(now.model[0]) < 0.4
+    assert now.model[1] == pytest.approx(now.step * 6 / 7, rel=0.01)
+
+
+def test_chains_lag_if_a_still_model_lowers_their_free_energy():
+    rbm = rj.RBM(
+        rj.Bernoulli(np.full(40, -2, np.float32)), rj.Bernoulli.init(2), np.zeros((40, 2), "f")
+    )
+    draws = np.random.default_rng(0).random((128, 40))
+    settled, hot = (np.float32(draws < p) for p in (1 / (1 + math.e**2), 0.3))
+    assert mixing.probe(KEY, rbm, settled, settled).lag < 0.4
+    assert mixing.probe(KEY, rbm, hot, settled).lag > 2
+
+
+def test_some_chains_go_to_where_the_annealer_finds_the_probability():
+    moved = mixing.redrawn(KEY, np.zeros((4000, 1)), np.array([[1], [2]]), np.array([0.9, 0.1]))
+    shares = np.bincount(moved[:, 0].astype(int)) / 4000
+    np.testing.assert_allclose(shares, [0.75, 0.225, 0.025], atol=4 * math.sqrt(0.19 / 4000))
+
+
+def test_a_few_unusual_rows_do_not_drown_the_gap():
+    rng = np.random.default_rng(0)
+    surprises = rng.lognormal(size=1000)
+    slopes = surprises**2 + 0.5 * (np.arange(1000) < 800) + rng.normal(size=1000)
+    gap, stderr = decay.gap_between(slopes, surprises, 800)
+    assert stderr == pytest.approx(math.sqrt(1 / 800 + 1 / 200), rel=0.1)
+    assert gap == pytest.approx(0.5, abs=4 * stderr)
+
+
+@pytest.mark.parametrize(("stderr", "least"), [(0.1, 0), (0.3, 1), (1, 1.5)])
+def test_the_decay_falls_only_while_the_score_is_precise(stderr, least):
+    assert decay.least_change(Score(-20, -20, stderr)) == least
 
 
 def backtracked(first, *later, rate_ratio=1):
@@ -110,7 +199,7 @@ def test_the_decay_moves_to_within_the_error_of_its_balance(gap, stderr, expecte
 
 def test_chains_have_stuck_if_they_remember_or_have_all_left_the_data():
     rows, before, fresh = np.random.default_rng(0).random((3, 128, 40)) < 0.5
-    data = mixing.moments_of(rows, np.ones(40))
+    data = mixing.moments_of(rj.Bernoulli.init(40), rows, None)
     assert not mixing.have_stuck(data, before, fresh)
     assert mixing.have_stuck(data, before, np.where(np.arange(40) < 10, before, fresh))
     assert mixing.have_stuck(data, np.ones_like(before), np.ones_like(before))

@@ -90,9 +90,9 @@ def test_a_checkpoint_gives_its_result_and_goes_on(folder, name, longer, tmp_pat
     assert_identical(model, rj.load(tmp_path / "end.safetensors"))
     assert sorted((tmp_path / "run").iterdir()) == saved  # so it did not train
     _, after = rj.fit(KEY, start, rows, num_steps=longer, **call)
-    old, new = (jax.tree.leaves(history.metrics) for history in (before, after))
-    assert all(np.array_equal(x, y[: len(x)]) for x, y in zip(old, new, strict=True))
-    assert len(new[-1]) > len(old[-1])
+    old, new = (dict(jax.tree.leaves_with_path(x.metrics)) for x in (before, after))
+    assert all(np.array_equal(x, new[name][: len(x)]) for name, x in old.items())
+    assert len(new[last := [*old][-1]]) > len(old[last])
 
 
 def test_a_checkpoint_knows_another_optimiser(folder, tmp_path):
@@ -107,7 +107,7 @@ def test_a_checkpoint_knows_another_optimiser(folder, tmp_path):
 def test_a_checkpoint_outlives_its_defaults(folder, tmp_path, monkeypatch):
     shutil.unpack_archive(folder / "stack.tar.xz", tmp_path, filter="data")
     rows, start = np.load(tmp_path / "rows.npy"), rj.load(tmp_path / "start.safetensors")
-    for name, value in {"_BATCH_SIZE": 32, "_SHORT_RUN": 1, "_MOST_DECAY": 1}.items():
+    for name, value in {"BATCH_SIZE": 32, "_NUM_SWEEPS": 1, "_MOST_DECAY": 1}.items():
         monkeypatch.setattr(defaults, name, value)
     model, _ = rj.fit(KEY, start, rows, valid=rows[:50], num_steps=20, checkpoint=tmp_path / "run")
     assert_identical(model, rj.load(tmp_path / "end.safetensors"))

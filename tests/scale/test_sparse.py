@@ -14,8 +14,7 @@ from rbmjax.data.minibatches import Cursor, make_minibatches
 from rbmjax.data.moments import match_table
 from rbmjax.data.source import Source
 from rbmjax.data.streaming import BatchStream
-from rbmjax.data.support import checked_training_table
-from rbmjax.data.survey import has_means
+from rbmjax.data.support import checked_training_table, has_means
 from tests.helpers import KEY, assert_close, assert_identical
 
 # Columns 0 to 3, 4 and 5, 6 to 11, and 12 and 13.

@@ -3,8 +3,6 @@
 `training/decay.py` derives that balance, and holds the decay in the optimiser's state.
 """
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,19 +11,25 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.compiling import low_effort_jit
-from rbmjax.fitting.scoring import Scorer
+from rbmjax._core.hosts import to_host
+from rbmjax.fitting.scoring import Score, Scorer
 from rbmjax.rbm.trainable import Trainable
-from rbmjax.training.decay import decay_of, replace_decay, squared_norm
+from rbmjax.training.decay import decay_of, replace_decay, work
 from rbmjax.training.history import TrainState, parts_of, with_parts
 
-_MOST_CHANGE = 2
+_MOST_CHANGE, _RISE_IN_DOUBT = 2, 1.5
 
 
-def update(decay: Array, gap: Array, stderr: Any, squared_norm: Array) -> Array:
-    """To within a standard error of gap / |W|^2, by a factor of 2 at most."""
-    size = squared_norm + jnp.finfo(decay.dtype).tiny
+def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
+    """To within a standard error of gap / work, by a factor of 2 at most."""
+    size = work + jnp.finfo(decay.dtype).tiny
     wanted = jnp.clip(decay, (gap - stderr) / size, (gap + stderr) / size)
     return jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
+
+
+def least_change(score: Score) -> float:
+    """A lower decay sharpens a model, and one too sharp for the annealer cannot be trusted."""
+    return _RISE_IN_DOUBT if score.is_in_doubt else 0 if score.is_precise else 1
 
 
 def current(state: TrainState) -> float:
@@ -33,23 +37,41 @@ def current(state: TrainState) -> float:
     return float(decay_of(parts_of(state.trainer)[0]))
 
 
-def balanced(state: TrainState, trainable: Trainable, scorer: Scorer) -> TrainState:
-    """With the decay of each of its layers updated."""
+def balanced(
+    state: TrainState, trainable: Trainable, scorer: Scorer, score: Score
+) -> tuple[TrainState, bool]:
+    """With the decay of each of its layers updated, and whether the lowest is near its balance."""
     assert trainable.decay_slopes is not None
     rows = jax.tree.map(lambda *splits: np.vstack(splits), *scorer.splits)
     slopes = trainable.decay_slopes(scorer.upward_key, state.trainer, rows)
-    count = len(scorer.splits[0].values)
-    return state.replace(trainer=_updated_parts(state.trainer, slopes, num_seen=count))
+    count, sizes = len(scorer.splits[0].values), scorer.surprises
+    gaps = np.float32([gap_between(to_host(x), sizes, count) for x in slopes])
+    moved = state.replace(
+        trainer=_updated_parts(state.trainer, gaps, np.float32(least_change(score)))
+    )
+    return moved, not current(moved) >= _MOST_CHANGE * current(state) > 0
 
 
-@functools.partial(low_effort_jit, static_argnames=("num_seen",))
-def _updated_parts(trainer_state: Any, slopes: Sequence[Array], num_seen: int) -> Any:
-    """The slopes are those of training rows, and then of validation rows."""
+def gap_between(slopes: np.ndarray, surprises: np.ndarray, num_seen: int) -> tuple[float, float]:
+    """The mean slope of the first rows less that of the others, and its standard error.
+
+    Unusual rows have steep slopes whether or not they were seen, and a few of them would drown the
+    gap. So what a row's surprise under independent units predicts is taken out first.
+    """
+    if not np.isfinite(slopes).all():
+        return 0.0, np.inf
+    sizes = (surprises - surprises.mean()) / (surprises.std() + 1e-6)
+    design = np.column_stack([np.arange(len(slopes)) < num_seen, np.vander(sizes, 3)])
+    factors = np.linalg.lstsq(design, slopes)[0]
+    spread = (slopes - design @ factors)[:num_seen].std()
+    return factors[0], spread * np.sqrt(1 / num_seen + 1 / (len(slopes) - num_seen))
+
+
+@low_effort_jit
+def _updated_parts(trainer_state: Any, gaps: Array, least: Array) -> Any:
     parts = list(parts_of(trainer_state))
-    for i, of_rows in enumerate(slopes):
-        seen, unseen = jnp.split(of_rows, [num_seen])
-        stderr = seen.std() * jnp.sqrt(1 / len(seen) + 1 / len(unseen))
-        gap = seen.mean() - unseen.mean()
-        decay = update(decay_of(parts[i]), gap, stderr, squared_norm(parts[i]))
+    for i, (gap, stderr) in enumerate(gaps):
+        decay = update(before := decay_of(parts[i]), gap, stderr, work(parts[i]))
+        decay = jnp.maximum(decay, least * before).astype(before.dtype)
         parts[i] = replace_decay(parts[i], decay)
     return with_parts(trainer_state, parts)

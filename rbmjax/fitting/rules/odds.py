@@ -59,8 +59,10 @@ def update(
 
 
 def samples_of(state: TrainState) -> np.ndarray:
-    """A few stratified chains, in about their strata's shares."""
+    """A few chains, in about the shares of any strata."""
     strata = jax.tree.map(to_host, state.sampled_part.chains)
+    if not has_strata(state):
+        return strata.v[:_CHAINS_FOR_A_LADDER]
     weights = np.bincount(strata.of_region, strata.tally.weights)[strata.of_chain]
     weights /= np.bincount(strata.of_chain)[strata.of_chain]
     order = np.argsort(strata.of_chain, kind="stable")

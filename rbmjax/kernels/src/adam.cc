@@ -6,6 +6,7 @@ namespace rbmjax {
 
 void take_adam_step(const AdamStep& step, Range rows, float* up) {
   const Floats rate(step.numbers[0]), decay(step.numbers[1]), eps(step.numbers[6]);
+  const Floats knee(step.numbers[7]);
   const Floats first_share(step.numbers[2]), second_share(step.numbers[3]);
   const Floats first_factor(1 / step.numbers[4]), second_factor(1 / step.numbers[5]);
   const int64_t width = step.columns;
@@ -19,7 +20,8 @@ void take_adam_step(const AdamStep& step, Range rows, float* up) {
     for (int64_t j = 0; j < width; j += kLanes) {
       const int64_t left = width - j;
       const Floats weight = load_up_to(left, weights + j);
-      const Floats slope = xsimd::fma(decay, weight, load_up_to(left, slopes + j));
+      const Floats pull = xsimd::min(xsimd::max(weight, -knee), knee);
+      const Floats slope = xsimd::fma(decay, pull, load_up_to(left, slopes + j));
       const Floats mu =
           xsimd::fma(first_share, slope, (1.f - first_share) * load_up_to(left, means + j));
       const Floats nu = xsimd::fma(second_share, slope * slope,

@@ -59,7 +59,7 @@ struct Chain {
   float *end, *log_weight;
 };
 
-// The numbers are the rate, the decay, 1 - b1, 1 - b2, the two bias corrections and eps.
+// The numbers are the rate, the decay, 1 - b1, 1 - b2, the two bias corrections, eps and the knee.
 struct AdamStep {
   int64_t columns;
   const float *numbers, *gradient, *visible_offsets, *hidden_offsets;
