@@ -8,7 +8,7 @@ import collections
 import functools
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,10 +20,8 @@ from rbmjax.data.minibatches import Minibatches
 from rbmjax.data.streaming import BatchStream
 from rbmjax.fitting import chains
 from rbmjax.fitting.defaults import Options, Settings, criterion_for, default_rate, may_end_early
-from rbmjax.fitting.rules import average, backtracking, best, decay, mixing, odds, pace, patience
-from rbmjax.fitting.rules.average import Average
-from rbmjax.fitting.rules.backtracking import Backtracking
-from rbmjax.fitting.rules.pace import Pace
+from rbmjax.fitting.progress import Progress
+from rbmjax.fitting.rules import average, backtracking, best, decay, odds, pace, patience
 from rbmjax.fitting.schedule import Schedule
 from rbmjax.fitting.scoring import Score, Scorer
 from rbmjax.fitting.trainer import trainer_for
@@ -38,30 +36,6 @@ from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 # for a large model takes as long as a step.
 _SECONDS_PER_PIECE, _STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE = 0.25, 16, 2
 _RECENT_RECORDS = 4
-
-
-class Progress(NamedTuple):
-    """All that a checkpoint needs. It is replaced whole, so an interrupt finds it consistent."""
-
-    state: TrainState
-    totals: Metrics  # since the last record
-    records: dict[str, np.ndarray]
-    best: best.Best
-    patience: patience.Patience
-    # The rest are None for a trainer of the user's.
-    backtracking: Backtracking | None = None
-    average: Average | None = None
-    pace: Pace | None = None
-    is_jumping: bool | None = None
-
-    @property
-    def averaged(self) -> TrainState:
-        """The state with the model that is judged."""
-        return self.state.with_rbms(self.average.model) if self.average else self.state
-
-    def started_from(self, state: TrainState) -> "Progress":
-        fresh = self.average and average.Average(state.rbms, int(state.step))
-        return self._replace(state=state, average=fresh)
 
 
 class TrainingLoop:
@@ -158,7 +132,10 @@ class TrainingLoop:
         if now.pace:
             record["learning_rate"] = self.trainer.rate(step)
         if self._has_chains and self._schedule.is_probed(step) and not self._is_last:
-            now = self._with_chains_seen_to(probe_key, now)
+            keeper = chains.Keeper(
+                self.trainable, self._scorer, lambda n: self.advance(n)[0], self._new_strata
+            )
+            now = keeper.tended(probe_key, now)
         if odds.has_strata(now.state):
             now, record["sampler/log_z"] = self._rebalanced(odds_key, now)
         if self._is_scored(now):
@@ -182,27 +159,10 @@ class TrainingLoop:
             now = self._with_the_best_confirmed(now, score)
         return self._record(now, record, score)
 
-    def _with_chains_seen_to(self, key: Array, now: Progress) -> Progress:
-        assert now.pace is not None and now.backtracking is not None
-        rows = self._scorer.seeds(self.trainable.to_model(now.averaged.model))
-        found = chains.examine(key, self.trainable, now.averaged, rows)
-        now, self._dbg = now._replace(pace=pace.after_lag(now.pace, found.lag)), found
-        if odds.has_strata(now.state):
-            return now
-        now = now._replace(is_jumping=found.are_stuck and found.can_jump)
-        # Setting the odds of strata would move a classifier.
-        if not found.are_stuck or found.can_jump or self.trainable.has_labels:
-            return now
-        later = self.advance(mixing.STEPS_TO_FORGET)[0]
-        if not chains.stay_stuck(self.trainable, now.state, later, rows):
-            return now
+    def _new_strata(self) -> Any:
         trainer = trainer_for(self.trainable, self.options, self._settings | odds.STRATIFIED)
-        fresh = begin(self._keys, now.state.model, self._stream.to_begin(), trainer).sampled_part
-        stratified = now._replace(state=now.state.with_sampled_part(chains=fresh.chains))
-        if not odds.can_be_measured(key, stratified.averaged):
-            return now
-        last_good = now.backtracking.last_good.with_sampled_part(chains=fresh.chains)
-        return stratified._replace(backtracking=now.backtracking._replace(last_good=last_good))
+        model = self.progress.state.model
+        return begin(self._keys, model, self._stream.to_begin(), trainer).sampled_part.chains
 
     def _rebalanced(self, key: Array, now: Progress) -> tuple[Progress, float]:
         steps = self.step if self._is_last else self.step - self._recorded_step
@@ -244,7 +204,7 @@ class TrainingLoop:
             record |= score.as_record(self.criterion)
         model = self.trainable.to_model(state.model).parameters
         record = {"step": self.step} | record | self._watcher.metrics(model)
-        kept = best.update(now.best, best.Best(self.step, state.model, state.ladder, score))
+        kept = best.update(now.best, now.candidate(score))
         self.progress, self._last_score = (
             now._replace(totals=self._no_totals, records=appended(now.records, record), best=kept),
             score,
@@ -255,11 +215,11 @@ class TrainingLoop:
     def _go_back(self, way_back: backtracking.Backtracking) -> None:
         now, state = self.progress, way_back.last_good
         count = np.count_nonzero(now.records.get("step", np.zeros(0)) <= int(state.step))
-        back = best.Best(int(state.step), state.model, state.ladder, None)
-        self.progress = now.started_from(state)._replace(
+        back = now.started_from(state)
+        self.progress = back._replace(
             totals=self._no_totals,
             records={name: x[:count] for name, x in now.records.items() if count},
-            best=best.update(now.best, back),
+            best=best.update(now.best, back.candidate(None)),
             patience=patience.init(now.patience.num_stalls),
             backtracking=backtracking.restarted(way_back),
         )
@@ -291,9 +251,7 @@ class TrainingLoop:
         if self.step > self._recorded_step:
             self._record(now, {}, score)
         elif score:
-            state = now.averaged
-            latest = best.Best(self.step, state.model, state.ladder, score)
-            self.progress = now._replace(best=best.update(now.best, latest))
+            self.progress = now._replace(best=best.update(now.best, now.candidate(score)))
 
     def _is_scored(self, now: Progress) -> bool:
         is_wanted = now.best.score is not None or self._schedule.may_end_early

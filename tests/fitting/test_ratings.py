@@ -52,7 +52,7 @@ def hidden_chances(row):
 
 
 def test_each_verb_follows_the_rows_own_model():
-    a, b, w = oracle.parameters(MODEL)
+    a, _, w = oracle.parameters(MODEL)
     assert_close(rj.transform(MODEL, ROW), h := hidden_chances(ROW))
     assert_close(rj.impute(KEY, MODEL, ROW), np.where(np.isnan(ROW), special.expit(a + w @ h), ROW))
 
@@ -106,7 +106,7 @@ def test_packs_grow_with_the_entries_and_not_with_the_table():
 
 def test_a_site_that_stores_anything_is_observed():
     table = Holed("data", sparse.csr_array([[0, 1, 0, 0], [0, 0, 0, 0]]), np.array([0, 0, 1, 1]))
-    assert_identical(table[:], np.array([[0, 1, np.nan, np.nan], [np.nan] * 4]))
+    np.testing.assert_array_equal(table[:], [[0, 1, np.nan, np.nan], [np.nan] * 4])
     assert table.missing_counts.tolist() == [1, 1, 2, 2]
 
 

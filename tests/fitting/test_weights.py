@@ -7,7 +7,7 @@ import pytest
 import rbmjax as rj
 from rbmjax.data import source as _source
 from rbmjax.data.batch import Batch
-from tests.helpers import KEY, Tally, assert_close, assert_identical, clustered_rows
+from tests.helpers import KEY, assert_close, assert_identical, clustered_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Training ended worse")
 
@@ -56,10 +56,9 @@ def test_counts_give_the_model_that_copies_give(factor, is_streamed, monkeypatch
     )
 
 
-def test_counts_set_the_default_length():
-    start = rj.init_rbm(KEY, 6, 4)
-    _, history = rj.fit(KEY, start, ROWS, sample_weight=10 * COUNTS, trainer=Tally())
-    assert history.settings["num_steps"] == int(800 * 10 * COUNTS.sum() / 128)
+def test_counts_set_the_default_decay():
+    _, history = rj.fit(KEY, rj.init_rbm(KEY, 6, 4), ROWS, sample_weight=10 * COUNTS, num_steps=1)
+    assert history.settings["weight_decay"] == pytest.approx(3 / (10 * COUNTS.sum()))
 
 
 def test_a_subset_repeats_no_row_unless_its_weight_does():

@@ -40,18 +40,33 @@ def gradients(layers):
     return stacked(*(paired(*layers, seed=seed) for seed in (1, 2, 3)))
 
 
-@pytest.mark.parametrize("decay", [None, np.float32(0.5)])
+@pytest.mark.parametrize(("b1", "decay", "pull"), [(0.9, None, np.inf), (0, np.float32(0.5), 0.2)])
 @pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
-def test_one_pass_gives_what_optax_and_centering_do(layers, decay):
+def test_one_pass_gives_what_optax_and_centering_do(layers, b1, decay, pull):
     arguments = paired(*layers), gradients(layers)
-    found = jax.jit(partial(descended, Adam.of(SCHEDULE, decay)))(*arguments)
-    expected = jax.jit(partial(descended, with_decay(optax.adam(SCHEDULE), decay)))(*arguments)
+    found = jax.jit(partial(descended, Adam.of(SCHEDULE, b1, decay, pull)))(*arguments)
+    expected = jax.jit(partial(descended, with_decay(optax.adam(SCHEDULE, b1), decay, pull)))(
+        *arguments
+    )
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     assert_close(found, expected)
 
 
+@pytest.mark.parametrize(("least_pull", "knee"), [(0.01, 0.3), (1, 2), (np.inf, np.inf)])
+def test_the_pull_of_the_decay_grows_up_to_its_knee(least_pull, knee):
+    rbm = paired(rj.Bernoulli.init(4), rj.Bernoulli.init(1))
+    rbm = rbm.replace(weights=np.float32([[-9], [-1], [0.1], [3]]))
+    optimizer = with_decay(optax.sgd(1), np.float32(0.5), least_pull)
+    steps, _ = optimizer.update(optax.tree.zeros_like(rbm), optimizer.init(rbm), rbm)
+    assert_close(steps.weights, -0.5 * rbm.weights.clip(-knee, knee))
+    assert not steps.visible.bias.any()
+
+
 def test_models_under_vmap_each_take_their_own_step():
-    layers, run = LAYERS["mixed"], partial(descended, Adam.of(SCHEDULE, np.float32(0.5)))
+    layers, run = (
+        LAYERS["mixed"],
+        partial(descended, Adam.of(SCHEDULE, 0.9, np.float32(0.5), np.inf)),
+    )
     rbm, slopes = paired(*layers), gradients(layers)
     both = stacked(slopes, jax.tree.map(np.negative, slopes))
     if rj.backend() != "xla":
