@@ -152,12 +152,18 @@ class TrainingLoop:
             state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, score)
             now = now._replace(state=state)
         if score and self._schedule.may_end_early and (is_settled or self._is_last):
-            now = now._replace(patience=patience.update(now.patience, score, self.independent))
-            if now.pace and now.patience.num_stalls:
-                now = now._replace(pace=pace.held(now.pace))
+            now = self._with_any_stall(now, score)
         if score and self._is_last:
             now = self._with_the_best_confirmed(now, score)
         return self._record(now, record, score)
+
+    def _with_any_stall(self, now: Progress, score: Score) -> Progress:
+        before, waited = self.progress.pace, now.patience
+        if before and now.pace and before.factor != now.pace.factor:
+            waited = patience.afresh(waited)
+        waited = patience.update(waited, score, self.independent)
+        held = pace.held(now.pace) if now.pace and waited.num_stalls else now.pace
+        return now._replace(patience=waited, pace=held)
 
     def _new_strata(self) -> Any:
         trainer = trainer_for(self.trainable, self.options, self._settings | odds.STRATIFIED)
@@ -220,7 +226,7 @@ class TrainingLoop:
             totals=self._no_totals,
             records={name: x[:count] for name, x in now.records.items() if count},
             best=best.update(now.best, back.candidate(None)),
-            patience=patience.init(now.patience.num_stalls),
+            patience=patience.afresh(now.patience),
             backtracking=backtracking.restarted(way_back),
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from rbmjax.fitting.scoring import Score
 
 _WINDOW = 3  # scores, of which the lowest is left out, since it may be a swing
-_LEAST_GAIN, _LEAST_NATS = 0.03, 0.002  # the first is times the root of the nats gained so far
+_LEAST_GAIN, _LEAST_NATS = 0.02, 0.002  # the first is times the root of the nats gained so far
 MOST_STALLS, _COOLING = 4, 0.4
 
 
@@ -19,6 +19,11 @@ class Patience(NamedTuple):
 
 def init(num_stalls: int = 0) -> Patience:
     return Patience(np.full(2 * _WINDOW, np.nan, np.float32), num_stalls)
+
+
+def afresh(now: Patience) -> Patience:
+    """Earlier scores say nothing of a rate that another rule has changed."""
+    return init(now.num_stalls)
 
 
 def update(now: Patience, score: Score, independent: float) -> Patience:
