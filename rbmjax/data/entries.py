@@ -1,11 +1,13 @@
 """Tables that are mostly holes, as lists of the sites that they do have."""
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from rbmjax.data.source import Source, row_chunks
+
+Unstored = Literal["zero", "missing"] | None
 
 
 class Entries(NamedTuple):

@@ -16,6 +16,7 @@ from rbmjax._core.printing import warn_all
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.batch import Batch, checked_weights
 from rbmjax.data.context import checked_context
+from rbmjax.data.entries import Unstored
 from rbmjax.data.source import Transformed
 from rbmjax.data.support import checked_table
 from rbmjax.evaluation.baseline import independent_mean
@@ -38,6 +39,7 @@ def evaluate(
     data: ArrayInput,
     *,
     train: ArrayInput = None,
+    unstored: Unstored = None,
     context: ArrayInput = None,
     sample_weight: ArrayInput = None,
     num_chains: int = sums.NUM_CHAINS,
@@ -61,6 +63,7 @@ def evaluate(
             its row is scored on the others.
         train: The training rows, from which more modes are sought. Without them, the report's
             independent columns are fitted to `data`.
+        unstored: `"missing"`, for a sparse matrix whose unstored cells are holes, as in `fit`.
         context: `(rows, context_size)`, for a CRBM. Each row then has its own log Z.
         sample_weight: `(rows,)`, for a weighted mean.
         num_chains: The chains behind log Z. They are rounded up to whole groups, and to 8.
@@ -96,7 +99,7 @@ def evaluate(
     if not tolerance > 0:
         raise ValueError(f"tolerance is {tolerance}, but must be a number of nats above 0.")
     visible = visible_of(model)
-    data, train = (unstored_as_for(model, *x) for x in [("data", data), ("train", train)])
+    data, train = (unstored_as_for(model, *x, unstored) for x in [("data", data), ("train", train)])
     table = checked_table("data", data, visible, missing=True)
     context = checked_context("context", context, model, table)
     if isinstance(model.parameters, RowwiseRBM):

@@ -14,6 +14,7 @@ from rbmjax._core.mesh import shard
 from rbmjax.fitting.progress import Progress
 from rbmjax.fitting.rules import mixing, odds, pace
 from rbmjax.fitting.scoring import Scorer
+from rbmjax.kernels.keys import split_keys
 from rbmjax.likelihood.modes import WeightedStates
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.training.history import TrainState
@@ -30,7 +31,8 @@ class Keeper(NamedTuple):
         assert now.pace is not None
         part, chains = now.averaged.sampled_part, positions(now.state)
         rows = self.scorer.seeds(self.trainable.to_model(now.averaged.model))
-        found = mixing.probe(key, part.rbm, part.chains.v, rows)
+        probe_key, key = split_keys(key)
+        found = mixing.probe(probe_key, part.rbm, part.chains.v, rows)
         now = now._replace(pace=pace.after_lag(now.pace, found.lag))
         if odds.has_strata(now.state):
             return now

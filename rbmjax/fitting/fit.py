@@ -4,7 +4,7 @@ import collections
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from jax import Array
 from jax.sharding import Mesh
@@ -14,7 +14,8 @@ from rbmjax._core.mesh import off_the_mesh, takes_mesh
 from rbmjax._core.printing import warn
 from rbmjax.data.arrays import ArrayInput, check_finite_model, check_untraced
 from rbmjax.data.context import with_names_of
-from rbmjax.data.support import has_means, with_unstored
+from rbmjax.data.entries import Unstored
+from rbmjax.data.support import has_means
 from rbmjax.fitting import arguments, holes
 from rbmjax.fitting.defaults import Options
 from rbmjax.fitting.progress_bar import progress_bar
@@ -22,6 +23,7 @@ from rbmjax.fitting.signals import interruptions, signals_held
 from rbmjax.fitting.stages import Stages, prepared, saved_form
 from rbmjax.fitting.warnings import cure_for_divergence, warn_if_tempered_late, warn_of_the_outcome
 from rbmjax.fitting.watcher import Callback, Watcher
+from rbmjax.inference.arguments import unstored_as_for
 from rbmjax.rbm.family import as_model, visible_of
 from rbmjax.storage.checkpoint import model_in, opened_checkpoint
 from rbmjax.storage.facts import Call
@@ -58,7 +60,7 @@ def fit(
     context: ArrayInput = None,
     valid_context: ArrayInput = None,
     sample_weight: ArrayInput = None,
-    unstored: Literal["zero", "missing"] = "zero",
+    unstored: Unstored = None,
     draw_states: bool = True,
     first_layer: int = 0,
     fine_tune: bool | None = None,
@@ -82,26 +84,28 @@ def fit(
             missing cell. Large or memory-mapped data go to the device a few batches at a time. A
             model that is fitted on a DataFrame reads later ones by their columns' names.
         trainer: One for all layers, or one for each. By default centered PCD with Adam, whose
-            chains are stratified or tempered where the data form clusters. With labels,
+            chains jump, or are stratified, where the data form clusters. With labels,
             its objective is that of `hybrid`, with a `generative_weight` of 1. A convolutional or
             conditional RBM trains by CD.
-        num_steps: Updates: one count for all layers, or one for each.
+        num_steps: Updates: one count for all layers, or one for each. By default a run ends when
+            its score has stopped rising.
         batch_size: Rows an update.
         learning_rate: The highest rate of the default trainer's Adam: one for all layers, or one
-            for each. If its score falls, that trainer goes back to its last good model
-            and carries on at a third of the rate.
+            for each. It falls if the chains lag or the score swings, and after a deep fall the
+            run goes back to its last good model.
         weight_decay: Likewise, the factor of half the sum of squared weights in its loss. One that
             you give stays as it is.
-        valid: Held-out rows. With them, the result is the model that scored best along the way, the
-            default weight decay adapts, and a run of default length stops if it overfits.
+        valid: Held-out rows. With them the default weight decay adapts, and they take the place of
+            training rows in choosing the model to return and when to end.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         valid_labels: Those of `valid`, which then count in its score.
         context: `(rows, context_size)`, for a CRBM, in any form that `data` may have.
         valid_context: That of `valid`.
         sample_weight: `(rows,)`. If all are whole numbers, a row of weight 2 counts as two rows.
             Otherwise only their proportions count.
-        unstored: What the cells are that sparse `data` and `valid` do not store. If most cells are
-            missing, the result may be a `RowwiseRBM`.
+        unstored: `"zero"` or `"missing"`: what the cells are that sparse `data` and `valid` do not
+            store. By default they are zeros, but to a `RowwiseRBM`, which `fit` may make of a new
+            RBM if most cells are missing.
         draw_states: Whether each batch draws states from values between them, such as a 0 or a 1
             from a grey level. If not, the trainer gets those values as they are.
         first_layer: Stacking leaves a DBN's layers below this one as they are.
@@ -157,7 +161,7 @@ def fit(
     visible = visible_of(view)
     view = view.with_parameters(with_names(model, visible, names_for(visible, data)))
     view = with_names_of(context, view)
-    data, valid = (with_unstored(*x, visible, unstored) for x in [("data", data), ("valid", valid)])
+    data, valid = (unstored_as_for(view, *x, unstored) for x in [("data", data), ("valid", valid)])
     rows = arguments.training_rows(view, data, sample_weight, labels, context)
     held_out = arguments.validation_rows(view, valid, valid_labels, valid_context)
     draws_states = draw_states and has_means(visible, rows.values)
@@ -165,9 +169,12 @@ def fit(
     call = Call(key, view, rows, held_out, first_layer, fine_tune, draws_states)
     by_stage = arguments.options_by_stage(call, options)
     if holes.may_be_rowwise(call, by_stage[min(by_stage)]):
-        call, by_stage[0] = holes.with_holes_settled(
-            call, by_stage[0], _trial, model_in(checkpoint)
-        )
+        try:
+            begun_as = model_in(checkpoint)
+            call, by_stage[0] = holes.with_holes_settled(call, by_stage[0], _trial, begun_as)
+        except KeyboardInterrupt:
+            warn("fit was interrupted in its trials, and returns the model that it was given.")
+            return model, History({}, settings={})
 
     with (
         opened_checkpoint(checkpoint, call, checkpoint_seconds) as saved,

@@ -23,6 +23,7 @@ from rbmjax.inference.impute import impute
 from rbmjax.kernels.keys import fold_in, numpy_generator, split_keys
 from rbmjax.rbm.family import Model
 from rbmjax.rbm.model import RBM
+from rbmjax.rbm.rescaling import has_modes
 from rbmjax.rbm.rowwise import RowwiseRBM
 from rbmjax.rowwise import family
 from rbmjax.rowwise.packs import packed
@@ -39,7 +40,7 @@ _HELD_OUT, _ROWS_TO_JUDGE = 0.1, 2048
 _PRECISIONS = 3, 10, 30, 100, 300  # of the prior on a weight, which is the decay times the rows
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 40, 600, 30_000
 _STEPS_OF_SUMMING, _MOST_COLUMNS_TO_SUM, _ROWS_TO_SUM = 1000, 1024, 512
-_PACKS_TO_SCORE = 64
+_PACKS_TO_SCORE, _FEWEST_ENTRIES = 64, 100  # with fewer, those held out could tell nothing
 
 
 class PackScorer:
@@ -53,8 +54,8 @@ class PackScorer:
         train, *valid = (to_host(mean_log_prob(model.parameters, x)).item() for x in self._packs)
         return Score(train, valid[0] if valid else None, 0.0), None
 
-    def independent(self, model: Model) -> float:
-        return self.score(model, "pseudo_log_likelihood")[0].train  # it is asked of the start
+    def independent(self, model: Model, criterion: Criterion) -> float:
+        return self.score(model, criterion)[0].train  # it is asked of the start
 
 
 def may_be_rowwise(call: Call, options: Options) -> bool:
@@ -65,7 +66,9 @@ def may_be_rowwise(call: Call, options: Options) -> bool:
         return False
     is_uniform = not (isinstance(rbm.visible, Concat) or shares_parameters(rbm.visible))
     is_plain = is_uniform and not hasattr(rbm.weights, "products")
-    return isinstance(rbm, RowwiseRBM) or (is_plain and table.is_mostly_missing)
+    return isinstance(rbm, RowwiseRBM) or (
+        is_plain and table.is_mostly_missing and not has_modes(rbm)  # a trained one stays as it is
+    )
 
 
 def with_holes_settled(
@@ -75,6 +78,10 @@ def with_holes_settled(
     if begun_as is not None and family.DESCRIPTION not in begun_as:
         return call, options
     table, (key, *keys) = _Table.of(call, options), split_keys(fold_in(call.key, 2**31 - 1), 4)
+    if len(table.entries.rows) < _FEWEST_ENTRIES and not isinstance(
+        call.model.parameters, RowwiseRBM
+    ):
+        return call, options
     is_rowwise = isinstance(call.model.parameters, RowwiseRBM) or begun_as is not None
     decay = options.weight_decay
     if begun_as is None and not (is_rowwise and decay is not None):
@@ -131,7 +138,7 @@ class _Trial(NamedTuple):
     @classmethod
     def of(cls, key: Array, table: _Table) -> "_Trial":
         rng, entries, width = numpy_generator(key), table.entries, table.call.data.values.shape[1]
-        is_unseen = rng.permutation(len(entries.rows)) < _HELD_OUT * (len(entries.rows) - 1)
+        is_unseen = rng.permutation(len(entries.rows)) < _HELD_OUT * len(entries.rows)
         seen, unseen = entries.at(~is_unseen), entries.at(is_unseen)
         rows = np.sort(
             rng.permutation(np.unique(unseen.rows))[: sample_size(_ROWS_TO_JUDGE, width)]
@@ -143,7 +150,8 @@ class _Trial(NamedTuple):
         """With its errors. Decays are tried in turn, for as long as each beats the one before."""
         decays = np.divide(_PRECISIONS, self.table.weight.sum()) if given is None else [given]
         errors: list[np.ndarray] = []
-        call = self.table.rowwise(key, self.seen, 0.0, is_trial=True)
+        start_key, key = split_keys(key)
+        call = self.table.rowwise(start_key, self.seen, 0.0, is_trial=True)
         for decay in decays:
             model = train(call, Options(weight_decay=float(decay)))
             errors.append(self._errors(key, model, len(self.asked)))
@@ -162,10 +170,9 @@ class _Trial(NamedTuple):
         call = self.table.call
         if call.data.values.shape[1] > _MOST_COLUMNS_TO_SUM:
             return False
-        if not len(self.asked):
-            return True
         count = sample_size(len(call.data.values), call.data.values.shape[1])
-        rows = np.sort(numpy_generator(key).permutation(len(call.data.values))[:count])
+        row_key, key = split_keys(key)
+        rows = np.sort(numpy_generator(row_key).permutation(len(call.data.values))[:count])
         cells = _among(self.seen, rows).dense(count, count_sites(call.model.rbms[0].visible))
         weight = None if call.data.weight is None else call.data.weight[rows]
         call = call._replace(data=Batch(Source(cells), weight), valid=None)

@@ -55,6 +55,7 @@ class TrainingLoop:
         self.criterion, self.has_diverged = criterion_for(trainable, options), False
         self._keys, self._settings = RunKeys.of(key), settings
         self._scorer, self._watcher = scorer, watcher
+        self._may_end_early = may_end_early(trainable, options)
         self._stream = BatchStream(batches, self._keys.start, self._keys.order)
         self._recent: collections.deque[best.Best] = collections.deque(maxlen=_RECENT_RECORDS)
         self._last_score: Score | None = None
@@ -67,7 +68,8 @@ class TrainingLoop:
 
     def _first_progress(self, state: TrainState) -> Progress:
         is_ours, has_valid = self.options.trainer is None, self._scorer.has_valid
-        score = self.score(state.model) if is_ours or has_valid else None
+        updates = Schedule(self.num_steps, self._may_end_early, has_valid, False).steps_per_score(0)
+        score = self.score(state.model, updates * has_valid) if is_ours or has_valid else None
         # On training rows a start may owe its lead to a smaller decay, so there it is no rival.
         bar = score if has_valid else Score(-np.inf, None, 0.0)
         is_judged = has_valid or (is_ours and self.criterion == "likelihood")
@@ -81,7 +83,7 @@ class TrainingLoop:
             backtracking=way_back,
             average=average.Average(state.rbms, 0),
             pace=pace.init(score.plus(-np.inf), may_rise=self.options.learning_rate is None),
-            is_jumping=False,
+            is_jumping=self._settings["sampler"] == "jumping",
         )
 
     def run(self) -> Iterator[None]:
@@ -127,7 +129,7 @@ class TrainingLoop:
 
     def _review(self) -> None:
         """Apply the rules that are due, and record the result, unless they turn the run back."""
-        now, step, record, score = self.progress, self.step, {}, None
+        now, step, record, score, doubt = self.progress, self.step, {}, None, 0.0
         probe_key, odds_key, redraw_key = split_keys(fold_in(self._keys.fill, step), 3)
         if now.pace:
             record["learning_rate"] = self.trainer.rate(step)
@@ -139,7 +141,7 @@ class TrainingLoop:
         if odds.has_strata(now.state):
             now, record["sampler/log_z"] = self._rebalanced(odds_key, now)
         if self._is_scored(now):
-            score, now = self._scored(redraw_key, now)
+            score, doubt, now = self._scored(redraw_key, now)
         if score and now.backtracking and now.pace and self.criterion == "likelihood":
             way_back = backtracking.update(now.backtracking, now.averaged, score, self.independent)
             if backtracking.should_restart(way_back, step == self.options.num_steps):
@@ -149,9 +151,9 @@ class TrainingLoop:
         is_settled = True
         if score and self._adapts_decay:
             record["weight_decay"] = decay.current(now.state)
-            state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, score)
+            state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, doubt)
             now = now._replace(state=state)
-        if score and self._schedule.may_end_early and (is_settled or self._is_last):
+        if score and self._may_end_early and (is_settled or self._is_last):
             now = self._with_any_stall(now, score)
         if score and self._is_last:
             now = self._with_the_best_confirmed(now, score)
@@ -159,7 +161,11 @@ class TrainingLoop:
 
     def _with_any_stall(self, now: Progress, score: Score) -> Progress:
         before, waited = self.progress.pace, now.patience
-        if before and now.pace and before.factor != now.pace.factor:
+        if (
+            before
+            and now.pace
+            and (now.pace.factor > before.factor or now.pace.ceiling < before.ceiling)
+        ):
             waited = patience.afresh(waited)
         waited = patience.update(waited, score, self.independent)
         held = pace.held(now.pace) if now.pace and waited.num_stalls else now.pace
@@ -176,15 +182,15 @@ class TrainingLoop:
         state, log_z = odds.update(key, now.averaged, sweeps, self._is_last)
         return now.started_from(state), log_z
 
-    def _scored(self, key: Array, now: Progress) -> tuple[Score, Progress]:
-        """The annealer seeks modes from the chains too, and they go to those that it finds."""
+    def _scored(self, key: Array, now: Progress) -> tuple[Score, float, Progress]:
+        """With the error of log Z. Its anneal seeks modes from the chains, and sends them some."""
         model = self.trainable.to_model(now.averaged.model)
         seeds = chains.positions(now.state) if self._has_chains else None
         updates = self._schedule.steps_per_score(self.step)
         score, annealed = self._scorer.score(model, self.criterion, updates, seeds)
         if annealed and self._has_chains and not odds.has_strata(now.state):
             now = now._replace(state=chains.redrawn(key, now.state, annealed))
-        return score, now
+        return score, annealed.stderr if annealed else 0.0, now
 
     def _with_the_best_confirmed(self, now: Progress, last: Score) -> Progress:
         """A model may lead only because its anneal missed a mode, so it gets a second, as long."""
@@ -196,6 +202,8 @@ class TrainingLoop:
             self._schedule.steps_per_score(self.step),
         )
         again = self._scorer.second_opinion(model, self.criterion, updates)
+        if again.value >= kept.score.value:  # an anneal errs by finding too little
+            return now
         mended = {
             name: np.where(steps == kept.step, x, now.records[name])
             for name, x in again.as_record(self.criterion).items()
@@ -206,7 +214,7 @@ class TrainingLoop:
     def _record(self, now: Progress, record: dict[str, Any], score: Score | None) -> None:
         state, length = now.averaged, self.step - self._recorded_step
         record = {name: x / length for name, x in jax.device_get(now.totals).items()} | record
-        if score and (self._scorer.has_valid or self._schedule.may_end_early):
+        if score and (self._scorer.has_valid or self._may_end_early):
             record |= score.as_record(self.criterion)
         model = self.trainable.to_model(state.model).parameters
         record = {"step": self.step} | record | self._watcher.metrics(model)
@@ -251,7 +259,7 @@ class TrainingLoop:
     def record_the_rest(self) -> None:
         """Of a run that ends early. Between records, nothing holds the odds of strata."""
         now, has_odds_to_lose = self.progress, odds.has_strata(self.progress.state)
-        if self._recorded_step and has_odds_to_lose:
+        if self.is_done or (self._recorded_step and has_odds_to_lose):
             return
         score = self.final_score if now.best.score and self.step > now.best.step else None
         if self.step > self._recorded_step:
@@ -260,19 +268,19 @@ class TrainingLoop:
             self.progress = now._replace(best=best.update(now.best, now.candidate(score)))
 
     def _is_scored(self, now: Progress) -> bool:
-        is_wanted = now.best.score is not None or self._schedule.may_end_early
+        is_wanted = now.best.score is not None or self._may_end_early
         return is_wanted and (odds.has_strata(now.state) or self._schedule.is_scored(self.step))
 
     @property
     def _is_last(self) -> bool:
         """Whether the review of this step ends the run."""
-        return self.step == self.num_steps or patience.is_last_round(self.progress.patience)
+        is_early = self._may_end_early and patience.is_last_round(self.progress.patience)
+        return is_early or self.step == self.num_steps
 
     @property
     def _schedule(self) -> Schedule:
-        is_free = may_end_early(self.trainable, self.options)
         has_strata = odds.has_strata(self.progress.state)
-        return Schedule(self.num_steps, is_free, self._scorer.has_valid, has_strata)
+        return Schedule(self.num_steps, self._may_end_early, self._scorer.has_valid, has_strata)
 
     @property
     def _has_chains(self) -> bool:
@@ -294,9 +302,9 @@ class TrainingLoop:
     def trainer(self) -> Any:
         settings = self.settings
         if self.progress.pace:
-            settings["learning_rate"] *= self.progress.pace.factor * patience.rate_factor(
-                self.progress.patience
-            )
+            settings["learning_rate"] *= self.progress.pace.factor
+            if self._may_end_early:
+                settings["learning_rate"] *= patience.rate_factor(self.progress.patience)
         return trainer_for(self.trainable, self.options, settings)
 
     @property
@@ -330,7 +338,9 @@ class TrainingLoop:
 
     @functools.cached_property
     def independent(self) -> float:
-        return self._scorer.independent(self.trainable.to_model(self.trainable.start))
+        return self._scorer.independent(
+            self.trainable.to_model(self.trainable.start), self.criterion
+        )
 
     @functools.cached_property
     def final_score(self) -> Score:

@@ -18,7 +18,7 @@ from rbmjax.evaluation.baseline import independent_log_prob
 from rbmjax.evaluation.likelihoods import log_fs, mean_log_z
 from rbmjax.evaluation.scores import mean_bound
 from rbmjax.inference.sums import summed_log_z
-from rbmjax.kernels.keys import fold_in, split_keys
+from rbmjax.kernels.keys import split_keys
 from rbmjax.likelihood.exact import partition_cost
 from rbmjax.likelihood.modes import NUM_SEEDS, WeightedStates, weigh_modes
 from rbmjax.likelihood.question import Question
@@ -35,11 +35,8 @@ Criterion = typing.Literal["likelihood", "reconstruction", "pseudo_log_likelihoo
 _ROWS, _ROWS_WITHOUT_VALID, _ROWS_TO_RECONSTRUCT = 8192, 2048, 256
 _EXACT_TERMS = 2**27
 _GROUP_SIZE, _RANGE_OF_ANNEALING_STEPS = 4, (50, 10_000)
-_ANNEALING_STEPS_PER_UPDATE, _SMALL_ERROR = (
-    (0.25, 1.5),
-    0.2,
-)  # the second if the first errs by more nats
-_LARGE_ERROR = 0.5
+# The second share is for where the first leaves more than a small error, in nats.
+_ANNEALING_STEPS_PER_UPDATE, SMALL_ERROR = (0.25, 1.5), 0.2
 # Each has its own log Z.
 _ROWS_WITH_CONTEXT, _EXACT_TERMS_WITH_CONTEXT = (512, 2048), 2**26
 _OF_EACH_ROW = Question(num_steps=50, num_sweeps=200, spare_work=2**31, has_few_modes=True)
@@ -55,14 +52,6 @@ class Score(NamedTuple):
     @property
     def value(self) -> float:
         return self.train if self.valid is None else self.valid
-
-    @property
-    def is_precise(self) -> bool:
-        return self.stderr <= _SMALL_ERROR
-
-    @property
-    def is_in_doubt(self) -> bool:
-        return self.stderr > _LARGE_ERROR
 
     def is_clearly_below(self, other: Self, on_all_rows: bool = False) -> bool:
         """Beyond two standard errors, as NaN always is."""
@@ -87,7 +76,7 @@ class Scorer:
     """Scores models on fixed rows with a fixed key, so that their differences are steady."""
 
     def __init__(self, key: Array, visible: Units, data: Batch, valid: Batch | None) -> None:
-        self._key, *self._row_keys, self.upward_key = split_keys(key, 6)
+        self._key, *self._row_keys, self.upward_key, self._second_key = split_keys(key, 7)
         self._visible, self._data, self._valid = visible, data, valid
         self.has_valid = valid is not None
 
@@ -113,7 +102,7 @@ class Scorer:
     def second_opinion(self, model: Model, criterion: Criterion, num_updates: int) -> Score:
         """On the same rows, with other draws."""
         other = copy.copy(self)
-        other._key = fold_in(self.upward_key, 1)
+        other._key = self._second_key
         return other.score(model, criterion, num_updates)[0]
 
     def seeds(self, model: Model) -> np.ndarray:
@@ -121,10 +110,12 @@ class Scorer:
         rows = self.splits[0].values[:NUM_SEEDS]
         return to_host(unconditional(model).to_undirected(self.upward_key, rows))
 
-    def independent(self, model: Model) -> float:
+    def independent(self, model: Model, criterion: Criterion) -> float:
         """The training score of independent units, and of a guess at any labels."""
         rows = self.splits[0].values[: _ROWS_WITH_CONTEXT[0] if model.context_size else None]
         guess = math.log(model.num_labels) if self._counts_labels(model) else 0
+        if criterion == "labels":
+            return -guess
         return float(to_host(independent_log_prob(self._independent_units, rows)).mean()) - guess
 
     @functools.cached_property
@@ -173,7 +164,7 @@ class Scorer:
             for share in _ANNEALING_STEPS_PER_UPDATE:
                 steps = int(np.clip(share * num_updates, *_RANGE_OF_ANNEALING_STEPS))
                 annealed = weigh_modes(partition_key, rbm, seeds, _GROUP_SIZE, steps)
-                if not (annealed.stderr > _SMALL_ERROR and num_updates):
+                if not (annealed.stderr > SMALL_ERROR and num_updates):
                     break
             assert annealed is not None
             log_z, stderr = annealed.log_z, annealed.stderr

@@ -9,7 +9,7 @@ from rbmjax._core.checks import check_width
 from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput, as_array, check_finite_model
 from rbmjax.data.context import check_context_is_wanted, context_reader, refuse_holes
-from rbmjax.data.entries import Holed
+from rbmjax.data.entries import Holed, Unstored
 from rbmjax.data.support import check_values, with_unstored
 from rbmjax.rbm.family import Model, as_model, visible_of
 from rbmjax.rbm.rowwise import RowwiseRBM
@@ -21,10 +21,12 @@ def checked_model(parameters: Any) -> Model:
     return model
 
 
-def checked_rows(name: str, rows: ArrayInput, model: Model, *, means: bool = True) -> Any:
+def checked_rows(
+    name: str, rows: ArrayInput, model: Model, *, means: bool = True, unstored: Unstored = None
+) -> Any:
     """Of shape `(..., visible)`, with NaN at the holes."""
     visible = visible_of(model)
-    if isinstance(rows := unstored_as_for(model, name, rows), Holed):
+    if isinstance(rows := unstored_as_for(model, name, rows, unstored), Holed):
         rows = rows[:]
     rows = as_array(name, rows, visible)
     check_width(name, rows, visible.size)
@@ -32,10 +34,10 @@ def checked_rows(name: str, rows: ArrayInput, model: Model, *, means: bool = Tru
     return rows
 
 
-def unstored_as_for(model: Model, name: str, rows: ArrayInput) -> Any:
-    """To a rowwise model, what a sparse matrix does not store is missing."""
-    unstored = "missing" if isinstance(model.parameters, RowwiseRBM) else "zero"
-    return with_unstored(name, rows, visible_of(model), unstored)
+def unstored_as_for(model: Model, name: str, rows: ArrayInput, unstored: Unstored) -> Any:
+    """By default, what a sparse matrix does not store is missing to a rowwise model alone."""
+    usual = "missing" if isinstance(model.parameters, RowwiseRBM) else "zero"
+    return with_unstored(name, rows, visible_of(model), usual if unstored is None else unstored)
 
 
 def flat(rows: Any, model: Model) -> Array:

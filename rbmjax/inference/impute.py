@@ -10,6 +10,7 @@ from rbmjax._core.compiling import jit
 from rbmjax._core.memory import check_fits
 from rbmjax.data.arguments import compiled
 from rbmjax.data.arrays import ArrayInput
+from rbmjax.data.entries import Unstored
 from rbmjax.inference import tables
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.drawing import LEAST_MEAN_ERROR, for_draws
@@ -35,6 +36,7 @@ def impute(
     model: Any,
     v: ArrayInput,
     *,
+    unstored: Unstored = None,
     context: ArrayInput = None,
     num_samples: int = NUM_SAMPLES,
     num_steps: int = NUM_STEPS,
@@ -51,6 +53,7 @@ def impute(
         key: A random key.
         model: An RBM, a DBN, a DBM or a CRBM. A label is summed out.
         v: Rows with NaN at missing cells, of shape `(..., visible)`.
+        unstored: `"missing"`, for a sparse matrix whose unstored cells are holes, as in `fit`.
         context: For a CRBM, of shape `(..., context_size)`.
         num_samples: The number of draws for each row. A mean rests on about as many chains, and on
             more where the rows are few.
@@ -69,7 +72,7 @@ def impute(
     view = checked_model(model)
     check_count("num_samples", num_samples)
     check_steps("num_steps", num_steps)
-    v = checked_rows("v", v, view)
+    v = checked_rows("v", v, view, unstored=unstored)
     if draws:
         what = f"{num_samples:,} draws of these rows"
         advice = "Lower num_samples, or pass fewer rows at a time."

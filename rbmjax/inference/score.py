@@ -12,6 +12,7 @@ from rbmjax._core.cures import option
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import warn_all
 from rbmjax.data.arrays import ArrayInput, is_traced
+from rbmjax.data.entries import Unstored
 from rbmjax.inference import sums
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context
 from rbmjax.kernels.keys import split
@@ -25,6 +26,7 @@ def score(
     model: Any,
     rows: ArrayInput,
     *,
+    unstored: Unstored = None,
     context: ArrayInput = None,
     max_steps: int = sums.MAX_STEPS,
 ) -> Array:
@@ -38,6 +40,7 @@ def score(
         key: A random key.
         model: An RBM, a DBN, a DBM or a CRBM. A label is summed out.
         rows: States of shape `(..., visible)`, with NaN at missing cells.
+        unstored: `"missing"`, for a sparse matrix whose unstored cells are holes, as in `fit`.
         context: For a CRBM, of shape `(..., context_size)`.
         max_steps: The longest that the anneal of log Z may grow. It is static.
 
@@ -51,7 +54,7 @@ def score(
     """
     view = checked_model(model)
     check_count("max_steps", max_steps)
-    rows = checked_rows("rows", rows, view, means=False)
+    rows = checked_rows("rows", rows, view, means=False, unstored=unstored)
     asked = Rows(flat(rows, view), flat_context(context, view, rows.shape[:-1]))
     if isinstance(model, RowwiseRBM):
         asked = asked._replace(context=jnp.isnan(asked.held).astype(model.dtype))

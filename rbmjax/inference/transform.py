@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput, is_traced, refuse_missing
+from rbmjax.data.entries import Unstored
 from rbmjax.data.source import has_missing
 from rbmjax.inference.arguments import checked_model, checked_rows, flat, flat_context, has_holes
 from rbmjax.inference.impute import NUM_SAMPLES, NUM_STEPS, for_means
@@ -18,7 +19,12 @@ from rbmjax.rbm.family import as_model, given_context, unconditional
 
 
 def transform(
-    model: Any, rows: ArrayInput, *, key: Array | None = None, context: ArrayInput = None
+    model: Any,
+    rows: ArrayInput,
+    *,
+    key: Array | None = None,
+    unstored: Unstored = None,
+    context: ArrayInput = None,
 ) -> Array:
     """The means of the top hidden layer.
 
@@ -30,6 +36,7 @@ def transform(
         model: An RBM, a DBN, a DBM or a CRBM. A label is summed out.
         rows: Of shape `(..., visible)`, with NaN at missing cells.
         key: A random key, which only rows with holes need.
+        unstored: `"missing"`, for a sparse matrix whose unstored cells are holes, as in `fit`.
         context: For a CRBM, of shape `(..., context_size)`.
 
     Returns:
@@ -40,7 +47,7 @@ def transform(
         (4,)
     """
     view = checked_model(model)
-    rows = checked_rows("rows", rows, view)
+    rows = checked_rows("rows", rows, view, unstored=unstored)
     if isinstance(model, rowwise.RowwiseRBM) and context is None:
         return rowwise.hidden_means(model, jnp.asarray(rows, model.dtype))
     if key is None and not is_traced(rows):

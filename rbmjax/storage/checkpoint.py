@@ -45,15 +45,19 @@ class Checkpoint:
             self._check_call(call)
             self.start = call.model.with_parameters(self._filled(call.model.parameters, "start"))
             self.defaults = {int(i): x for i, x in self._manifest["defaults"].items()}
+            self._steps = {i: int(self._arrays[f"stages.{i}.state.step"]) for i in self.defaults}
 
-    def num_steps(self, index: int) -> int:
-        return self._manifest["stages"][str(index)]["num_steps"]
+    def _is_lengthened(self, index: int, num_steps: int) -> bool:
+        """A default length was only a limit, so any count beyond the step reached is longer."""
+        saved = self._manifest["stages"][str(index)]["num_steps"]
+        is_a_limit = "num_steps" in self.defaults[index] and num_steps != saved
+        return num_steps > (self._steps[index] if is_a_limit else saved)
 
     def has_outdated_scores(self, index: int, num_steps: int) -> bool:
         """Before version 3 they came from plain AIS, which flatters a model with a far mode."""
         if index not in self.defaults:
             return False
-        return self._manifest["format_version"] < 3 or num_steps > self.num_steps(index)
+        return self._manifest["format_version"] < 3 or self._is_lengthened(index, num_steps)
 
     def resume(self, index: int, stage: SavedStage, where: str) -> Any:
         """The saved progress of a stage that has yet to take a step, or else its own."""
@@ -129,8 +133,8 @@ class Checkpoint:
         saved, version = self._manifest["stages"][str(index)], self._manifest["format_version"]
         ours = migrations.comparable_facts(version, stage, self._first_facts[index], saved)
         found = facts.differences(saved, ours)
-        if index == max(self.defaults) and stage.settings["num_steps"] > saved["num_steps"]:
-            found = {x: found[x] for x in found if not facts.follows_num_steps(x, stage)}
+        if index == max(self.defaults) and self._is_lengthened(index, stage.settings["num_steps"]):
+            found = {x: found[x] for x in found if not facts.follows_num_steps(x)}
         self._refuse(*(difference + where for difference in found.values()))
 
     def _filled(self, template: Any, prefix: str) -> Any:

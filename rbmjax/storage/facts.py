@@ -91,10 +91,9 @@ def of_stage(stage: SavedStage) -> Facts:
     return facts
 
 
-def follows_num_steps(name: str, stage: SavedStage) -> bool:
+def follows_num_steps(name: str) -> bool:
     """Whether a longer run has another value for this fact."""
-    is_chosen_rate = name == "learning_rate" and name not in stage.given
-    return is_chosen_rate or name == "num_steps" or name.endswith("later steps")
+    return name == "num_steps" or name.endswith("later steps")
 
 
 def of_parameters(tree: Any) -> list[float]:

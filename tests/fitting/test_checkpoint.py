@@ -149,6 +149,19 @@ def test_a_resumed_run_keeps_its_defaults_once_those_are_retuned(tmp_path, monke
         fit(tmp_path, learning_rate=0.5, **call)
 
 
+@pytest.mark.slow
+@pytest.mark.mostly_runs
+def test_a_run_that_ended_by_itself_goes_on_to_any_later_step(tmp_path):
+    call = {"trainer": None, "valid": VALID}
+    before = fit(tmp_path, num_steps=None, **call)[1].metrics
+    end = int(before["step"][-1])
+    with pytest.raises(ValueError, match="num_steps: 30000 there"):
+        fit(tmp_path, num_steps=end - 1, **call)
+    after = fit(tmp_path, num_steps=2 * end, **call)[1].metrics
+    assert after["step"][-1] == 2 * end < 30_000
+    assert after["learning_rate"][len(before["step"])] > 5 * before["learning_rate"][-1]
+
+
 def test_a_setting_that_was_given_is_not_adopted(tmp_path):
     fit(tmp_path, batch_size=64)
     with pytest.raises(ValueError, match="batch_size: 64 there, but 128 here"):

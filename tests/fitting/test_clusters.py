@@ -80,6 +80,14 @@ def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(no_jumps, tmp_pat
     assert_identical(rj.fit(KEY, so_far, ROWS, checkpoint=tmp_path, **call)[0], rbm)
 
 
+def test_a_run_whose_chains_jump_resumes(tmp_path):
+    with interrupted_after(430):
+        _, history = rj.fit(KEY, start(), ROWS, num_steps=1000, checkpoint=tmp_path)
+    assert history.settings["sampler"] == "jumping"
+    ends = (rj.fit(KEY, start(), ROWS, num_steps=1000, checkpoint=x)[0] for x in (tmp_path, None))
+    assert_identical(*ends)
+
+
 def test_chains_stay_as_they_are_if_their_odds_cannot_be_measured(no_jumps, monkeypatch):
     monkeypatch.setattr(odds, "_MOST_DEVIATION", 0)
     stop = lambda _, record: record["step"] >= 300  # noqa: E731

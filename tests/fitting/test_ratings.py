@@ -178,5 +178,12 @@ def test_bad_input_is_refused(call, message):
         call()
 
 
+def test_a_plain_model_takes_unstored_cells_as_holes_on_request():
+    rbm, stored = rj.to_dense(MODEL), sparse.coo_array(([1, 0], ([0, 0], [0, 2])), shape=(1, 4))
+    assert_identical(
+        rj.impute(KEY, rbm, stored, unstored="missing"), rj.impute(KEY, rbm, ROW[None])
+    )
+
+
 def test_the_verbs_run_under_jit():
     assert_close(jax.jit(rj.impute)(KEY, MODEL, ROW), rj.impute(KEY, MODEL, ROW))

@@ -12,12 +12,13 @@ from jax import Array
 
 from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
-from rbmjax.fitting.scoring import Score, Scorer
+from rbmjax.fitting.scoring import SMALL_ERROR, Scorer
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.training.decay import decay_of, replace_decay, work
 from rbmjax.training.history import TrainState, parts_of, with_parts
 
 _MOST_CHANGE, _RISE_IN_DOUBT = 2, 1.5
+_LARGE_ERROR = 0.5  # nats
 
 
 def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
@@ -27,9 +28,9 @@ def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
     return jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
 
 
-def least_change(score: Score) -> float:
+def least_change(log_z_error: float) -> float:
     """A lower decay sharpens a model, and one too sharp for the annealer cannot be trusted."""
-    return _RISE_IN_DOUBT if score.is_in_doubt else 0 if score.is_precise else 1
+    return _RISE_IN_DOUBT if log_z_error > _LARGE_ERROR else float(log_z_error > SMALL_ERROR)
 
 
 def current(state: TrainState) -> float:
@@ -38,7 +39,7 @@ def current(state: TrainState) -> float:
 
 
 def balanced(
-    state: TrainState, trainable: Trainable, scorer: Scorer, score: Score
+    state: TrainState, trainable: Trainable, scorer: Scorer, log_z_error: float
 ) -> tuple[TrainState, bool]:
     """With the decay of each of its layers updated, and whether the lowest is near its balance."""
     assert trainable.decay_slopes is not None
@@ -47,7 +48,7 @@ def balanced(
     count, sizes = len(scorer.splits[0].values), scorer.surprises
     gaps = np.float32([gap_between(to_host(x), sizes, count) for x in slopes])
     moved = state.replace(
-        trainer=_updated_parts(state.trainer, gaps, np.float32(least_change(score)))
+        trainer=_updated_parts(state.trainer, gaps, np.float32(least_change(log_z_error)))
     )
     return moved, not current(moved) >= _MOST_CHANGE * current(state) > 0
 

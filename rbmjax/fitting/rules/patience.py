@@ -22,7 +22,7 @@ def init(num_stalls: int = 0) -> Patience:
 
 
 def afresh(now: Patience) -> Patience:
-    """Earlier scores say nothing of a rate that another rule has changed."""
+    """Earlier scores say nothing of a rate that has just risen, or swung."""
     return init(now.num_stalls)
 
 
