@@ -23,7 +23,7 @@ def main() -> None:
         )[0],
     )
     trainer = annealed(rj.pcd, JOINT_STEPS, rate=3e-3, decay=2e-5, num_sweeps=10, num_chains=64)
-    dbm = run.fit("DBM", stacked, train, trainer=trainer, num_steps=JOINT_STEPS)
+    dbm = run.fit("DBM", stacked, train, trainer=trainer, num_steps=JOINT_STEPS, fine_tune=False)
     run.score("DBM", dbm, rows, train, steps=20_000, after=["pretraining"])
 
     spreads = [jnp.std(means, axis=0).mean() for means in rj.dbm.mean_field(dbm, rows[::10])]

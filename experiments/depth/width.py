@@ -15,7 +15,7 @@ CALLS: dict[str, tuple[Callable[..., Any], tuple[int, ...], dict[str, Any]]] = {
     "RBM, for as long": (rj.init_dbn, WIDE, {"num_steps": 44_000}),
     "fine-tuned DBM": (rj.init_dbm, DEEP, {"fine_tune": True}),
     "DBM without its top": (rj.init_dbm, DEEP[:2], {}),
-    "mean-field DBM": (rj.init_dbm, DEEP, {}),
+    "mean-field DBM": (rj.init_dbm, DEEP, {"fine_tune": False}),
     "greedy DBN": (rj.init_dbn, DEEP, {}),
     "RBM": (rj.init_dbn, WIDE, {}),
     "RBM, for longer": (rj.init_dbn, WIDE, {"num_steps": 60_000}),
