@@ -126,8 +126,10 @@ def test_training_leaves_masked_weights_at_exactly_zero(name, units):
 @slow
 def test_files_and_checkpoints_keep_the_mask(tmp_path):
     start = rj.init_rbm(KEY, 6, 4, data=ROWS, mask=MASK)
-    rbm, history = rj.fit(KEY, start, ROWS, num_steps=100, checkpoint=tmp_path / "run")
-    assert_identical(rj.fit(KEY, start, ROWS, num_steps=100, checkpoint=tmp_path / "run")[0], rbm)
+    trainer = rj.pcd(optax.adam(0.03), sampler=rj.trajectory_tempering(num_replicas=3))
+    call = {"trainer": trainer, "num_steps": 100, "checkpoint": tmp_path / "run"}
+    rbm, history = rj.fit(KEY, start, ROWS, **call)
+    assert_identical(rj.fit(KEY, start, ROWS, **call)[0], rbm)
     for model in (rbm, as_dbm(rbm), history.ladder):
         rj.save(tmp_path / "model", model)
         assert_identical(rj.load(tmp_path / "model"), model)

@@ -132,20 +132,20 @@ def test_a_step_follows_the_gradient(sweeps):
 
 @pytest.mark.slow
 @pytest.mark.mostly_runs
-def test_fine_tuning_keeps_the_top_layer_at_work(tmp_path):
+def test_the_default_fit_keeps_the_top_layer_at_work(tmp_path):
     digits = rj.datasets.digits()
     train, valid = digits.train, digits.valid
     start = rj.init_dbm(KEY, (64, 10, 8), data=train)
     options = {"valid": valid, "num_steps": 1500}
-    dbm, history = rj.fit(KEY, start, train, fine_tune=True, checkpoint=tmp_path, **options)
-    plain, _ = rj.fit(KEY, start, train, **options)
+    dbm, history = rj.fit(KEY, start, train, checkpoint=tmp_path, **options)
+    plain, _ = rj.fit(KEY, start, train, fine_tune=False, **options)
     ours, theirs = (rj.dbm.mean_field(x, valid)[-1].std(axis=0).mean() for x in (dbm, plain))
     assert ours > 3 * theirs
     exact, log_z = rj.dbm.exact_log_prob(dbm, valid).mean(), rj.dbm.exact_log_partition(dbm)
     bound = rj.dbm.elbo(KEY, dbm, valid, log_z=log_z).mean()
     assert abs(history.metrics["valid_log_likelihood"][-1] - exact) < (exact - bound) / 2
     with pytest.raises(ValueError, match="fine_tune: True there"):
-        rj.fit(KEY, start, train, checkpoint=tmp_path, **options)
+        rj.fit(KEY, start, train, checkpoint=tmp_path, fine_tune=False, **options)
 
 
 @pytest.mark.slow

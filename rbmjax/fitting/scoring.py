@@ -14,6 +14,7 @@ from jax import Array, lax
 from rbmjax._core.hosts import to_host
 from rbmjax.data.batch import Batch
 from rbmjax.data.moments import match_table
+from rbmjax.data.source import has_missing
 from rbmjax.evaluation.baseline import independent_log_prob
 from rbmjax.evaluation.likelihoods import log_fs, mean_log_z
 from rbmjax.evaluation.scores import mean_bound
@@ -104,6 +105,15 @@ class Scorer:
         other = copy.copy(self)
         other._key = self._second_key
         return other.score(model, criterion, num_updates)[0]
+
+    def looseness(self, model: Model) -> float:
+        """How far the likelihood of training rows with holes lies above its bound."""
+        rows = _rows_at(self.splits[0], slice(_ROWS_WITH_CONTEXT[0]))
+        if model.context_size or not has_missing(rows.values):
+            return 0.0
+        row_key, bound_key = split_keys(self._second_key)
+        log_f = log_fs(row_key, model, rows, _OF_EACH_ROW, _OF_EACH_ROW.num_sweeps).mean
+        return log_f.value - mean_bound(bound_key, model, rows, num_draws=2).value
 
     def seeds(self, model: Model) -> np.ndarray:
         """Some training rows, as states of the model's undirected part."""

@@ -43,7 +43,7 @@ def warn_of_the_outcome(stages: Stages) -> None:
                 "starts at that rate or below may end better."
             )
     if not stages.watcher.has_stopped:
-        _warn_if_poor(stages.loops[max(stages.loops)])
+        _warn_if_poor(stages, stages.loops[max(stages.loops)])
         _warn_if_depth_hurts(stages)
 
 
@@ -73,11 +73,14 @@ def _lower_the_rate(loop: TrainingLoop) -> str:
     return "Lower the learning rate of the trainer's optimiser"
 
 
-def _warn_if_poor(loop: TrainingLoop) -> None:
+def _warn_if_poor(stages: Stages, loop: TrainingLoop) -> None:
     if loop.criterion != "likelihood":
         return
     score, independent = loop.final_score, loop.independent
     slack = 2 * score.stderr + _SLACK_FRACTION * abs(independent) + _SLACK_NATS
+    if score.train < independent - slack:
+        last = loop.trainable.to_model(loop.progress.averaged.model)
+        score = score.plus(stages.scorer.looseness(last))
     if not score.train >= independent - slack:
         warn(
             f"Training ended worse than independent units: {score.train:.2f} nats a training row "

@@ -26,8 +26,6 @@ _RENAMED_IN_3 = {
     r"\.chains\.cells\.(centres|scales)$": r".chains.regions.\1",
     r"\.chains\.of_cell$": ".chains.of_region",
 }
-# Tempering chained a second transformation after Adam.
-_OF_TEMPERING = r"(\.optimizer\.inner_state\.1)\.0\.(\d\.)", r"\1.\2"
 _ADDED_IN_3 = (
     ".backtracking.highest.",
     ".backtracking.num_falls",
@@ -50,12 +48,21 @@ def migrated(
     if version < 3:
         is_rbm = isinstance(call.model.parameters, RBM)  # it was held as a DBN of one layer
         renamed = _RENAMED_IN_3 | ({r"^start\.layers\.0\.": "start."} if is_rbm else {})
-        for old, new in [*renamed.items(), _OF_TEMPERING]:
+        for old, new in (renamed | _of_tempering(manifest)).items():
             arrays = {re.sub(old, new, name): x for name, x in arrays.items()}
         manifest = manifest | {
             part: _with_old_adam(manifest, part) for part in ("stages", "defaults")
         }
     return manifest, arrays
+
+
+def _of_tempering(manifest: dict[str, Any]) -> dict[str, str]:
+    """Where the default trainer tempered, it chained a second transformation after Adam."""
+    return {
+        rf"^(stages\.{i}\..*\.optimizer(\.inner_state\.1)?)\.0\.(\d\.)": r"\1.\3"
+        for i, stage in manifest["stages"].items()
+        if stage.get("sampler") == "trajectory_tempering"
+    }
 
 
 def _with_old_adam(manifest: dict[str, Any], part: str) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def test_stuck_chains_are_noticed_and_a_resumed_run_ends_alike(no_jumps, tmp_pat
     call = {"num_steps": 1000, "valid": ROWS[::3]}
     rbm, history = rj.fit(KEY, start(), ROWS, **call)
     assert history.settings["sampler"] == "stratified"
-    log_z = rj.exact_log_partition(rbm)
+    log_z = float(rj.exact_log_partition(rbm))
     assert history.metrics["sampler/log_z"][-1] == pytest.approx(log_z, abs=0.1)
     np.testing.assert_allclose(exact_shares(rbm), SHARES, atol=0.02)
     so_far = start()

@@ -119,7 +119,7 @@ void run_the_rest(int64_t rows, int64_t columns) {
     draw(key, is_for_coins, {columns, rows * columns}, draws.data());
     for (float x : draws) hash = hash * 31 + std::lround(x * 0x1p24f);
   }
-  const Numbers numbers = {.1, .1, .1, .1, 1, 1, 1}, m = random_floats(rows),
+  const Numbers numbers = {.1, .1, .1, .1, 1, 1, 1, 0.3f}, m = random_floats(rows),
                 l = random_floats(columns);
   Numbers down(rows), up(columns);
   take_adam_step({columns, numbers.data(), draws.data(), m.data(), l.data(), weights.data(),
