@@ -12,9 +12,9 @@ import rbmjax as rj
 SIDE, TEMPERATURE, HIDDEN, ROWS, SAMPLES = 6, 2.6, 36, 4000, 40_000
 VARIANTS: dict[str, dict[str, Any]] = {
     "no options": {},
-    "four times the steps": {"num_steps": 100_000},
+    "30,000 steps": {"num_steps": 30_000},
     "no decay": {"weight_decay": 0},
-    "both": {"num_steps": 100_000, "weight_decay": 0},
+    "both": {"num_steps": 30_000, "weight_decay": 0},
 }
 
 

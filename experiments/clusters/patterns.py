@@ -1,6 +1,6 @@
 """Fit mixtures of far clusters with no options, and compare the samples' shares with the data's.
 
-The control is plain PCD with the same chains, sweeps, rate and length.
+The control is plain PCD with the same chains, sweeps and first rate, for the longest default run.
 """
 
 import argparse

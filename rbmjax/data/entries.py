@@ -1,7 +1,7 @@
 """Tables that are mostly holes, as lists of the sites that they do have."""
 
 import functools
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,8 @@ class Entries(NamedTuple):
     sites: np.ndarray
     values: np.ndarray
 
-    def at(self, places: Any) -> Self:
-        return self._make(x[places] for x in self)
+    def at(self, places: Any) -> "Entries":
+        return Entries(*(x[places] for x in self))
 
     def moments(self, weight: np.ndarray, num_columns: int) -> np.ndarray:
         """Each column's mean, variance and weight, in float64. `weight` has one for each row."""

@@ -75,10 +75,9 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     # A decay stands for a prior, which counts for less as the rows grow.
     num_seen = num_rows * (count - 1) // count
     rate, length = _RATE_FACTOR * default_rate(rbm.hidden.size), _ROUNDS * _STEPS_PER_ROUND
-    numbers = np.float32([rate, length, first_decay(num_seen), FIRST_KNEE * first_decay(num_seen)])
-    trainer = DefaultTrainer(
-        *numbers, sampler="gibbs", num_chains=None, num_sweeps=1, momentum=MOMENTUM
-    )
+    first = np.float32(first_decay(num_seen))
+    numbers = np.float32(rate), np.float32(length), first, FIRST_KNEE * first
+    trainer = DefaultTrainer(*numbers, "gibbs", num_chains=None, num_sweeps=1, momentum=MOMENTUM)
     new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
     states = _first_states(start_key, trainer, new, rows, is_held_out)
     for key in split_keys(round_key, _ROUNDS):

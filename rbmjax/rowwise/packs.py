@@ -20,7 +20,8 @@ class Pack(NamedTuple):
     @classmethod
     def of(cls, numbers: Any, width: int) -> Self:
         fields = numbers.reshape(-1, _FIELDS + width)
-        return cls(*fields[:, :2].astype(int).T, fields[:, 2], fields[:, _FIELDS:])
+        rows, sites = fields[:, :2].astype(int).T
+        return cls(rows, sites, fields[:, 2], fields[:, _FIELDS:])
 
 
 def packed(entries: Entries, weight: np.ndarray, batch_size: int, dtype: Any) -> np.ndarray:

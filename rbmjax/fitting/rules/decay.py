@@ -46,7 +46,7 @@ def balanced(
     rows = jax.tree.map(lambda *splits: np.vstack(splits), *scorer.splits)
     slopes = trainable.decay_slopes(scorer.upward_key, state.trainer, rows)
     count, sizes = len(scorer.splits[0].values), scorer.surprises
-    gaps = np.float32([gap_between(to_host(x), sizes, count) for x in slopes])
+    gaps = np.array([gap_between(to_host(x), sizes, count) for x in slopes], np.float32)
     moved = state.replace(
         trainer=_updated_parts(state.trainer, gaps, np.float32(least_change(log_z_error)))
     )
