@@ -35,7 +35,7 @@ from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 # A piece of training is short enough to interrupt. But each maps its working memory anew, which
 # for a large model takes as long as a step.
 _SECONDS_PER_PIECE, _STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE = 0.25, 16, 2
-_RECENT_RECORDS = 4
+_RECENT_RECORDS, _LAST_CALMING = 4, 4
 
 
 class TrainingLoop:
@@ -116,7 +116,9 @@ class TrainingLoop:
         self._stream.read_ahead()
         if all_finite(state.model):
             if now.average and self.step + length == end:
-                now = now._replace(average=average.update(now.average, state.rbms, end))
+                now = now._replace(
+                    average=average.update(now.average, state.rbms, end, self._calming)
+                )
             self.progress = now._replace(state=state, totals=totals)
             speed = min(gathered(length / (time.perf_counter() - started)))
             long_piece = min(_STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE * speed)
@@ -278,6 +280,15 @@ class TrainingLoop:
         return is_early or self.step == self.num_steps
 
     @property
+    def _calming(self) -> float:
+        """By which the rate and the average's memory shrink in the last round of chains that jump.
+
+        The odds of far modes swing at any rate, and the average of swinging odds is biased.
+        """
+        is_last = self._may_end_early and patience.is_last_round(self.progress.patience)
+        return _LAST_CALMING if is_last and self.progress.is_jumping else 1
+
+    @property
     def _schedule(self) -> Schedule:
         has_strata = odds.has_strata(self.progress.state)
         return Schedule(self.num_steps, self._may_end_early, self._scorer.has_valid, has_strata)
@@ -304,7 +315,9 @@ class TrainingLoop:
         if self.progress.pace:
             settings["learning_rate"] *= self.progress.pace.factor
             if self._may_end_early:
-                settings["learning_rate"] *= patience.rate_factor(self.progress.patience)
+                settings["learning_rate"] *= (
+                    patience.rate_factor(self.progress.patience) / self._calming
+                )
         return trainer_for(self.trainable, self.options, settings)
 
     @property

@@ -27,8 +27,8 @@ def next_step(step: int) -> int:
     return (step // gap + 1) * gap
 
 
-def update(now: Average, model: Any, step: int) -> Average:
-    share = (step - now.step) / (_MEMORY * step)
+def update(now: Average, model: Any, step: int, shortening: float = 1) -> Average:
+    share = shortening * (step - now.step) / (_MEMORY * step)
     return Average(_blend(now.model, model, np.float32(share)) if share < 1 else model, step)
 
 
