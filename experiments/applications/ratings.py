@@ -17,7 +17,7 @@ from scipy import sparse
 import rbmjax as rj
 
 HIDDEN, SWEEPS = 64, 12
-RANKS, PRIORS, PRIORS_OF_BIASES = (5, 20, 50), (8, 12, 16, 24), (2, 5)
+RANKS, PRIORS, PRIORS_OF_BIASES = (5, 25), (10, 14, 20), (2, 5)
 
 
 def factorised(train: Any, rank: int, prior: float, prior_of_biases: float) -> np.ndarray:

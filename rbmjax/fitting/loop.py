@@ -35,6 +35,7 @@ from rbmjax.training.loop import Metrics, RunKeys, advance, begin, zero_totals
 # A piece of training is short enough to interrupt. But each maps its working memory anew, which
 # for a large model takes as long as a step.
 _SECONDS_PER_PIECE, _STEPS_PER_LONG_PIECE, _SECONDS_PER_LONG_PIECE = 0.25, 16, 2
+_MOST_GAP = 0.02  # between AIS and its reverse, as a share of the gain over independent units
 _RECENT_RECORDS, _LAST_CALMING = 4, 4
 
 
@@ -84,6 +85,7 @@ class TrainingLoop:
             average=average.Average(state.rbms, 0),
             pace=pace.init(score.plus(-np.inf), may_rise=self.options.learning_rate is None),
             is_jumping=self._settings["sampler"] == "jumping",
+            is_stuck=False,
         )
 
     def run(self) -> Iterator[None]:
@@ -153,7 +155,10 @@ class TrainingLoop:
         is_settled = True
         if score and self._adapts_decay:
             record["weight_decay"] = decay.current(now.state)
-            state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, doubt)
+            # Too little of the run is then left to mend a model that has grown too sharp.
+            is_late = now.patience.num_stalls > 0 or 2 * step > self.num_steps
+            least = decay.least_change(doubt, must_hold=bool(now.is_stuck) and is_late)
+            state, is_settled = decay.balanced(now.state, self.trainable, self._scorer, least)
             now = now._replace(state=state)
         if score and self._may_end_early and (is_settled or self._is_last):
             now = self._with_any_stall(now, score)
@@ -189,9 +194,14 @@ class TrainingLoop:
         model = self.trainable.to_model(now.averaged.model)
         seeds = chains.positions(now.state) if self._has_chains else None
         updates = self._schedule.steps_per_score(self.step)
-        score, annealed = self._scorer.score(model, self.criterion, updates, seeds)
+        score, annealed = self._scorer.score(
+            model, self.criterion, updates, seeds, bool(now.is_stuck)
+        )
         if annealed and self._has_chains and not odds.has_strata(now.state):
             now = now._replace(state=chains.redrawn(key, now.state, annealed))
+        if annealed and annealed.gap > _MOST_GAP * max(score.train - self.independent, 0):
+            score = score._replace(stderr=max(score.stderr, annealed.gap / 2))
+            return score, score.stderr * 2, now
         return score, annealed.stderr if annealed else 0.0, now
 
     def _with_the_best_confirmed(self, now: Progress, last: Score) -> Progress:

@@ -82,11 +82,17 @@ class Scorer:
         self.has_valid = valid is not None
 
     def score(
-        self, model: Model, criterion: Criterion, num_updates: int, chains: np.ndarray | None = None
+        self,
+        model: Model,
+        criterion: Criterion,
+        num_updates: int,
+        chains: np.ndarray | None = None,
+        is_checked: bool = False,
     ) -> tuple[Score, WeightedStates | None]:
         """And the states of any anneal, which costs a share of this many updates.
 
-        It seeks modes from these `chains` too. Labels count if all splits have them.
+        It seeks modes from these `chains` too. One that `is_checked` is long, and also runs in
+        reverse. Labels count if all splits have them.
         """
         values, stderr, annealed = np.zeros(len(self.splits)), 0.0, None
         if criterion == "reconstruction":
@@ -94,7 +100,9 @@ class Scorer:
         elif criterion == "likelihood" and model.context_size:
             values, stderr = self._likelihoods_given_context(model)
         elif criterion == "likelihood":
-            values, stderr, annealed = self._likelihoods(unconditional(model), num_updates, chains)
+            values, stderr, annealed = self._likelihoods(
+                unconditional(model), num_updates, chains, is_checked
+            )
         if self._counts_labels(model):
             values += [self._label_score(model, x) for x in self._samples]
         valid = float(values[1]) if self.has_valid else None
@@ -163,7 +171,11 @@ class Scorer:
         return match_table(self._visible, self._data)
 
     def _likelihoods(
-        self, model: UnconditionalModel, num_updates: int, chains: np.ndarray | None
+        self,
+        model: UnconditionalModel,
+        num_updates: int,
+        chains: np.ndarray | None,
+        is_checked: bool,
     ) -> tuple[np.ndarray, float, WeightedStates | None]:
         (partition_key, *keys), annealed = split_keys(self._key, 3), None
         if partition_cost(rbm := model.undirected) <= _EXACT_TERMS:
@@ -171,9 +183,9 @@ class Scorer:
         else:
             seeds = self.seeds(model)
             seeds = seeds if chains is None else np.vstack([seeds[: NUM_SEEDS // 2], chains])
-            for share in _ANNEALING_STEPS_PER_UPDATE:
+            for share in _ANNEALING_STEPS_PER_UPDATE[is_checked:]:
                 steps = int(np.clip(share * num_updates, *_RANGE_OF_ANNEALING_STEPS))
-                annealed = weigh_modes(partition_key, rbm, seeds, _GROUP_SIZE, steps)
+                annealed = weigh_modes(partition_key, rbm, seeds, _GROUP_SIZE, steps, 1, is_checked)
                 if not (annealed.stderr > SMALL_ERROR and num_updates):
                     break
             assert annealed is not None

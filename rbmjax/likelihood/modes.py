@@ -15,7 +15,7 @@ from rbmjax._core.compiling import count_elements, low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
 from rbmjax.kernels.keys import split, split_keys
-from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each
+from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each, reverse_gap
 from rbmjax.likelihood.clamped import ClampedRBM
 from rbmjax.likelihood.regrouping import are_modes, nearest, regrouped
 from rbmjax.likelihood.starts import Starts, first_starts, scattered, search
@@ -38,6 +38,7 @@ class WeightedStates(NamedTuple):
     mode_of_anchor: np.ndarray
     deviation: float  # of the log weights in the median anchor's mode
     stderr: float  # of log Z
+    gap: float  # by which any reverse AIS puts it clearly higher
 
     @property
     def log_z(self) -> float:
@@ -45,20 +46,31 @@ class WeightedStates(NamedTuple):
 
 
 def weigh_modes(
-    key: Array, rbm: RBM, seeds: np.ndarray, group_size: int, num_steps: int, num_rounds: int = 1
+    key: Array,
+    rbm: RBM,
+    seeds: np.ndarray,
+    group_size: int,
+    num_steps: int,
+    num_rounds: int = 1,
+    is_checked: bool = False,
 ) -> WeightedStates:
-    """Modes are sought from the `seeds`, which may be means, and from as many scattered states."""
+    """Modes are sought from the `seeds`, which may be means, and from as many scattered states.
+
+    If it `is_checked`, reverse AIS runs from the anchors.
+    """
     search_key, pilot_key, *keys = split_keys(key, 2 + num_rounds)
     seeds = np.resize(seeds, (NUM_SEEDS, seeds.shape[1])).astype(rbm.dtype)
     starts, anchors = _first_starts(search_key, rbm, seeds)
 
     def take_round(key: Array, num_steps: int) -> tuple:
         num_blocks = max(math.ceil(num_steps / _STEPS_PER_BLOCK), 1)
-        return _round(key, rbm, starts, anchors, num_blocks, group_size=group_size)
+        return _round(
+            key, rbm, starts, anchors, num_blocks, group_size=group_size, is_checked=is_checked
+        )
 
     starts = take_round(pilot_key, num_steps // _PILOT_FRACTION)[0]
     rounds = [map(to_host, take_round(key, num_steps)[1:]) for key in keys]
-    v, log_weights, chances, modes, of_anchor, spreads, spread = map(
+    v, log_weights, chances, modes, of_anchor, spreads, spread, gaps = map(
         np.array, zip(*rounds, strict=True)
     )
 
@@ -80,6 +92,7 @@ def weigh_modes(
                     np,
                 )
             ),
+            float(np.mean(gaps[:, 0] - gaps[:, 1])),
         )
 
 
@@ -97,16 +110,24 @@ def _first_starts(key: Array, rbm: RBM, seeds: Array) -> tuple[Starts, Array]:
     return shard((first_starts(target, found, NUM_GROUPS), found.states[:NUM_ANCHORS]))
 
 
-@functools.partial(low_effort_jit, work=_work, static_argnames=("group_size",))
+@functools.partial(low_effort_jit, work=_work, static_argnames=("group_size", "is_checked"))
 def _round(
-    key: Array, rbm: RBM, starts: Starts, anchors: Array, num_blocks: int, group_size: int
+    key: Array,
+    rbm: RBM,
+    starts: Starts,
+    anchors: Array,
+    num_blocks: int,
+    group_size: int,
+    is_checked: bool,
 ) -> tuple:
-    (anneal_key, mean_key), target = split(key), ClampedRBM.of(rbm)
+    (anneal_key, mean_key, back_key), target = split(key, 3), ClampedRBM.of(rbm)
     length = Length(num_blocks, _STEPS_PER_BLOCK)
     found = anneal_groups(anneal_key, target, starts, group_size, length)
     mean, variance, _ = target.moments(mean_key, found.ends.reshape(NUM_GROUPS * group_size, -1))
     is_mode, near = are_modes(found, may_join_broad=False), log_q_of_each(target, starts, anchors)
     modes = nearest(found.log_q, is_mode), nearest(near, is_mode)
     better = regrouped(found, is_mode, mean, variance, near)
-    weights = found.log_weights, found.chances
-    return shard((better, found.ends, *weights, *modes, found.spreads, found.spread))
+    weights, gap = (found.log_weights, found.chances), jnp.zeros(2, rbm.dtype)
+    if is_checked:
+        gap = reverse_gap(back_key, target, found, anchors, length, found.log_z)
+    return shard((better, found.ends, *weights, *modes, found.spreads, found.spread, gap))

@@ -33,6 +33,7 @@ _ADDED_IN_3 = (
     ".patience.",
     ".pace.",
     ".is_jumping",
+    ".is_stuck",
 )
 _PATIENCE_BEFORE_3, _STALLS_THAT_END_A_RUN = 5, 5
 _ADDED_IN_2 = (".corrections.", ".num_restarts")

@@ -6,6 +6,7 @@ from scipy import stats
 from sklearn.datasets import load_wine
 
 import rbmjax as rj
+from rbmjax.fitting import defaults
 from tests.helpers import KEY, assert_close, random_rbm
 
 WINE = np.random.default_rng(0).permutation(load_wine().data)
@@ -23,7 +24,8 @@ def held_out_gain(key, factor, offset):
 
 @pytest.mark.slow
 @pytest.mark.mostly_runs
-def test_raw_wine_beats_independent_gaussians_in_any_units():
+def test_raw_wine_beats_independent_gaussians_in_any_units(monkeypatch):
+    monkeypatch.setattr(defaults, "_MOST_STEPS", 3000)
     raw = [held_out_gain(key, 1, 0) for key in jax.random.split(KEY, 6)]
     assert np.mean(raw) - 4.5 * stats.sem(raw) > 2.5
     # Other rounding acts as another seed.

@@ -144,6 +144,7 @@ def test_a_few_unusual_rows_do_not_drown_the_gap():
 @pytest.mark.parametrize(("stderr", "least"), [(0.1, 0), (0.3, 1), (1, 1.5)])
 def test_the_decay_falls_only_while_the_score_is_precise(stderr, least):
     assert decay.least_change(stderr) == least
+    assert decay.least_change(stderr, must_hold=True) == max(least, 1)
 
 
 def backtracked(first, *later, rate_ratio=1):

@@ -1,11 +1,13 @@
-"""A mode that holds none of the data and most of the mass, against exact sums."""
-
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
+"""A mode that holds none of the data and most of the mass, against exact sums."""
+
+import jax.numpy as jnp
+
 import rbmjax as rj
-from tests.helpers import KEY
+from rbmjax.likelihood.modes import weigh_modes
+from tests.helpers import KEY, random_rbm
 
 ROWS = np.random.default_rng(0).random((500, 100)) < 0.05
 
@@ -22,3 +24,13 @@ def test_the_validation_score_counts_a_far_mode(log_odds):
     _, history = rj.fit(KEY, rbm, ROWS, valid=ROWS, num_steps=1, learning_rate=1e-9)
     truth = rj.log_prob(rbm, ROWS, log_z=rj.exact_log_partition(rbm)).mean()
     assert history.metrics["valid_log_likelihood"][0] == pytest.approx(float(truth), abs=0.1)
+
+
+@pytest.mark.slow
+def test_reverse_annealing_shows_an_anneal_that_is_too_short():
+    rows = np.float32(np.random.default_rng(0).random((128, 40)) < 0.5)
+
+    def gap(scale):
+        return weigh_modes(KEY, random_rbm(40, 60, scale=scale), rows, 4, 10, is_checked=True).gap
+
+    assert gap(0.1) < 0.2 < 1 < gap(3)

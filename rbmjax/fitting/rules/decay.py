@@ -28,9 +28,11 @@ def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
     return jnp.clip(wanted, decay / _MOST_CHANGE, decay * _MOST_CHANGE)
 
 
-def least_change(log_z_error: float) -> float:
+def least_change(log_z_error: float, must_hold: bool = False) -> float:
     """A lower decay sharpens a model, and one too sharp for the annealer cannot be trusted."""
-    return _RISE_IN_DOUBT if log_z_error > _LARGE_ERROR else float(log_z_error > SMALL_ERROR)
+    if log_z_error > _LARGE_ERROR:
+        return _RISE_IN_DOUBT
+    return float(must_hold or log_z_error > SMALL_ERROR)
 
 
 def current(state: TrainState) -> float:
@@ -39,17 +41,18 @@ def current(state: TrainState) -> float:
 
 
 def balanced(
-    state: TrainState, trainable: Trainable, scorer: Scorer, log_z_error: float
+    state: TrainState, trainable: Trainable, scorer: Scorer, least: float
 ) -> tuple[TrainState, bool]:
-    """With the decay of each of its layers updated, and whether the lowest is near its balance."""
+    """With the decay of each of its layers updated, and whether the lowest is near its balance.
+
+    None ends below `least` times what it was.
+    """
     assert trainable.decay_slopes is not None
     rows = jax.tree.map(lambda *splits: np.vstack(splits), *scorer.splits)
     slopes = trainable.decay_slopes(scorer.upward_key, state.trainer, rows)
     count, sizes = len(scorer.splits[0].values), scorer.surprises
     gaps = np.array([gap_between(to_host(x), sizes, count) for x in slopes], np.float32)
-    moved = state.replace(
-        trainer=_updated_parts(state.trainer, gaps, np.float32(least_change(log_z_error)))
-    )
+    moved = state.replace(trainer=_updated_parts(state.trainer, gaps, np.float32(least)))
     return moved, not current(moved) >= _MOST_CHANGE * current(state) > 0
 
 
