@@ -38,9 +38,7 @@ class Keeper(NamedTuple):
             return now
         data = mixing.moments_of(part.rbm.visible, rows, self.trainable.num_given)
         are_stuck = mixing.have_stuck(data, chains, found.settled)
-        now = now._replace(
-            is_jumping=are_stuck and found.can_jump, is_stuck=are_stuck and not found.can_jump
-        )
+        now = now._replace(is_jumping=are_stuck and found.can_jump, is_stuck=are_stuck)
         # Setting the odds of strata would move a classifier.
         if not are_stuck or found.can_jump or self.trainable.has_labels:
             return now

@@ -27,7 +27,7 @@ class Progress(NamedTuple):
     average: Average | None = None
     pace: Pace | None = None
     is_jumping: bool | None = None
-    is_stuck: bool | None = None  # with no jumps to free the chains
+    is_stuck: bool | None = None  # under Gibbs sweeps alone
 
     @property
     def averaged(self) -> TrainState:

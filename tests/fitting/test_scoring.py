@@ -1,9 +1,8 @@
-import numpy as np
-import pytest
-
 """A mode that holds none of the data and most of the mass, against exact sums."""
 
 import jax.numpy as jnp
+import numpy as np
+import pytest
 
 import rbmjax as rj
 from rbmjax.likelihood.modes import weigh_modes
