@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "reference" / "results.md"
-ZEN_4, ZEN_5 = "an AMD EPYC (Zen 4)", "an AMD EPYC (Zen 5)"
+ZEN_3, ZEN_4, ZEN_5 = (f"an AMD EPYC (Zen {generation})" for generation in (3, 4, 5))
 ROUNDING = 0.005  # of a published figure
 
 Result = dict[str, Any]
@@ -62,6 +62,11 @@ DENSITY = {  # HCLT and ID-SPN
     "tmovie": (-50.81, -51.51),
     "tretail": (-10.84, -10.85),
 }
+TABLES["defaults"] = Table(
+    "likelihood.defaults",
+    ZEN_3,
+    {name: max(figures) for name, figures in DENSITY.items()} | {"connect4": -13.13, "mnist": -84.6},
+)
 
 
 def recipe_table(name: str) -> str:
@@ -69,7 +74,7 @@ def recipe_table(name: str) -> str:
     assert set(table.published) <= {x["name"] for x in run["results"]}
     results = map(as_bound, run["results"]) if table.shows_bounds else run["results"]
     rows = [cells(result, table.published.get(result["name"])) for result in results]
-    files = [word for word in run["command"].split() if word.endswith(".npz")]
+    files = [word for word in run["command"].split() if word.endswith((".npz", "mnist"))]
     return _markdown(" ".join([table.recipe, *files]), rows, run, table.processor)
 
 
