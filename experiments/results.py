@@ -65,7 +65,8 @@ DENSITY = {  # HCLT and ID-SPN
 TABLES["defaults"] = Table(
     "likelihood.defaults",
     ZEN_3,
-    {name: max(figures) for name, figures in DENSITY.items()} | {"connect4": -13.13, "mnist": -84.6},
+    {name: max(figures) for name, figures in DENSITY.items()}
+    | {"connect4": -13.13, "mnist": -84.6},
 )
 
 

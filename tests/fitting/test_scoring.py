@@ -29,7 +29,7 @@ def test_the_validation_score_counts_a_far_mode(log_odds):
 def test_reverse_annealing_shows_an_anneal_that_is_too_short():
     rows = np.float32(np.random.default_rng(0).random((128, 40)) < 0.5)
 
-    def gap(scale):
-        return weigh_modes(KEY, random_rbm(40, 60, scale=scale), rows, 4, 10, is_checked=True).gap
-
-    assert gap(0.1) < 0.2 < 1 < gap(3)
+    weights = random_rbm(40, 60, scale=2).weights
+    glass = rj.RBM(*(rj.Bernoulli(-weights.sum(axis) / 2) for axis in (1, 0)), weights)
+    short, long = (weigh_modes(KEY, glass, rows, 4, n, is_checked=True).gap for n in (10, 2000))
+    assert long < 1 < 5 < short
