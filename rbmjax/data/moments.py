@@ -14,7 +14,7 @@ from rbmjax.data.entries import Holed
 from rbmjax.data.source import Chunks, Source, map_chunks
 from rbmjax.data.sparse import column_moments
 from rbmjax.units.matching import match, moments, parameter_dtype, resolved_moments
-from rbmjax.units.parts import count_sites, each_part, unshared
+from rbmjax.units.parts import each_part, site_width, unshared
 from rbmjax.units.protocol import Units
 
 
@@ -24,7 +24,7 @@ def match_table(units: Units, data: Batch) -> Units:
     if not isinstance(table, Source):
         return match(units, table, sample_weight)
     if isinstance(table, Holed) and len(list(each_part(units))) == 1:  # whose sites are alike
-        entries = table.entries(units.size // count_sites(unshared(units)))
+        entries = table.entries(site_width(unshared(units)))
         weight = np.ones(len(table)) if sample_weight is None else sample_weight
         found = jnp.asarray(entries.moments(weight, units.size), parameter_dtype(units))
         return units.matched(resolved_moments(*found))

@@ -13,7 +13,7 @@ from jax import Array
 from rbmjax._core.hosts import gathered, spans_processes
 from rbmjax._core.mesh import ROWS, count_shards, mesh_in_force, sharding
 from rbmjax.data.sparse import SparseWindow, count_by_row
-from rbmjax.units.parts import count_sites
+from rbmjax.units.parts import site_width
 from rbmjax.units.protocol import Units
 
 Chunks = Iterator[tuple[slice, Any]]  # dense rows, unless a pass asks to keep them sparse
@@ -178,7 +178,7 @@ def find_cells(
         count = int(np.count_nonzero(found))
         return count, int(found.argmax()) // found.shape[1] if count else 0
     if part is None or type(part).__module__.startswith("rbmjax."):
-        counts = count_by_row(cells, test, 1 if part is None else part.size // count_sites(part))
+        counts = count_by_row(cells, test, 1 if part is None else site_width(part))
     else:  # a user's units may allow other values at each site
         dense = (cells[rows].toarray() for rows in row_chunks(cells))
         counts = np.concatenate([np.sum(test(rows), axis=1) for rows in dense])

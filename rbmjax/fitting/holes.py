@@ -31,7 +31,7 @@ from rbmjax.rowwise.start import init_rowwise, pooled
 from rbmjax.rowwise.training import mean_log_prob
 from rbmjax.storage.facts import Call
 from rbmjax.units.concat import Concat
-from rbmjax.units.parts import count_sites, shares_parameters
+from rbmjax.units.parts import count_sites, shares_parameters, site_width
 from rbmjax.units.scaling import unit_lengths
 
 Train = Callable[[Call, Options], Any]  # to the trained parameters
@@ -102,7 +102,7 @@ class _Table(NamedTuple):
     def of(cls, call: Call, options: Options) -> "_Table":
         data, visible = call.data, call.model.rbms[0].visible
         weight = np.ones(len(data.values)) if data.weight is None else data.weight
-        entries = entries_of(data.values, visible.size // count_sites(visible))
+        entries = entries_of(data.values, site_width(visible))
         entries = entries.at(weight[entries.rows] > 0)
         return cls(call, entries, weight, options.batch_size or BATCH_SIZE)
 

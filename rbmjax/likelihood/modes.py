@@ -96,12 +96,12 @@ def weigh_modes(
         )
 
 
-def _work(key: Array, rbm: RBM, *_: Any, **__: Any) -> float:
+def work_around_sweeps(key: Array, rbm: RBM, *_: Any, **__: Any) -> float:
     """Little is left to optimise around a kernel."""
     return count_elements(rbm) if native.serves(rbm) else math.inf
 
 
-@functools.partial(low_effort_jit, work=_work)
+@functools.partial(low_effort_jit, work=work_around_sweeps)
 def _first_starts(key: Array, rbm: RBM, seeds: Array) -> tuple[Starts, Array]:
     """And where the anchors have settled."""
     (scatter_key, search_key), target = split(key), ClampedRBM.of(rbm)
@@ -110,7 +110,9 @@ def _first_starts(key: Array, rbm: RBM, seeds: Array) -> tuple[Starts, Array]:
     return shard((first_starts(target, found, NUM_GROUPS), found.states[:NUM_ANCHORS]))
 
 
-@functools.partial(low_effort_jit, work=_work, static_argnames=("group_size", "is_checked"))
+@functools.partial(
+    low_effort_jit, work=work_around_sweeps, static_argnames=("group_size", "is_checked")
+)
 def _round(
     key: Array,
     rbm: RBM,

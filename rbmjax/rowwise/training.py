@@ -21,7 +21,8 @@ from rbmjax.rowwise.packs import Pack
 from rbmjax.training.contrastive import Contrastive
 from rbmjax.training.history import DeepState
 from rbmjax.training.protocol import BatchTrainer, Info
-from rbmjax.units.parts import count_sites, log_conditional
+from rbmjax.units.matching import neutral
+from rbmjax.units.parts import log_conditional, site_width
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import map_real
 
@@ -60,7 +61,7 @@ class _Centered(NamedTuple):
 
 def _hidden_offsets(model: Any) -> Array:
     zeros = jnp.zeros(model.hidden.size, model.weights.dtype)
-    return optax.tree.zeros_like(model.hidden).mean(zeros)
+    return neutral(model.hidden).mean(zeros)
 
 
 def _offset_fields(model: Any) -> tuple[Array, Array]:
@@ -74,7 +75,7 @@ def mean_log_prob(model: RowwiseRBM, packs: Array) -> Array:
     centered = _Centered.of(model)
 
     def of_pack(numbers: Array) -> Array:
-        pack = Pack.of(numbers, _site_width(model.visible))
+        pack = Pack.of(numbers, site_width(model.visible))
         return jnp.sum(pack.weight * centered.log_probs(pack))
 
     return jax.lax.map(of_pack, packs).mean()
@@ -117,7 +118,7 @@ class Rowwise(BatchTrainer):
     pull: float  # on each site's mean towards that of all, as a share of the rows
 
     def init(self, key: Array, model: RowwiseRBM, data: Array) -> _RowwiseState:
-        start, width = _Centered.of(model), _site_width(model.visible)
+        start, width = _Centered.of(model), site_width(model.visible)
         weights = (start.weights * _spreads(start)[:, None]).reshape(-1, width, model.hidden.size)
         shared = weights.mean(axis=0)
         zeros = (jnp.zeros(x, model.dtype) for x in (*model.weights.shape, ()))
@@ -126,7 +127,7 @@ class Rowwise(BatchTrainer):
 
     def update(self, key: Array, state: _RowwiseState, batch: Batch) -> tuple[_RowwiseState, Info]:
         (part,), penalty = state.parts, self.inner.penalty
-        start, width = part.start, _site_width(part.start.visible)
+        start, width = part.start, site_width(part.start.visible)
         pack, spreads = Pack.of(batch.values, width), _spreads(start)
         assert penalty is not None
 
@@ -158,7 +159,7 @@ def _moved(start: _Centered, steps: _Steps, spreads: Array) -> _Centered:
 
 def _spreads(model: _Centered) -> Array:
     """For each column, the root of the variance of its whole site."""
-    width, zeros = _site_width(model.visible), jnp.zeros_like(model.stand_ins)
+    width, zeros = site_width(model.visible), jnp.zeros_like(model.stand_ins)
 
     def variance(column: Array) -> Array:
         return jnp.sum(
@@ -168,7 +169,3 @@ def _spreads(model: _Centered) -> Array:
 
     columns = jnp.tile(jnp.eye(width, dtype=zeros.dtype), (1, len(zeros) // width))
     return jnp.sqrt(jax.vmap(variance)(columns).sum(axis=0)).repeat(width)
-
-
-def _site_width(units: Units) -> int:
-    return units.size // count_sites(units)

@@ -63,6 +63,10 @@ def count_sites(part: Units) -> int:
     return len(jax.tree.leaves(part)[0])
 
 
+def site_width(part: Units) -> int:
+    return part.size // count_sites(part)
+
+
 def site_of_each_column(units: Units) -> np.ndarray:
     counts = [(count_sites(part), part.size) for (part,) in each_part(units)]
     widths = np.concatenate([np.full(sites, size // sites) for sites, size in counts])

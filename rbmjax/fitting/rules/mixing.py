@@ -1,17 +1,16 @@
 """How well the chains follow the model: whether they lag, and whether they have stuck."""
 
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array, lax
 
-from rbmjax._core.compiling import count_elements, low_effort_jit
+from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
 from rbmjax._core.mesh import shard
 from rbmjax.kernels.keys import numpy_generator, split
-from rbmjax.rbm import native
+from rbmjax.likelihood.modes import work_around_sweeps
 from rbmjax.rbm.energies import free_energy
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.sweep import Conditionals, product_dtype, sweeps
@@ -68,11 +67,7 @@ def redrawn(key: Array, chains: np.ndarray, states: np.ndarray, chances: np.ndar
     return np.where(is_moved, rng.choice(states, len(chains), p=chances / chances.sum()), chains)
 
 
-def _work(key: Array, rbm: RBM, *_: Any) -> float:
-    return count_elements(rbm) if native.serves(rbm) else math.inf
-
-
-@functools.partial(low_effort_jit, work=_work)
+@functools.partial(low_effort_jit, work=work_around_sweeps)
 def _settle(key: Array, rbm: RBM, chains: Array, rows: Array) -> tuple[Array, ...]:
     sweep_key, jump_key = split(key)
     conditionals = Conditionals(rbm.visible, rbm.hidden, rbm.weights, dtype=product_dtype(rbm))
