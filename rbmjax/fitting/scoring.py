@@ -37,7 +37,7 @@ _ROWS, _ROWS_WITHOUT_VALID, _ROWS_TO_RECONSTRUCT = 8192, 2048, 256
 _EXACT_TERMS = 2**27
 _GROUP_SIZE, _RANGE_OF_ANNEALING_STEPS = 4, (50, 10_000)
 # The second share is for where the first leaves more than a small error, in nats.
-_ANNEALING_STEPS_PER_UPDATE, SMALL_ERROR = (0.25, 1.5), 0.2
+_ANNEALING_STEPS_PER_UPDATE, SMALL_ERROR, LARGE_ERROR = (0.25, 1.5), 0.2, 0.5
 # Each has its own log Z.
 _ROWS_WITH_CONTEXT, _EXACT_TERMS_WITH_CONTEXT = (512, 2048), 2**26
 _OF_EACH_ROW = Question(num_steps=50, num_sweeps=200, spare_work=2**31, has_few_modes=True)

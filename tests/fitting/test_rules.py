@@ -43,6 +43,14 @@ def test_the_latest_model_within_the_error_of_the_best_is_kept(valid, stderr, st
     assert (kept.step, kept.model, kept.score.valid) == (step, f"model {step}", np.nanmax(valid))
 
 
+def test_a_doubtful_score_neither_displaces_a_sure_one_nor_excuses_a_decline():
+    run = [(-122, 0.1), (-112, 12), (-114, 1), (-110, 9), (-120, 4), (-127, 0.2)]
+    kept = candidate(0, Score(-9, -9, math.inf))
+    for i, (value, stderr) in enumerate(run, 1):
+        kept = best.update(kept, candidate(i, Score(value, value, stderr)))
+    assert (kept.step, kept.score.valid) == (3, -114)
+
+
 def test_a_run_that_is_not_judged_keeps_its_last_model():
     assert best.update(candidate(0, None), candidate(1, Score(-99, None, 0))).step == 1
 

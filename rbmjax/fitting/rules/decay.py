@@ -12,13 +12,13 @@ from jax import Array
 
 from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.hosts import to_host
-from rbmjax.fitting.scoring import SMALL_ERROR, Scorer
+from rbmjax.fitting.scoring import LARGE_ERROR, SMALL_ERROR, Scorer
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.training.decay import decay_of, replace_decay, work
 from rbmjax.training.history import TrainState, parts_of, with_parts
 
 _MOST_CHANGE, _RISE_IN_DOUBT = 2, 1.5
-_LARGE_ERROR = 0.5  # nats
+_MOST_IN_DOUBT = 6e-3  # beyond it, a model underfits long before it is easy to anneal
 
 
 def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
@@ -30,7 +30,7 @@ def update(decay: Array, gap: Array, stderr: Any, work: Array) -> Array:
 
 def least_change(log_z_error: float, must_hold: bool = False) -> float:
     """A lower decay sharpens a model, and one too sharp for the annealer cannot be trusted."""
-    if log_z_error > _LARGE_ERROR:
+    if log_z_error > LARGE_ERROR:
         return _RISE_IN_DOUBT
     return float(must_hold or log_z_error > SMALL_ERROR)
 
@@ -45,7 +45,7 @@ def balanced(
 ) -> tuple[TrainState, bool]:
     """With the decay of each of its layers updated, and whether the lowest is near its balance.
 
-    None ends below `least` times what it was.
+    None ends below `least` times what it was, as far as doubt may raise a decay.
     """
     assert trainable.decay_slopes is not None
     rows = jax.tree.map(lambda *splits: np.vstack(splits), *scorer.splits)
@@ -76,6 +76,7 @@ def _updated_parts(trainer_state: Any, gaps: Array, least: Array) -> Any:
     parts = list(parts_of(trainer_state))
     for i, (gap, stderr) in enumerate(gaps):
         decay = update(before := decay_of(parts[i]), gap, stderr, work(parts[i]))
-        decay = jnp.maximum(decay, least * before).astype(before.dtype)
+        floor = jnp.minimum(least * before, jnp.maximum(before, _MOST_IN_DOUBT))
+        decay = jnp.maximum(decay, floor).astype(before.dtype)
         parts[i] = replace_decay(parts[i], decay)
     return with_parts(trainer_state, parts)
