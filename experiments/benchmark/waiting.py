@@ -13,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 COUNTED = """
 import sys, jax
+# An editable install would import its own clone, whatever PYTHONPATH says.
+sys.meta_path = [x for x in sys.meta_path if "editable" not in type(x).__module__]
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
