@@ -23,7 +23,8 @@ include_from(jaxlib include)
 include_from(pythran .)  # xsimd's headers, which have no package of their own on PyPI
 
 set(source rbmjax/kernels/src)
-set(kernels adam.cc chains.cc convolution.cc product.cc random.cc rounding.cc softplus.cc sums.cc)
+set(kernels adam.cc chains.cc convolution.cc edges.cc product.cc random.cc rounding.cc softplus.cc
+            sums.cc)
 list(TRANSFORM kernels PREPEND ${source}/)
 add_library(handlers OBJECT ${source}/handlers.cc)
 add_library(processor MODULE ${source}/processor.cc)

@@ -33,6 +33,8 @@ nav:
       - how-to/training.md
       - how-to/deep.md
       - how-to/images-and-sequences.md
+      - how-to/prior.md
+      - how-to/physics.md
       - how-to/reading.md
       - how-to/scale.md
       - how-to/extending.md

@@ -5,10 +5,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from rbmjax import alignments, crbm, datasets, dbm, dbn, diagnostics, penalties, testing
-from rbmjax._core.registry import register_units
+from rbmjax._core.registry import register_couplings, register_units
 from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.analysis.interactions import contact_scores, effective_couplings
 from rbmjax.analysis.mutations import mutation_effects
+from rbmjax.couplings import Couplings
 from rbmjax.crbm.model import CRBM, init_crbm
 from rbmjax.data.one_hots import find_one_hots
 from rbmjax.dbm.model import DBM, init_dbm
@@ -28,7 +29,7 @@ from rbmjax.likelihood.ais import ais, reverse_ais
 from rbmjax.likelihood.estimate import Estimate
 from rbmjax.likelihood.exact import exact_log_partition, exact_sample
 from rbmjax.likelihood.ladder import ladder_log_partition
-from rbmjax.likelihood.probability import log_joint, log_prob
+from rbmjax.likelihood.probability import log_joint, log_prob, surrogate_log_prob
 from rbmjax.likelihood.pseudo import pseudo_log_likelihood
 from rbmjax.rbm.convolutional import init_conv_rbm, pooled_maps
 from rbmjax.rbm.energies import (
@@ -51,9 +52,11 @@ from rbmjax.sampling.trajectory import trajectory_tempering
 from rbmjax.storage import pickles as _pickles  # noqa: F401
 from rbmjax.storage.model_files import load, save
 from rbmjax.tables.table import Table
+from rbmjax.training.base import TrainerBase
 from rbmjax.training.contrastive import cd, pcd
 from rbmjax.training.history import History
 from rbmjax.training.loop import train
+from rbmjax.training.natural import natural_gradient
 from rbmjax.training.protocol import Trainer
 from rbmjax.training.supervised import discriminative, hybrid
 from rbmjax.units.base import UnitsBase
@@ -81,6 +84,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Concat",
+    "Couplings",
     "DReLU",
     "DivergenceError",
     "Estimate",
@@ -97,6 +101,7 @@ __all__ = [
     "Spin",
     "Table",
     "Trainer",
+    "TrainerBase",
     "Units",
     "UnitsBase",
     "ais",
@@ -136,11 +141,13 @@ __all__ = [
     "log_joint",
     "log_prob",
     "mutation_effects",
+    "natural_gradient",
     "parallel_tempering",
     "pcd",
     "penalties",
     "pooled_maps",
     "pseudo_log_likelihood",
+    "register_couplings",
     "register_units",
     "reverse_ais",
     "sample",
@@ -149,6 +156,7 @@ __all__ = [
     "save",
     "score",
     "sharpen",
+    "surrogate_log_prob",
     "testing",
     "to_dense",
     "train",

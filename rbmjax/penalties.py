@@ -3,6 +3,7 @@
 rj.pcd(optimizer, penalty=lambda rbm: 1e-3 * rj.penalties.l2(rbm))
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,7 +17,7 @@ __all__ = ["activity", "l1", "l1_squared", "l2"]
 
 
 def l2(rbm: RBM) -> Array:
-    """Half the sum of the squared weights. One that a convolution shares counts once.
+    """Half the sum of the squared weights. One that is shared counts once.
 
     Args:
         rbm: The model.
@@ -29,7 +30,7 @@ def l2(rbm: RBM) -> Array:
         >>> float(rj.penalties.l2(rbm))
         5.0
     """
-    return jnp.sum(couplings.receptive_fields(rbm.weights) ** 2) / 2
+    return jnp.sum(_parameters(rbm) ** 2) / 2
 
 
 def l1(rbm: RBM) -> Array:
@@ -46,7 +47,7 @@ def l1(rbm: RBM) -> Array:
         >>> float(rj.penalties.l1(rbm))
         4.0
     """
-    return jnp.sum(_magnitudes(rbm))
+    return jnp.sum(_magnitudes(_parameters(rbm)))
 
 
 def l1_squared(rbm: RBM) -> Array:
@@ -66,7 +67,7 @@ def l1_squared(rbm: RBM) -> Array:
         >>> float(rj.penalties.l1_squared(rbm))
         4.0
     """
-    magnitudes = _magnitudes(rbm)
+    magnitudes = _magnitudes(couplings.receptive_fields(rbm.weights))
     return jnp.sum(magnitudes.sum(axis=0) ** 2) / (2 * len(magnitudes))
 
 
@@ -93,6 +94,10 @@ def activity(rbm: RBM, batch: ArrayInput, *, target: float) -> Array:
     return jnp.sum((means - target) ** 2) / 2
 
 
-def _magnitudes(rbm: RBM) -> Array:
-    weights = couplings.receptive_fields(rbm.weights)
+def _parameters(rbm: RBM) -> Array:
+    first, *others = jax.tree.leaves(rbm.weights)
+    return jnp.hstack([x.ravel() for x in (first, *others)]) if others else jnp.asarray(first)
+
+
+def _magnitudes(weights: Array) -> Array:
     return jnp.sign(weights) * weights  # abs has a slope of 1 at zero, and this has 0

@@ -13,7 +13,7 @@ import rbmjax as rj
 from rbmjax import couplings
 from rbmjax.nn import nnx
 from rbmjax.training.centering import Offsets, apply_steps
-from rbmjax.training.contrastive import _free_energy_gradient
+from rbmjax.training.phases import _free_energy_gradient
 from rbmjax.units.parts import shared_mean
 from tests import oracle
 from tests.helpers import (

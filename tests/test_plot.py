@@ -144,3 +144,20 @@ def test_bad_input(ax, call, message):
 )
 def test_things_print_briefly(thing, text):
     assert text in repr(thing) and len(repr(thing)) < 200
+
+
+def test_a_sweep_has_a_band_over_its_seeds_and_a_curve_for_each_setting():
+    loss = np.random.default_rng(0).random((2, 3, 4))
+    sweep = rj.History({"step": np.broadcast_to(np.arange(4), loss.shape), "loss": loss})
+    ax = rj.plot.history(sweep, labels=np.float32([0.1, 0.3]))
+    assert ax.get_legend_handles_labels()[1] == ["loss, 0.1", "loss, 0.3"]
+    np.testing.assert_allclose([x.get_ydata() for x in ax.lines], loss.mean(axis=1))
+    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    assert set(band) == {*loss[1].min(axis=0), *loss[1].max(axis=0)}
+
+    seeds = jax.tree.map(lambda x: x[0], sweep)
+    ax = rj.plot.history(seeds)
+    assert len(ax.lines) == len(ax.collections) == 1
+    assert len(rj.plot.history(seeds, labels="abc").lines) == 3
+    with pytest.raises(ValueError, match=r"sweep of shape \(3,\)"):
+        rj.plot.history(seeds, labels="ab")

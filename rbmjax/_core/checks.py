@@ -7,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 
 import jax
+import numpy as np
 from jax import Array
 
 from rbmjax._core.cures import option
@@ -71,6 +72,19 @@ def check_shape(name: str, x: Array | None, expected: tuple[int, ...], meaning: 
     """Require an exact shape of an optional argument."""
     if x is not None and x.shape != expected:
         raise ValueError(f"{name} has shape {x.shape}, but expected {expected}: {meaning}.")
+
+
+def check_real(name: str, x: object) -> None:
+    if getattr(getattr(x, "dtype", None), "kind", "") == "c":
+        raise TypeError(
+            f"{name} has complex numbers, but an RBM here is a probability distribution, with real "
+            "parameters. A wave function's sign or phase needs a model of its own."
+        )
+
+
+def check_indices(name: str, x: np.ndarray) -> None:
+    if x.size and x.dtype.kind not in "iu":
+        raise TypeError(f"{name} is of type {x.dtype}, but must hold indices. Make it of type int.")
 
 
 def check_layer_count(states: Sized, count: int) -> None:

@@ -81,7 +81,7 @@ def by_chains(state: _T) -> _T:
     """Split a sampler's state by chain: each array that ends in the shape of its `v`."""
     if mesh_in_force() is None or state is None:
         return state
-    shape = state.v.shape  # type: ignore[attr-defined]
+    shape = getattr(getattr(state, "v", state), "shape", None)  # a user's rule may keep anything
 
     def place(node: Any) -> Any:
         is_chains = not _shards_itself(node) and jnp.shape(node)[-2:] == shape

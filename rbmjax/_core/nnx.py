@@ -4,10 +4,12 @@ Up to Flax 0.12.12, NNX imports a private table of pytree types that JAX 0.12.2 
 only asks whether a type is in the table, so JAX's public test stands in during the import.
 """
 
+from typing import Any
+
 import jax
 from jax._src import tree_util
 
-__all__ = ["nnx"]
+__all__ = ["nnx", "values_of"]
 
 
 class _PytreeTypes:
@@ -21,3 +23,7 @@ try:
 finally:
     if isinstance(_table, _PytreeTypes):
         del vars(tree_util)["_registry"]
+
+
+def values_of(tree: object) -> Any:
+    return jax.tree.map(lambda x: x[...], tree, is_leaf=lambda x: isinstance(x, nnx.Variable))

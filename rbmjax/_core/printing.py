@@ -84,6 +84,22 @@ class Brief(struct.PyTreeNode):
         return ", ".join(f"{name}={brief(getattr(self, name))}" for name in names)
 
 
+class OfItsKind(Brief):
+    """A node that JAX cannot take for one of another class.
+
+    JAX 0.10 compares dataclass nodes without their class, so `jit` now and then runs code that it
+    compiled for one type on another with arrays of the same shapes. A static field parts them.
+    """
+
+    _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_kind", type(self).__name__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _kind=type(self).__name__)
+
+
 def model_summary(model: Any, layers: Iterable[str]) -> str:
     arrays = jax.tree.leaves(model)
     return f"{', '.join(layers)}; {sum(x.size for x in arrays):,} {arrays[0].dtype} parameters"

@@ -27,12 +27,31 @@ def register_units(cls: _Class) -> _Class:
         >>> rj.save('own.safetensors', rj.init_rbm(key, Switches.init(3), 2))
     """
     if not dataclasses.is_dataclass(cls):
-        raise TypeError(f"{cls.__name__} must be a dataclass: derive it from rj.UnitsBase.")
+        raise TypeError(
+            f"{cls.__name__} must be a dataclass: derive it from rj.UnitsBase or rj.Couplings."
+        )
     known = TYPES.get(name_in_files(cls), cls)
     if known.__module__ != cls.__module__:
         raise ValueError(f"{known.__module__} has taken the name {cls.__name__}. Choose another.")
     TYPES[name_in_files(cls)] = cls
     return cls
+
+
+def register_couplings(cls: _Class) -> _Class:
+    """Let `save` and `load` handle a kind of weights, as `register_units` does for units.
+
+    Args:
+        cls: A class that derives from `Couplings`.
+
+    Returns:
+        The class.
+
+    Examples:
+        >>> @rj.register_couplings
+        ... class Diagonal(rj.Couplings):
+        ...     values: jax.Array
+    """
+    return register_units(cls)
 
 
 register_type = register_units  # for our own models and couplings

@@ -3,23 +3,18 @@
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
 from rbmjax._core.images import Layout
-from rbmjax._core.memory import check_fits
-from rbmjax._core.printing import Brief
 from rbmjax._core.registry import register_type
-from rbmjax.couplings.protocol import Products, Weights
+from rbmjax.couplings.base import Couplings, Products, Weights
 from rbmjax.kernels.convolutions import FILTERS, IMAGES, MAPS, convolution_product
 
 
 @register_type
-class Convolution(Brief):
+class Convolution(Couplings):
     """The upward field is the valid cross-correlation of the image with each of the `filters`.
 
     They have shape `(height, width, channels, maps)`. If the layer below is pooled, the image is
@@ -45,16 +40,13 @@ class Convolution(Brief):
     def shape(self) -> tuple[int, ...]:
         return *self.filters.shape[:-4], *self._in_order(*(x.size for x in self.layouts))
 
-    @property
-    def dtype(self) -> Any:
-        return self.filters.dtype
+    def up(self, v: Array) -> Array:
+        return self._products(None).up(v)
 
-    @property
-    def mask(self) -> np.ndarray:
-        with jax.ensure_compile_time_eval():
-            return np.asarray(self.replace(filters=jnp.ones(self.filters.shape)).dense()) != 0
+    def down(self, h: Array) -> Array:
+        return self._products(None).down(h)
 
-    def products(self, dtype: DTypeLike | None) -> Products:
+    def _products(self, dtype: DTypeLike | None) -> Products:
         below, above = self.layouts
 
         def up(v: Array) -> Array:
@@ -68,32 +60,28 @@ class Convolution(Brief):
 
         return Products(*self._in_order(up, down))
 
-    def outer(self, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
+    def _outer(self, v: Array, h: Array, dtype: DTypeLike | None) -> Weights:
         (below, above), (v, h) = self.layouts, self._in_order(v, h)
         return self.replace(
             filters=self._product(FILTERS, below.pooled(v), above.to_images(h), dtype)
         )
 
-    def transposed(self) -> Weights:
+    def _transposed(self) -> Weights:
         return self.replace(is_transposed=not self.is_transposed)
 
-    def scaled(self, visible: Any, hidden: Any) -> Weights:
+    def scaled(self, visible: Array, hidden: Array) -> Weights:
         below, above = (
-            layout.channel_means(jnp.broadcast_to(factors, layout.size))
+            layout.channel_means(factors)
             for layout, factors in zip(self.layouts, self._in_order(visible, hidden), strict=True)
         )
         return self.replace(filters=(below[:, None] * self.filters * above).astype(self.dtype))
 
-    def projected(self) -> Weights:
-        return self
+    @property
+    def _cost(self) -> int:
+        return math.prod(self.filters.shape[:3]) * self.shape[1]
 
-    def receptive_fields(self) -> Array:
+    def _receptive_fields(self) -> Array:
         return self.filters.reshape(-1, self.filters.shape[-1])
-
-    def dense(self) -> Array:
-        what = f"The {self.shape[0]:,} x {self.shape[1]:,} matrix of a convolution"
-        check_fits(what, math.prod(self.shape), self.dtype, "This function needs smaller images.")
-        return self.products(None).up(jnp.eye(self.shape[0], dtype=self.dtype))
 
     def _in_order(self, first: Any, second: Any) -> tuple[Any, Any]:
         return (second, first) if self.is_transposed else (first, second)
@@ -101,4 +89,4 @@ class Convolution(Brief):
     def _product(self, wanted: int, first: Array, second: Array, dtype: DTypeLike | None) -> Array:
         # Rounded, but not narrowed: JAX cannot differentiate a convolution that widens its result.
         operands = (x.astype(dtype or self.dtype).astype(self.dtype) for x in (first, second))
-        return convolution_product(wanted, *operands, is_precise=dtype is None)
+        return convolution_product(*operands, wanted=wanted, is_precise=dtype is None)

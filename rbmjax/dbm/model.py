@@ -182,8 +182,8 @@ def check_dbm(dbm: DBM) -> None:
         if hasattr(weights, "shape"):
             check_shape(f"weights[{index}]", weights, (pair[0].size, pair[1].size), meaning)
         check_rbm(RBM(*pair, weights), "dbm")
-        if couplings.stored_matrix(weights) is None:
+        if not couplings.can_be_cut(weights):
             raise TypeError(
-                f"weights[{index}] is a convolution, which a DBM cannot hold. Use "
-                "rj.init_conv_dbn, or take the weights of rj.to_dense."
+                f"weights[{index}] is a {type(weights).__name__}, which a DBM cannot hold. Use a "
+                "DBN, or take the weights of rj.to_dense."
             )

@@ -140,10 +140,10 @@ def add_labels(dbn: DBN, num_labels: int) -> DBN:
     if dbn.num_labels:
         raise ValueError(f"dbn has {dbn.num_labels} labels already. Start from one without.")
     *lower, top = dbn.layers
-    if couplings.stored_matrix(top.weights) is None:
+    if not couplings.can_be_cut(top.weights):
         raise ValueError(
-            "A label cannot join a convolution. Put a dense layer on top first, with "
-            "rj.dbn.add_layer(key, dbn, size, tied=False)."
+            f"A label cannot join {type(top.weights).__name__} weights. Put a dense layer on top "
+            "first, with rj.dbn.add_layer(key, dbn, size, tied=False)."
         )
     check_fits(f"{num_labels:,} labels", int(num_labels) * top.hidden.size, top.dtype, "Use fewer.")
     weights = jnp.zeros((num_labels, top.hidden.size), top.dtype)

@@ -173,12 +173,12 @@ def _pass_up(
     if observed is not None:
         key, fill_key = split(key)
         x = fill(fill_key, _pick(stacks[0], 0), x, observed)
-    climbs = [*((stack, stack.weights.shape[0]) for stack in stacks), *([own] if own else [])]
+    climbs = [*((stack, _height(stack)) for stack in stacks), *([own] if own else [])]
     for (stack, height), stack_key in zip(climbs, split(key, len(climbs)), strict=True):
         step = functools.partial(up, stack, stack_key)
         x = x.astype(stack.dtype)
         # A layer that changes the width is alone in its group, and cannot be a loop's body.
-        x = step(0, x) if stack.weights.shape[0] == 1 else lax.fori_loop(0, height, step, x)
+        x = step(0, x) if _height(stack) == 1 else lax.fori_loop(0, height, step, x)
     return x
 
 
@@ -211,3 +211,7 @@ def _pick(stack: Any, position: Any) -> Any:
 def _unstack(stacks: Sequence[Any], spans: Sequence[range]) -> tuple[Any, ...]:
     pairs = zip(stacks, spans, strict=True)
     return tuple(_pick(stack, position) for stack, span in pairs for position in range(len(span)))
+
+
+def _height(stack: RBM) -> int:
+    return len(jax.tree.leaves(stack)[0])

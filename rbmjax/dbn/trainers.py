@@ -80,7 +80,9 @@ class UpDown(BatchTrainer):
             observed = jnp.hstack([jnp.ones(wake[-1].shape, bool), observed[:, width:] != 0])
             observed = observed if dbn.num_labels else None
         at_top = batch.replace(values=jnp.hstack([wake[-1], one_hots]), observed=observed)
-        parts[depth], top_info, negative = self.top.contrast(top_key, parts[depth], at_top)
+        parts[depth], top_info, negative = self.top.update_with_samples(
+            top_key, parts[depth], at_top
+        )
         sleep = draw_down(down_keys, dbn.layers[:-1], negative[:, : wake[-1].shape[1]])
 
         weight = batch.normalized(v.dtype).weight

@@ -25,7 +25,7 @@ from rbmjax.rbm.init import SMALLER_MODEL
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.storage import facts
 from rbmjax.training.contrastive import chosen_trainer
-from rbmjax.training.protocol import check_trainer
+from rbmjax.training.protocol import require_trainer
 from rbmjax.training.supervised import check_unsupervised, is_supervised
 
 # The model before and after an update, its gradient, and the snapshots to go back to.
@@ -128,7 +128,7 @@ def _checked(options: Options, trainable: Trainable) -> Options:
         check_steps("num_steps", options.num_steps)
     rate, decay = _as_float(options.learning_rate), _as_float(options.weight_decay)
     if options.trainer is not None:
-        check_trainer(options.trainer)
+        require_trainer(options.trainer)
         if (rate, decay) != (None, None):
             raise ValueError(
                 "learning_rate and weight_decay set up fit's own trainer. Leave trainer out, or "

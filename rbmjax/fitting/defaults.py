@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from rbmjax.couplings import runs_as_a_matrix
 from rbmjax.couplings.convolution import Convolution
 from rbmjax.fitting.scoring import Criterion
 from rbmjax.rbm.model import RBM
@@ -34,6 +35,9 @@ _CONVOLUTION = {
     "weight_decay": 0.01,
     "sparsity": 10.0,
 }
+_MOST_UNITS_TO_ANNEAL = 2**16
+# For more, as on a large lattice, where a row is megabytes and no anneal that we can afford ends.
+_VAST = {"num_steps": 2000, "batch_size": 16, "num_chains": None, "learning_rate": 0.02}
 
 
 class Options(NamedTuple):
@@ -92,15 +96,23 @@ def may_end_early(trainable: Trainable, options: Options) -> bool:
 
 
 def criterion_for(trainable: Trainable, options: Options) -> Criterion:
-    """No anneal that a fit can afford finds the log Z of a convolution."""
-    if is_convolutional(trainable.rbm):
+    if not can_be_annealed(trainable.rbm):
         return "reconstruction"
     if isinstance(trainable.rbm, RowwiseRBM):
         return "pseudo_log_likelihood"
     return "labels" if is_supervised(options.trainer) else "likelihood"
 
 
-def is_convolutional(rbm: RBM) -> bool:
+def can_be_annealed(rbm: RBM) -> bool:
+    """Whether an anneal that a fit can afford finds its log Z."""
+    return not (_is_convolutional(rbm) or _is_vast(rbm))
+
+
+def _is_vast(rbm: RBM) -> bool:
+    return not runs_as_a_matrix(rbm.weights) and sum(rbm.weights.shape) > _MOST_UNITS_TO_ANNEAL
+
+
+def _is_convolutional(rbm: RBM) -> bool:
     return isinstance(rbm.weights, Convolution)
 
 
@@ -114,7 +126,9 @@ def first_decay(num_rows: int) -> float:
 
 
 def _fixed_settings(trainable: Trainable) -> Mapping[str, Any]:
-    return _CONVOLUTION if is_convolutional(trainable.rbm) else trainable.defaults.settings
+    if can_be_annealed(trainable.rbm):
+        return trainable.defaults.settings
+    return _CONVOLUTION if _is_convolutional(trainable.rbm) else _VAST
 
 
 def _fastest_precision(rbm: RBM) -> str:

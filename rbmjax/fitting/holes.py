@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.hosts import to_host
+from rbmjax.couplings import Couplings
 from rbmjax.data.batch import Batch
 from rbmjax.data.entries import Entries, entries_of
 from rbmjax.data.source import Source, sample_size
@@ -65,7 +66,7 @@ def may_be_rowwise(call: Call, options: Options) -> bool:
     if not isinstance(rbm, RBM) or options.trainer is not None:
         return False
     is_uniform = not (isinstance(rbm.visible, Concat) or shares_parameters(rbm.visible))
-    is_plain = is_uniform and not hasattr(rbm.weights, "products")
+    is_plain = is_uniform and not isinstance(rbm.weights, Couplings)
     return isinstance(rbm, RowwiseRBM) or (
         is_plain and table.is_mostly_missing and not has_modes(rbm)  # a trained one stays as it is
     )

@@ -1,6 +1,6 @@
 """The loop of one stage of `fit`: train a while, score the model, apply the rules, record.
 
-Each update is that of the stage's trainer. For `fit`'s own, it is `contrast` in
+Each update is that of the stage's trainer. For `fit`'s own, it is in
 `training/contrastive.py`, which `training/loop.py` scans over minibatches.
 """
 

@@ -69,9 +69,13 @@ class DefaultTrainer(struct.PyTreeNode):
         penalty = self._penalty if self.sparsity or self.decay_is_a_penalty else None
         decay = None if self.decay_is_a_penalty else self.weight_decay
         optimizer: Any = Adam.of(self.rate, self.momentum, decay, self.least_pull)
-        parts = optimizer, True, penalty, self._sampler(), self.num_chains
+        parts = optimizer, self._sampler(), self.num_chains
         weight = self.generative_weight
-        trainer = Contrastive(*parts) if weight is None else Hybrid(*parts, weight)
+        trainer = (
+            Contrastive(*parts, penalty=penalty)
+            if weight is None
+            else Hybrid(*parts, weight, penalty=penalty)
+        )
         return trainer if self.joint_trainer is None else self.joint_trainer(trainer)
 
     def _penalty(self, rbm: RBM, batch: Array) -> Any:

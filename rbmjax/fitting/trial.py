@@ -17,15 +17,15 @@ from rbmjax.fitting.defaults import (
     MOMENTUM,
     Options,
     Settings,
+    can_be_annealed,
     default_rate,
     first_decay,
-    is_convolutional,
 )
 from rbmjax.fitting.rules import decay as decay_rule
 from rbmjax.fitting.trainer import DefaultTrainer
 from rbmjax.kernels.draws import uniform
 from rbmjax.kernels.keys import numpy_generator, split, split_keys
-from rbmjax.rbm.init import init_rbm
+from rbmjax.rbm.init import untrained
 from rbmjax.rbm.model import RBM
 from rbmjax.rbm.trainable import Trainable
 from rbmjax.sampling.missing import fill
@@ -42,7 +42,7 @@ def applies_to(trainable: Trainable, options: Options) -> bool:
     """Whether it trains a model of the rows alone, and the user has left it free."""
     model = trainable.to_model(trainable.start)
     is_free = (options.trainer, options.num_steps, options.weight_decay) == (None, None, None)
-    is_plain = not (model.num_labels or model.context_size or is_convolutional(model.rbms[0]))
+    is_plain = not (model.num_labels or model.context_size) and can_be_annealed(model.rbms[0])
     is_free &= "weight_decay" not in trainable.defaults.settings
     return is_free and is_plain and trainable.upward_pass is None
 
@@ -78,7 +78,7 @@ def decay_by_trial(key: Array, rbm: RBM, data: Batch) -> float:
     first = np.float32(first_decay(num_seen))
     numbers = np.float32(rate), np.float32(length), first, FIRST_KNEE * first
     trainer = DefaultTrainer(*numbers, "gibbs", num_chains=None, num_sweeps=1, momentum=MOMENTUM)
-    new = init_rbm(init_key, match(rbm.visible, rows), neutral(rbm.hidden))
+    new = untrained(init_key, RBM(match(rbm.visible, rows), neutral(rbm.hidden), rbm.weights))
     states = _first_states(start_key, trainer, new, rows, is_held_out)
     for key in split_keys(round_key, _ROUNDS):
         states = _round(key, trainer, states, rows, is_held_out, has_holes)

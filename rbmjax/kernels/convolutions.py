@@ -1,33 +1,24 @@
-"""The three products of a convolution, each of which is the others' derivative.
+"""The three products of a convolution: the gradients of the sum of maps * correlation.
 
-The sum of maps * correlation(images, filters) is linear in each of the three arrays, and a product
-is its gradient in one of them. Images and maps have shape `(rows, height, width, channels)`, and
+Images and maps have shape `(rows, height, width, channels)`, and
 filters `(height, width, channels, maps)`.
 """
 
-import functools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from rbmjax.kernels.primitive import call, kernels_take, with_kernel
+from rbmjax.kernels.primitive import call
+from rbmjax.kernels.trilinear import trilinear, type_of_result
 
 IMAGES, FILTERS, MAPS = range(3)
 
 
-def convolution_product(wanted: int, first: Array, second: Array, *, is_precise: bool) -> Array:
+def _definition(first: Array, second: Array, *, wanted: int, is_precise: bool) -> Array:
     """One of the images, the filters and the maps, from the other two in that order."""
-    if first.dtype == jnp.float32 and kernels_take(first, second) and first.size and second.size:
-        return _product.bind(first, second, wanted=wanted, is_precise=is_precise)
-    return _definition(wanted, is_precise, first, second)
 
-
-def _definition(wanted: int, is_precise: bool, first: Array, second: Array) -> Array:
     def correlate(images: Array, filters: Array, margin: int = 0) -> Array:
         return lax.conv_general_dilated(
             images,
@@ -51,9 +42,9 @@ def _definition(wanted: int, is_precise: bool, first: Array, second: Array) -> A
     return jnp.asarray(sum(map(jnp.pad, columns, margins)))
 
 
-def _kernel(wanted: int, first: Array, second: Array) -> Array:
+def _kernel(first: Array, second: Array, *, wanted: int, is_precise: bool) -> Array:
     """It holds filters as `(channels, height, width, maps)`, with their columns in reverse."""
-    like = _type_of_result(first, second, wanted=wanted, is_precise=True)
+    like = type_of_result(_definition, first, second, wanted=wanted, is_precise=is_precise)
     arrays: list[Any] = [first, second]
     if wanted == FILTERS:
         height, width, channels, count = like.shape
@@ -64,43 +55,4 @@ def _kernel(wanted: int, first: Array, second: Array) -> Array:
     return call("rbmjax_convolve", like, *arrays, wanted=wanted)
 
 
-def _either(first: Array, second: Array, *, wanted: int, is_precise: bool) -> Array:
-    definition = functools.partial(_definition, wanted, is_precise)
-    return with_kernel(functools.partial(_kernel, wanted), definition, first, second)
-
-
-def _type_of_result(*operands: Any, wanted: int, is_precise: bool) -> Any:
-    stand_ins = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands)
-    found = jax.eval_shape(functools.partial(_definition, wanted, is_precise), *stand_ins)
-    return jax.core.ShapedArray(found.shape, found.dtype)
-
-
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], **options: Any) -> tuple[Array, Any]:
-    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
-    moving = (pair for pair in pairs if not any(isinstance(x, ad.Zero) for x in pair))
-    slopes = (_product.bind(*pair, **options) for pair in moving)
-    return _product.bind(*primals, **options), functools.reduce(jnp.add, slopes)
-
-
-def _transpose(cotangent: Any, *operands: Any, wanted: int, is_precise: bool) -> list[Any]:
-    """JAX's own rule would be a convolution that a CPU, in a loop, runs 25 times as slowly."""
-    arrays = [*operands[:wanted], ad.instantiate_zeros(cotangent), *operands[wanted:]]
-    place = next(i for i, x in enumerate(arrays) if ad.is_undefined_primal(x))
-    del arrays[place]
-    found = _product.bind(*arrays, wanted=place, is_precise=is_precise)
-    return [found if ad.is_undefined_primal(x) else None for x in operands]
-
-
-def _batch(_: Any, operands: Sequence[Array], axes: Sequence[Any], **options: Any) -> Any:
-    if all(place is None for place in axes):
-        return _product.bind(*operands, **options), None
-    return jax.vmap(functools.partial(_either, **options), tuple(axes))(*operands), 0
-
-
-_product = Primitive("rbmjax_convolution")
-_product.def_impl(_either)
-_product.def_abstract_eval(_type_of_result)
-mlir.register_lowering(_product, mlir.lower_fun(_either, multiple_results=False))
-ad.primitive_jvps[_product] = _jvp
-ad.primitive_transposes[_product] = _transpose
-batching.fancy_primitive_batchers[_product] = _batch
+convolution_product = trilinear("convolution", _definition, _kernel)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 
 INSTRUCTION_SETS = ("avx512", "avx2", "neon")  # the best first
-_HANDLERS = ("round", "chains", "product", "convolve", "softplus", "adam", "draws", "fold_in")
+_HANDLERS = "round chains product convolve edge_fields edge_sums softplus adam draws fold_in"
 _HERE = Path(__file__).parent
 
 
@@ -69,7 +69,7 @@ def _load(wanted: str) -> Library | None:
     functions = ctypes.CDLL(str(_file(name)))
     functions.rbmjax_plane_size.argtypes = (ctypes.c_int64, ctypes.c_int64)
     functions.rbmjax_plane_size.restype = ctypes.c_int64
-    for handler in (f"rbmjax_{name}" for name in _HANDLERS):
+    for handler in (f"rbmjax_{name}" for name in _HANDLERS.split()):
         jax.ffi.register_ffi_target(handler, jax.ffi.pycapsule(functions[handler]), platform="cpu")
     return Library(name, functions)
 

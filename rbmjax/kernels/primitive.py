@@ -59,7 +59,7 @@ def with_kernel(kernel: Callable[..., Any], definition: Callable[..., Any], *arg
     return jax.tree.unflatten(jax.tree.structure(like), results)
 
 
-def call(handler: str, like: Any, *operands: Array, **attributes: Any) -> Any:
+def call(handler: str, like: Any, *operands: Any, **attributes: Any) -> Any:
     """Under `vmap`, a handler gets leading axes, of size 1 in the operands that are not mapped."""
     return jax.ffi.ffi_call(handler, like, vmap_method="expand_dims")(*operands, **attributes)
 

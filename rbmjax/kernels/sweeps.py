@@ -24,14 +24,14 @@ class Layer(NamedTuple):
     key_words: Array  # (sweeps, parts, 2)
 
 
-def suits(keys: Array, num_parts: int, matrix: Array, v: Array) -> bool:
+def suits(keys: Array, num_parts: int, sizes: tuple[int, ...], v: Array) -> bool:
     """Whether there is enough work, and not more than the kernel can count."""
     num_chains = math.prod(v.shape[:-1])
     return (
         len(keys) * num_chains >= _FEWEST_MOVES
         and len(keys) * num_parts <= _MOST_KEYS
-        and max(matrix.shape) <= _MOST_UNITS
-        and 2 * num_chains * max(matrix.shape) < 2**32
+        and max(sizes) <= _MOST_UNITS
+        and 2 * num_chains * max(sizes) < 2**32
         and jax.eval_shape(jax.random.key_data, keys).shape[-1] == 2
     )
 

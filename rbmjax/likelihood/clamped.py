@@ -109,9 +109,8 @@ class ClampedRBM(struct.PyTreeNode):
 
 
 def sweep_cost(rbm: RBM) -> float:
-    inputs = jax.eval_shape(couplings.receptive_fields, rbm.weights).shape[0]
     parts = [part for units in (rbm.visible, rbm.hidden) for (part,) in each_part(units)]
-    return inputs * rbm.hidden.size + sum(part.size * _cost_of_a_unit(part) for part in parts)
+    return couplings.cost(rbm.weights) + sum(part.size * _cost_of_a_unit(part) for part in parts)
 
 
 def _cost_of_a_unit(part: Units) -> int:

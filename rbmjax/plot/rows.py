@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rbmjax import couplings
+from rbmjax.couplings.convolution import Convolution
 from rbmjax.data.arrays import ArrayInput, as_array
 from rbmjax.data.comparable import comparable, without_holes
 from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal, pyplot
@@ -45,7 +46,7 @@ def filters(model: Any, *, count: int = 64, shape: Shape = None, ax: Axes | None
     names = names_of_states(rbm.visible)
     if isinstance(rbm.visible, Table):
         shape = shape or (rbm.visible.size,)
-    if hasattr(rbm.weights, "filters"):
+    if isinstance(rbm.weights, Convolution):
         shape = shape or rbm.weights.filters.shape[:3]
         weights = (weights + 1) / 2 if shape[2:] == (3,) else weights
     colours = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}

@@ -4,15 +4,16 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rbmjax import couplings
-from rbmjax._core.checks import check_shape
+from rbmjax._core.checks import check_real, check_shape
 from rbmjax._core.mesh import by_hidden_units, shard
 from rbmjax._core.printing import Brief, model_summary
 from rbmjax._core.registry import register_type
 from rbmjax.units.parts import describe, unshared
 from rbmjax.units.protocol import Units
-from rbmjax.units.scaling import is_real
+from rbmjax.units.scaling import binary_coding, is_real
 
 _Tree = TypeVar("_Tree")
 
@@ -97,6 +98,7 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
         if not hasattr(getattr(rbm, side), "cgf"):
             raise TypeError(f"{name}.{side} must be units, such as rj.Bernoulli(bias).")
     for x in jax.tree.leaves(rbm, is_leaf=lambda node: isinstance(node, list)):
+        check_real(name, x)
         if getattr(x, "dtype", None) not in (jnp.float32, jnp.float64):
             raise TypeError(
                 f"{name} has a parameter of type {getattr(x, 'dtype', type(x).__name__)}, but all "
@@ -104,9 +106,19 @@ def check_rbm(rbm: RBM, name: str = "rbm") -> None:
             )
     sizes = rbm.visible.size, rbm.hidden.size
     check_shape(f"{name}.weights", rbm.weights, sizes, "(visible, hidden)")
+    if not couplings.scales_each_unit(rbm.weights) and _has_uneven_units(rbm):
+        raise TypeError(
+            f"{name} has units of different scales, so its kind of weights needs a method "
+            "scaled(visible, hidden). See rj.Couplings."
+        )
     if rbm.visible.sites is None and rbm.hidden.sites is None:
         raise ValueError(
             f"{name} has {describe(rbm.visible)} units facing {describe(rbm.hidden)} ones. With "
             "unbounded units on both sides, Z can be infinite. Give one of the two layers only "
             "Bernoulli, Spin or Categorical units."
         )
+
+
+def _has_uneven_units(rbm: RBM) -> bool:
+    gaps = (binary_coding(units).spread for units in (rbm.visible, rbm.hidden))
+    return has_real_units(rbm) or any(map(np.ptp, gaps))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from rbmjax._core.linalg import precise_matmul
-from rbmjax.couplings import Weights, stored_matrix
+from rbmjax.couplings import Weights, runs_as_a_matrix
 from rbmjax.kernels import sweeps
 from rbmjax.kernels.keys import split
 from rbmjax.kernels.primitive import kernels_take
@@ -18,7 +18,8 @@ from rbmjax.tables.table import Table
 from rbmjax.units.bernoulli import Bernoulli
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
-from rbmjax.units.parts import each_part, map_parts
+from rbmjax.units.orbits import Orbits
+from rbmjax.units.parts import each_part, map_parts, unshared
 from rbmjax.units.piecewise import Piecewise
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import binary_coding
@@ -34,19 +35,18 @@ _Layers = Sequence[tuple[Units, Units]]
 def serves(rbm: RBM) -> bool:
     """Whether a kernel takes this model's sweeps, if there are enough of them."""
     is_known = _are_known(rbm.visible, rbm.hidden) and rbm.dtype == jnp.float32
-    return is_known and stored_matrix(rbm.weights) is not None and kernels_take(rbm)
+    return is_known and runs_as_a_matrix(rbm.weights) and kernels_take(rbm)
 
 
 def can_run(keys: Array, layers: _Layers, weights: Weights, v: Array) -> bool:
-    matrix = stored_matrix(weights)
-    if matrix is None or not all(_are_known(*pair) for pair in layers):
+    if not runs_as_a_matrix(weights) or not all(_are_known(*pair) for pair in layers):
         return False
     visible, hidden = layers[0]
     return (
-        kernels_take(keys, layers, matrix, v)
-        and all(x.dtype == jnp.float32 for x in jax.tree.leaves((layers, matrix)))
-        and (v.shape[-1:], matrix.shape) == ((visible.size,), (visible.size, hidden.size))
-        and sweeps.suits(keys, len([*each_part(visible), *each_part(hidden)]), matrix, v)
+        kernels_take(keys, layers, weights, v)
+        and all(x.dtype == jnp.float32 for x in jax.tree.leaves((layers, weights)))
+        and (v.shape[-1:], weights.shape) == ((visible.size,), (visible.size, hidden.size))
+        and sweeps.suits(keys, len([*each_part(visible), *each_part(hidden)]), weights.shape, v)
     )
 
 
@@ -60,6 +60,7 @@ def run_chains(
     field: Array | None = None,
 ) -> tuple[Array, Array]:
     """The ends of chains that take a sweep for each pair of `keys`, and their log weights."""
+    layers = [(unshared(visible), unshared(hidden)) for visible, hidden in layers]
     if any(type(part) is Spin for units in layers[0] for (part,) in each_part(units)):
         return _run_spins(keys, layers, matrix, ts, v, clamp, field)
     visible, hidden = zip(*layers, strict=True)
@@ -113,6 +114,7 @@ def _are_known(visible: Units, hidden: Units) -> bool:
     """A user's subclass may draw in its own way, so it does not count."""
 
     def is_known(units: Any, kinds: dict[Any, int]) -> bool:
+        units = units.shared if type(units) is Orbits else units
         is_joined = type(units) in (Concat, Table)
         return all(is_known(x, kinds) for x in units.parts) if is_joined else type(units) in kinds
 

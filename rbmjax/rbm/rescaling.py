@@ -41,7 +41,7 @@ def sharpen(rbm: RBM, n: int) -> RBM:
     """
     check_rbm(rbm)
     check_count("n", n)
-    num_weights = int(n) * rbm.visible.size * rbm.hidden.size
+    num_weights = int(n) * couplings.cost(rbm.weights)
     check_fits(f"{n:,} copies of the weights", num_weights, rbm.dtype, "Lower n.")
 
     def sharpened(part: Any) -> Units:

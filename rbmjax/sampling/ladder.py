@@ -50,9 +50,9 @@ def check_ladder(ladder: Ladder, rbm: RBM | None = None) -> None:
         )
     if rbm is not None:
         check_rbm(rbm)
-        if ladder.rbms.weights.shape[1:] != rbm.weights.shape:
+        if (shape := jax.eval_shape(Ladder.rung, ladder, 0).weights.shape) != rbm.weights.shape:
             raise ValueError(
-                f"ladder has weights of shape {ladder.rbms.weights.shape[1:]}, but the model has "
+                f"ladder has weights of shape {shape}, but the model has "
                 f"{rbm.weights.shape}. Pass the ladder from this model's own training."
             )
         if len({jax.tree.structure(x.weights) for x in (ladder.rbms, rbm)}) > 1:

@@ -66,7 +66,7 @@ def overdispersed(rbm: RBM, other: Units) -> Units:
 
 def _typical_fields(rbm: RBM, hidden: Units) -> Array:
     """Rows with the mean and the variance of the field that these free hidden units send down."""
-    if couplings.stored_matrix(rbm.weights) is None:  # the matrix may be too large to form
+    if not couplings.runs_as_a_matrix(rbm.weights):  # the matrix may be too large to form
         no_field = jnp.zeros((_DRAWS, hidden.size), rbm.dtype)
         return couplings.down(rbm.weights, hidden.sample(jax.random.key(0), no_field))
     weights = couplings.dense(rbm.weights)

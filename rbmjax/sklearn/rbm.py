@@ -12,7 +12,7 @@ from jax import Array
 from sklearn.utils.validation import check_is_fitted
 
 import rbmjax as rj
-from rbmjax import couplings
+from rbmjax.couplings.edges import masked
 from rbmjax.rbm.energies import hidden_field
 from rbmjax.sklearn import arrays, pretraining
 from rbmjax.sklearn.transformers import Transformer
@@ -100,7 +100,7 @@ class RBM(Transformer):
         """Made from the arrays at each use, so that a change to them takes effect."""
         rbm = _from_arrays(self)
         if self._mask is not None:
-            rbm = rbm.replace(weights=couplings.masked(rbm.weights, self._mask))
+            rbm = rbm.replace(weights=masked(rbm.weights, self._mask))
         if self.scale_ is not None:
             gaussians = rj.Gaussian(*jnp.float32([self.intercept_visible_, np.log(self.scale_)]))
             rbm = rbm.replace(visible=gaussians)
@@ -108,12 +108,10 @@ class RBM(Transformer):
 
     @model_.setter
     def model_(self, rbm: Any) -> None:
-        is_real, self._mask = (
-            isinstance(rbm.visible, rj.Gaussian),
-            getattr(rbm.weights, "mask", None),
-        )
+        self._mask, rbm = getattr(rbm.weights, "mask", None), rj.to_dense(rbm)
+        is_real = isinstance(rbm.visible, rj.Gaussian)
         self._stream = None, None  # its optimiser's state was that of another model
-        self.components_ = np.array(rj.to_dense(rbm).weights).T
+        self.components_ = np.array(rbm.weights).T
         self.intercept_hidden_ = np.array(rbm.hidden.bias)
         self.intercept_visible_ = np.array(rbm.visible.loc if is_real else rbm.visible.bias)
         self.scale_ = np.exp(np.float64(rbm.visible.log_scale)) if is_real else None

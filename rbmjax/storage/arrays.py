@@ -14,7 +14,9 @@ Arrays = dict[str, np.ndarray]
 
 def flattened(tree: Any) -> Arrays:
     """Each array that is not empty, by its path."""
-    pairs = ((_name(path), to_host(_as_numbers(x))) for path, x in jax.tree.leaves_with_path(tree))
+    pairs = (
+        (name_of(path), to_host(_as_numbers(x))) for path, x in jax.tree.leaves_with_path(tree)
+    )
     return {name: np.asarray(x, order="C") for name, x in pairs if x.size}
 
 
@@ -22,7 +24,7 @@ def filled(template: Any, prefix: str, arrays: Arrays) -> Any:
     """The template with these arrays, on its own devices. A `LookupError` names one that lacks."""
 
     def leaf(path: Any, like: Any) -> Any:
-        name, shape = f"{prefix}.{_name(path)}", np.shape(_as_numbers(like))
+        name, shape = f"{prefix}.{name_of(path)}", np.shape(_as_numbers(like))
         if 0 in shape:
             return like
         if name not in arrays or arrays[name].shape != shape:
@@ -44,7 +46,7 @@ def checksum(text: str, arrays: Arrays) -> str:
     return f"{crc:08x}"
 
 
-def _name(path: Any) -> str:
+def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".").replace("/", ".")
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from rbmjax._core.cures import cure
 from rbmjax._core.hosts import check_same_everywhere, failing_together, gathered, is_leader
 from rbmjax.rbm.family import Model, visible_of
-from rbmjax.storage import facts, migrations
+from rbmjax.storage import facts, masks, migrations
 from rbmjax.storage.arrays import filled, flattened
 from rbmjax.storage.facts import Call, Facts, SavedStage
 from rbmjax.storage.folder import Folder, locked_folder
@@ -138,6 +138,8 @@ class Checkpoint:
         self._refuse(*(difference + where for difference in found.values()))
 
     def _filled(self, template: Any, prefix: str) -> Any:
+        if self._manifest["format_version"] < 3:
+            self._arrays |= masks.on_their_edges({prefix: template}, self._arrays)
         try:
             return filled(template, prefix, self._arrays)
         except LookupError as error:

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from rbmjax._core.constants import Constant
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import cut
+from rbmjax.couplings import Couplings
 from rbmjax.data.batch import Batch
 from rbmjax.data.labels import Labels
 from rbmjax.data.source import Chunks, Source, map_chunks
@@ -66,12 +68,24 @@ def of_call(call: Call) -> Facts:
         "valid_context": summary(valid.context),
         "key": jax.random.key_data(call.key).tolist(),
         "the model": f"a {parameter_dtype(call.model.parameters)} {call.model.describe()}",
+        "the kind of weights": _kinds_of_weights(call.model.parameters) or None,
         "first_layer": call.first_layer,
         "draw_states": call.draws_states,
     }
 
 
-def of_stage(stage: SavedStage) -> Facts:
+def _kinds_of_weights(tree: Any) -> list[str]:
+    """The static fields of any `Couplings`, such as a graph's edges, that can be told as text."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Couplings))
+    fields = [
+        x for node in nodes if isinstance(node, Couplings) for _, x in sorted(vars(node).items())
+    ]
+    inner = [x for x in fields if isinstance(x, Couplings)]
+    own = [repr(x) for x in fields if isinstance(x, Constant | tuple | int | str)]
+    return own + (_kinds_of_weights(inner) if inner else [])
+
+
+def of_stage(stage: SavedStage, probed: RBM | None = None) -> Facts:
     """With a trainer of the user's, the stage must have yet to take a step."""
     facts = stage.settings | ({"fine_tune": True} if stage.is_fine_tuning else {})
     if stage.trainer is None:  # its settings describe it
@@ -83,7 +97,9 @@ def of_stage(stage: SavedStage) -> Facts:
             continue
         # A user's own trainer may give its optimiser something other than the model.
         with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
-            first, *later = probe_optimizer(value, stage.first_rbm, facts["num_steps"]).tolist()
+            first, *later = probe_optimizer(
+                value, probed or stage.first_rbm, facts["num_steps"]
+            ).tolist()
             whose = f"the {name.removeprefix('trainer.')}'s"
             facts |= {f"{whose} first steps": first, f"{whose} later steps": later}
     if isinstance(stage.trainer, Descent):

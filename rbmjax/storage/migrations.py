@@ -12,10 +12,12 @@ import optax
 from jax import Array
 
 from rbmjax import couplings
+from rbmjax.couplings.edges import Edges
 from rbmjax.rbm.model import RBM
 from rbmjax.storage import facts
 from rbmjax.storage.arrays import Arrays
 from rbmjax.storage.facts import Call, Facts, SavedStage
+from rbmjax.storage.masks import as_matrices
 from rbmjax.training.descent import Descent
 from rbmjax.units.scaling import is_recoded
 
@@ -54,7 +56,19 @@ def migrated(
         manifest = manifest | {
             part: _with_old_adam(manifest, part) for part in ("stages", "defaults")
         }
+        manifest = _with_edges(manifest, call.model.parameters, ours)
     return manifest, arrays
+
+
+def _with_edges(manifest: dict[str, Any], start: Any, ours: Facts) -> dict[str, Any]:
+    """A mask was known by its matrix of weights."""
+    old, new = map(facts.of_parameters, (as_matrices(start), start))
+    known = {
+        part: [new if facts.agree(x, old) else x for x in manifest[part]]
+        for part in ("given", "returned")
+    }
+    kind = "the kind of weights"
+    return manifest | known | {"call": manifest["call"] | {kind: ours[kind]}}
 
 
 def _of_tempering(manifest: dict[str, Any]) -> dict[str, str]:
@@ -78,7 +92,8 @@ def _with_old_adam(manifest: dict[str, Any], part: str) -> dict[str, Any]:
 def comparable_facts(version: int, stage: SavedStage, ours: Facts, saved: Facts) -> Facts:
     """Those of a stage that this version compared, as it worked them out."""
     if version > 1:
-        return ours
+        has_masks = version == 2 and isinstance(stage.first_rbm.weights, Edges)
+        return facts.of_stage(stage, as_matrices(stage.first_rbm)) if has_masks else ours
     if isinstance(stage.trainer, Descent):
         first, *later = _probe(stage.trainer.optimizer, stage.first_rbm, ours["num_steps"]).tolist()
         ours = ours | {"the optimizer's first steps": first, "the optimizer's later steps": later}

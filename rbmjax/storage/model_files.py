@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rbmjax import couplings
 from rbmjax._core.checks import local_path
+from rbmjax._core.constants import Constant
 from rbmjax._core.files import write_atomically
 from rbmjax._core.hosts import to_host
 from rbmjax._core.printing import some, warn
@@ -20,11 +20,13 @@ from rbmjax._core.registry import TYPES, name_in_files
 from rbmjax.rbm.family import as_model
 from rbmjax.sampling.ladder import Ladder, check_ladder
 from rbmjax.storage.arrays import checksum
+from rbmjax.storage.masks import edges_from_masked
 from rbmjax.tables.naming import names_of
 
 _FORMAT = "rbmjax"
 _FORMAT_VERSION = 3
 _OURS = ("_kind", "_names")  # the fields of UnitsBase
+_MOVED = ("._centres", ".pairs")  # version 2 has the first, and lacks the second
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:
@@ -87,7 +89,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         _check_parts(model)
         used: dict[str, np.ndarray] = {}
         _encode(model, "model", used)
-        if odd := sorted(x for x in used.keys() ^ tensors.keys() if not x.endswith("._centres")):
+        if odd := sorted(x for x in used.keys() ^ tensors.keys() if not x.endswith(_MOVED)):
             raise ValueError(f"its arrays {some(odd)} are out of place")
     except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} holds a model that cannot be built: {error}") from error
@@ -113,8 +115,7 @@ def _check_parts(model: Any) -> None:
     if isinstance(model, Ladder):
         check_ladder(model)
         model = model.rung(0)
-    for rbm in as_model(model).rbms:
-        jax.eval_shape(couplings.projected, rbm.weights)
+    as_model(model)
 
 
 def _check_format(path: str | os.PathLike[str], header: dict[str, str]) -> None:
@@ -137,14 +138,20 @@ def _encode(node: Any, name: str, tensors: dict[str, np.ndarray]) -> Any:
         # safetensors scrambles any other order.
         tensors[name] = np.asarray(to_host(node), order="C")
         return {"tensor": name}
+    if isinstance(node, Constant):
+        tensors[name] = node.array
+        return {"constant": name}
     if isinstance(node, tuple | list):
         return [_encode(item, f"{name}.{index}", tensors) for index, item in enumerate(node)]
     if node is None or isinstance(node, int | float | str):
         return node
-    kind = type(node := couplings.projected(node) if hasattr(node, "products") else node)
+    kind = type(node)
     known = TYPES.get(name_in_files(kind))
     if known is None or known.__module__ != kind.__module__:
-        raise TypeError(f"{name} is a {kind.__name__}. Pass that class to rj.register_units first.")
+        raise TypeError(
+            f"{name} is a {kind.__name__}. Pass that class to rj.register_units or "
+            "rj.register_couplings first."
+        )
     fields = {
         f.name: getattr(node, f.name)
         for f in dataclasses.fields(node)
@@ -165,10 +172,15 @@ def _decode(node: Any, tensors: dict[str, np.ndarray]) -> Any:
         return node
     if "tensor" in node:
         return jnp.asarray(tensors[node["tensor"]])
+    if "constant" in node:
+        return Constant(tensors[node["constant"]])
+    if node["type"] == "Masked":
+        fields = node["fields"]
+        return edges_from_masked(_decode(fields["values"], tensors), fields["packed_mask"])
     if node["type"] not in TYPES:
         raise ValueError(
             f"its type {node['type']} is unknown. If the type is yours, pass it to "
-            "rj.register_units first; if not, upgrade rbmjax."
+            "rj.register_units or rj.register_couplings first; if not, upgrade rbmjax."
         )
     fields = {key: _decode(value, tensors) for key, value in dict(node["fields"]).items()}
     fields.pop("_centres", None)  # means of training rows, which some files of version 2 hold

@@ -35,7 +35,7 @@ class Adam(NamedTuple):
         return cls(init, update, schedule, b1)
 
     def can_step(self, rbm: RBM) -> bool:
-        """Whether it would see this model as it is: with no scales, spins or mask."""
+        """Whether it would see this model as it is: with a bare matrix, and no scales or spins."""
         is_recast = has_real_units(rbm) or any(map(is_recoded, layers_of(rbm)))
         return isinstance(rbm.weights, Array) and not is_recast
 

@@ -8,27 +8,21 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from rbmjax import couplings
 from rbmjax._core.checks import check_count
-from rbmjax._core.linalg import precise_matmul
 from rbmjax._core.memory import check_chains_fit
-from rbmjax._core.mesh import interleaved_rows, mesh_in_force
 from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.batch import Batch
 from rbmjax.kernels.keys import split
 from rbmjax.rbm.model import RBM
-from rbmjax.rbm.sweep import product_dtype
 from rbmjax.sampling.chains import random_start
 from rbmjax.sampling.gibbs import gibbs, sampler_or_gibbs
 from rbmjax.sampling.jumps import Jumping, jump
-from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
 from rbmjax.sampling.strata import Strata, Stratified
-from rbmjax.training.centering import Offsets, centering_fields, layers_of, with_fields
-from rbmjax.training.descent import Descent, DescentState, Penalty
+from rbmjax.training.base import TrainerBase, completed
+from rbmjax.training.descent import DescentState, Penalty
+from rbmjax.training.phases import contrast_gradient
 from rbmjax.training.protocol import Info, Trainer
-from rbmjax.units.parts import shared_mean, shares_parameters
-from rbmjax.units.protocol import Units
 
 _SWEEPS_IN_A_DEEP_MODEL = 5
 
@@ -64,7 +58,9 @@ def cd(
         >>> sorted(info)
         ['hidden_activity', 'sampler']
     """
-    return Contrastive(optimizer, centered, penalty, sampler_or_gibbs(sampler), None)
+    return Contrastive(
+        optimizer, sampler_or_gibbs(sampler), None, centered=centered, penalty=penalty
+    )
 
 
 def pcd(
@@ -96,11 +92,12 @@ def pcd(
         (8, 3)
     """
     check_count("num_chains", num_chains)
-    return Contrastive(optimizer, centered, penalty, sampler_or_gibbs(sampler), num_chains)
+    sampler = sampler_or_gibbs(sampler)
+    return Contrastive(optimizer, sampler, num_chains, centered=centered, penalty=penalty)
 
 
 @dataclasses.dataclass(frozen=True)
-class Contrastive(Descent):
+class Contrastive(TrainerBase):
     sampler: Sampler
     num_chains: int | None  # None for chains that start at each batch
 
@@ -118,18 +115,14 @@ class Contrastive(Descent):
         return state.replace(chains=self.sampler.init(sampler_key, rbm, rows))
 
     def update(self, key: Array, state: DescentState, batch: Batch) -> tuple[DescentState, Info]:
-        return self.contrast(key, state, batch)[:2]
+        return self.update_with_samples(key, state, batch)[:2]
 
-    def contrast(
+    def update_with_samples(
         self, key: Array, state: DescentState, batch: Batch
     ) -> tuple[DescentState, Info, Array]:
         """An update, and the rows of its negative phase."""
         fill_key, start_key, chain_key, own_key = split(key, 4)
-        positive = state.checked(batch)
-        if batch.observed is not None:
-            positive = positive.replace(
-                values=fill(fill_key, state.rbm, positive.values, batch.observed)
-            )
+        positive = completed(fill_key, state, batch)
 
         # The chains weigh as much as the batch, however many they are. They move first: reading
         # them before the move would save a product, but costs nats on MNIST.
@@ -147,17 +140,10 @@ class Contrastive(Descent):
         state = state.replace(chains=None if self.num_chains is None else chains)
         negative = Batch(chains.v.astype(state.rbm.dtype), chain_weight)
 
-        # Both phases go through each product together, the negative one with a minus sign.
-        rbm = state.standard_rbm
-        v, of_positive = interleaved_rows(positive.values, negative.values)
-        v, signed = state.standard_v(v), interleaved_rows(positive.weight, -negative.weight)[0]
-        dtype = product_dtype(rbm, getattr(self.sampler, "compute_dtype", None))
-        field = couplings.products(rbm.weights, dtype).up(v)
-        h, positive = rbm.hidden.mean(field), positive.replace(values=of_positive(v))
-        state = state.centered_on(positive, of_positive(h))
-        gradient = _free_energy_gradient(rbm, v, field, h, signed, state.offsets, dtype)
+        dtype = getattr(self.sampler, "compute_dtype", None)
+        state, gradient, positive, h = contrast_gradient(state, positive, negative, dtype)
         gradient, info = self.objective_gradient(own_key, state, gradient, positive)
-        activity = jnp.sum(positive.weight * of_positive(h).mean(axis=1))
+        activity = jnp.sum(positive.weight * h.mean(axis=1))
         info |= {"hidden_activity": activity, "sampler": sampler_info}
         return self.descend(state, gradient, positive), info, negative.values
 
@@ -185,65 +171,3 @@ def chosen_trainer(
             "with labels, rj.hybrid."
         )
     return trainer
-
-
-def _free_energy_gradient(
-    rbm: RBM,
-    v: Array,
-    field: Array,
-    h: Array,
-    weight: Array,
-    offsets: Offsets | None,
-    dtype: jnp.dtype | None,
-) -> RBM:
-    """The gradient of the sum of weight * F(v), given the hidden field and mean of each row."""
-    below, above = centering_fields(rbm, offsets)
-
-    def free_energy(visible: Units, hidden: Units) -> Array:
-        """For centered layers, but for a term that their parameters do not change."""
-        return jnp.sum(weight * (visible.energy(v) - hidden.cgf(field - above)))
-
-    centered = with_fields(rbm, below, above)
-    visible, hidden = jax.grad(free_energy, argnums=(0, 1))(centered.visible, centered.hidden)
-    slope = _weights_gradient(rbm.weights, v, h, weight, offsets, dtype)
-    if offsets is not None and any(map(shares_parameters, layers_of(rbm))):
-        slope = optax.tree.add(slope, _left_uncentered(rbm, v, h, weight, offsets))
-    return RBM(visible, hidden, slope)
-
-
-def _left_uncentered(
-    rbm: RBM, v: Array, h: Array, weight: Array, offsets: Offsets
-) -> couplings.Weights:
-    """What centering takes from the weights' gradient, but shared biases cannot take over.
-
-    Such a bias absorbs only the mean over its positions. Without this, the optimum would move.
-    """
-    sums = (precise_matmul(weight, x) for x in (v, h))
-    below, above = (
-        shared_mean(units, x) - x for units, x in zip(layers_of(rbm), sums, strict=True)
-    )
-    pairs = jnp.stack([below, offsets.visible]), jnp.stack([offsets.hidden, above])
-    return couplings.outer(rbm.weights, *pairs, rbm.dtype)
-
-
-def _weights_gradient(
-    weights: couplings.Weights,
-    v: Array,
-    h: Array,
-    weight: Array,
-    offsets: Offsets | None,
-    dtype: jnp.dtype | None,
-) -> couplings.Weights:
-    """The sum of -weight (v - m)(h - l)', where m and l are the offsets."""
-    if offsets is None:
-        return couplings.outer(weights, v, -weight[:, None] * h, dtype)
-    # Less its column's usual value, a cell is mostly 0, and a kernel skips it. The rest of m is
-    # the same in every row, so it takes a product of rank one.
-    usual, h = jnp.round(offsets.visible), h - offsets.hidden
-    rest, total = (offsets.visible - usual)[None], precise_matmul(weight[None], h)
-    v, h = v - usual, -weight[:, None] * h
-    if dtype in (None, weights.dtype) and mesh_in_force() is None:  # as one more row, it is free
-        return couplings.outer(weights, jnp.vstack([v, rest]), jnp.vstack([h, total]), dtype)
-    return optax.tree.add(
-        couplings.outer(weights, v, h, dtype), couplings.outer(weights, rest, total, weights.dtype)
-    )

@@ -14,7 +14,6 @@ import optax
 from flax import struct
 from jax import Array
 
-from rbmjax import couplings
 from rbmjax._core.checks import check_table
 from rbmjax._core.mesh import by_chains, shard
 from rbmjax.data.batch import Batch
@@ -107,8 +106,9 @@ class Descent(BatchTrainer):
     """What the built-in trainers share. Each adds the gradient of its own objective."""
 
     optimizer: optax.GradientTransformation
-    centered: bool
-    penalty: Penalty | None
+    _: dataclasses.KW_ONLY
+    centered: bool = True
+    penalty: Penalty | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.optimizer, "update"):
@@ -146,7 +146,6 @@ class Descent(BatchTrainer):
             gradient = state.uncentered_where_frozen(gradient, corrections)
             gradient = _without_zeros(in_binary_coding(gradient, -1), _LEAST_SLOPE * total)
         steps, optimizer = self.optimizer.update(gradient, state.optimizer, state.parameters)
-        steps = steps.replace(weights=couplings.projected(steps.weights))
         steps = steps if corrections is None else in_binary_coding(steps, -1)
         moved = apply_steps(rbm, steps, state.offsets)
         result = moved if state.standard is None else state.standard.follow(state.rbm, rbm, moved)

@@ -19,7 +19,7 @@ from rbmjax.kernels.keys import fold_in, split, split_keys
 from rbmjax.rbm.model import RBM, check_rbm, in_one_dtype
 from rbmjax.tables.naming import named_like
 from rbmjax.training.history import History, TrainState, parts_of
-from rbmjax.training.protocol import Trainer, check_trainer
+from rbmjax.training.protocol import Trainer, require_trainer
 from rbmjax.units.categorical import Categorical
 from rbmjax.units.concat import Concat
 from rbmjax.units.matching import parameter_dtype
@@ -136,7 +136,7 @@ def scan_updates(
 @compiled("trainer", jit=low_effort_jit)
 def begin(keys: RunKeys, model: Any, batches: Minibatches, trainer: Any) -> TrainState:
     """The state of a run before its first step."""
-    check_trainer(trainer)
+    require_trainer(trainer)
     model = shard(in_one_dtype(model))
     zero = jnp.zeros((), jnp.int32)
     units, labels = model.visible, batches.table.labels

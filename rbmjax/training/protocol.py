@@ -57,7 +57,7 @@ class BatchTrainer:
         raise NotImplementedError
 
 
-def check_trainer(trainer: object) -> None:
+def require_trainer(trainer: object) -> None:
     if not hasattr(trainer, "step"):
         raise TypeError(
             f"trainer is a {type(trainer).__name__}, but must be a Trainer. Wrap an optax "

@@ -57,7 +57,7 @@ def discriminative(
         >>> round(float(info['label_log_prob']), 3)
         -0.693
     """
-    return Discriminative(optimizer, centered, penalty)
+    return Discriminative(optimizer, centered=centered, penalty=penalty)
 
 
 def hybrid(
@@ -105,7 +105,7 @@ def hybrid(
     if num_chains is not None:
         check_count("num_chains", num_chains)
     chains = sampler_or_gibbs(sampler)
-    return Hybrid(optimizer, centered, penalty, chains, num_chains, weight)
+    return Hybrid(optimizer, chains, num_chains, weight, centered=centered, penalty=penalty)
 
 
 @dataclasses.dataclass(frozen=True)

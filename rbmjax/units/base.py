@@ -6,19 +6,14 @@ from typing import Any
 
 from flax import struct
 
-from rbmjax._core.printing import Brief
+from rbmjax._core.printing import OfItsKind
 
 _GIVE_UNITS = "matched", "shifted", "blended", "sharpened", "rescaled"
 
 
-class UnitsBase(Brief):
-    """A `flax.struct` node that JAX cannot take for one of another class.
+class UnitsBase(OfItsKind):
+    """The base class of unit types: a `flax.struct` node that keeps its columns' names."""
 
-    JAX 0.10 compares dataclass nodes without their class, so `jit` now and then runs code that it
-    compiled for one type on another with arrays of the same shapes. A static field parts them.
-    """
-
-    _kind: str = struct.field(pytree_node=False, default="", kw_only=True, repr=False)
     # A tag that goes wherever the units go. Only `tables/naming.py` knows what it holds.
     _names: Any = struct.field(pytree_node=False, default=None, kw_only=True, repr=False)
 
@@ -27,11 +22,8 @@ class UnitsBase(Brief):
         for name in vars(cls).keys() & _GIVE_UNITS:
             setattr(cls, name, _keeping_names(getattr(cls, name)))
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_kind", type(self).__name__)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         # Old pickles wrap the names, and may hold training rows, which must not be written again.
         object.__setattr__(self, "_names", getattr(self._names, "labels", self._names))
         vars(self).pop("_centres", None)

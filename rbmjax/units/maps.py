@@ -9,17 +9,17 @@ from jax import Array
 
 from rbmjax._core.images import Layout
 from rbmjax._core.registry import register_units
-from rbmjax.units.base import UnitsBase
 from rbmjax.units.pooling import MaxPooling
 from rbmjax.units.protocol import Moments, Sites, Units
+from rbmjax.units.sharing import Sharing
 
 
 @register_units
-class Maps(UnitsBase):
+class Maps(Sharing):
     """The units of one pixel, `channels`, at every position. The methods are those of `Units`.
 
     With a `pool` above 1 they are Bernoulli, and each square of that side is a block of
-    `MaxPooling`. `matched` and `shifted` give the nearest layer that shares its parameters.
+    `MaxPooling`.
     """
 
     channels: Any
@@ -57,36 +57,37 @@ class Maps(UnitsBase):
         return self._position.sample(key, self._by_position(field)).reshape(field.shape)
 
     def matched(self, moments: Moments) -> Self:
-        layout, is_seen = self.layout, moments.num_rows > 0
-
-        def average(x: Array) -> Array:
-            seen = layout.channel_means(is_seen.astype(x.dtype))
-            return layout.channel_means(x * is_seen) / jnp.where(seen > 0, seen, 1)
-
-        mean = average(moments.mean)
-        variance = average(moments.variance + (moments.mean - layout.from_channels(mean)) ** 2)
-        count = layout.channel_means(moments.num_rows) * layout.num_blocks
         found = self._position.matched(
-            Moments(*(x.repeat(self.pool**2) for x in (mean, variance, count)))
+            Moments(*(x.repeat(self.pool**2) for x in self.pooled(moments)))
         )
-        return self.replace(
-            channels=found if self.pool == 1 else self.channels.replace(bias=found.bias[:, 0])
+        return self.with_shared(
+            found if self.pool == 1 else self.channels.replace(bias=found.bias[:, 0])
         )
-
-    def shifted(self, field: Array) -> Self:
-        return self.replace(channels=self.channels.shifted(self.layout.channel_means(field)))
-
-    def blended(self, other: Self, t: Array) -> Self:
-        return self.replace(channels=self.channels.blended(other.channels, t))
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         return self._position.supports(self._by_position(x), means=means).reshape(x.shape)
 
     def unshared(self) -> Units:
-        """The same distribution, with parameters of its own at each position."""
         copies = self.layout.num_blocks
         tiled = jax.tree.map(lambda x: jnp.tile(x, (copies, 1)[: x.ndim]), self._position)
         return tiled.replace(_names=self._names)
+
+    @property
+    def shared(self) -> Any:
+        return self.channels
+
+    def with_shared(self, units: Units) -> Self:
+        return self.replace(channels=units)
+
+    def means(self, row: Array) -> Array:
+        return self.layout.channel_means(row)
+
+    def copies(self, values: Array) -> Array:
+        return self.layout.from_channels(values)
+
+    @property
+    def _num_copies(self) -> int:
+        return self.layout.num_blocks
 
     @property
     def _position(self) -> Any:

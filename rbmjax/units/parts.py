@@ -10,8 +10,8 @@ from jax import Array
 
 from rbmjax._core.compiling import jit
 from rbmjax.units.concat import Concat
-from rbmjax.units.maps import Maps
 from rbmjax.units.protocol import Units
+from rbmjax.units.sharing import Sharing
 
 
 def each_part(units: Units, *arrays: Any) -> Iterator[tuple[Any, ...]]:
@@ -30,9 +30,8 @@ def map_parts(function: Callable[..., Units], units: Units, *arrays: Any) -> Uni
     """The layer with `function(part, *its columns)` in place of each such part."""
     if isinstance(units, Concat):
         return units.replace(parts=[map_parts(function, *piece) for piece in units.split(*arrays)])
-    if isinstance(units, Maps):  # whose parameters stay shared
-        means = map(units.layout.channel_means, arrays)
-        return units.replace(channels=function(units.channels, *means))
+    if isinstance(units, Sharing):  # whose parameters stay shared
+        return units.with_shared(function(units.shared, *map(units.means, arrays)))
     return function(units, *arrays)
 
 
@@ -40,13 +39,13 @@ def unshared(units: Units) -> Units:
     """The same distribution, with no parameter that serves several sites."""
     if isinstance(units, Concat):
         return units.replace(parts=[*map(unshared, units.parts)])
-    return units.unshared() if isinstance(units, Maps) else units
+    return units.unshared() if isinstance(units, Sharing) else units
 
 
 def shares_parameters(units: Units) -> bool:
     if isinstance(units, Concat):
         return any(map(shares_parameters, units.parts))
-    return isinstance(units, Maps)
+    return isinstance(units, Sharing)
 
 
 def shared_mean(units: Units, x: Array) -> Array:
@@ -55,8 +54,8 @@ def shared_mean(units: Units, x: Array) -> Array:
         return x
     if isinstance(units, Concat):
         return jnp.concatenate([shared_mean(*piece) for piece in units.split(x)])
-    assert isinstance(units, Maps)
-    return units.layout.from_channels(units.layout.channel_means(x))
+    assert isinstance(units, Sharing)
+    return units.copies(units.means(x))
 
 
 def count_sites(part: Units) -> int:

@@ -129,6 +129,25 @@ void run_the_rest(int64_t rows, int64_t columns) {
               sum_softplus(weights.data(), weights.size()));
 }
 
+// Each hidden unit has from 0 to 3 edges.
+void check_edges(int64_t rows, int64_t below, int64_t above) {
+  std::vector<int32_t> starts = {0}, edges, others, pairs;
+  for (int32_t j = 0; j < above; ++j, starts.push_back(edges.size())) {
+    for (int k = 0; k < (j + 1) % 4; ++k) {
+      edges.push_back(edges.size()), others.push_back(generator() % below);
+      pairs.insert(pairs.end(), {others.back(), j});
+    }
+  }
+  const int64_t count = edges.size();
+  const Numbers v = random_floats(rows * below), weights = random_floats(count);
+  Numbers h(rows * above), sums(count);
+  const Matrix states{v.data(), rows, below, false};
+  find_edge_fields({above, starts.data(), edges.data(), others.data()}, weights.data(), states,
+                   {0, rows}, h.data());
+  sum_over_edges(pairs.data(), states, {h.data(), rows, above, false}, {0, count}, sums.data());
+  for (float x : sums) hash = hash * 31 + std::lround(x * 0x1p18f);
+}
+
 int main() {
   const int64_t sizes[] = {1, 7, 16, 33, 64, 129, 191};
   int variant = 0;
@@ -138,6 +157,7 @@ int main() {
         // A new thread has new space to work in, and none left over from a larger case.
         std::thread(check_product, rows, inner, columns, ++variant % 8).join();
         std::thread(run_sweeps, rows, inner / 4 + 1, columns, variant % 13).join();
+        std::thread(check_edges, rows, inner, columns).join();
         std::thread(run_the_rest, rows + inner, columns).join();
       }
     }

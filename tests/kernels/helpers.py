@@ -12,7 +12,7 @@ def by_xla(function, *arguments, **options):
 def kernels_in(function, *arguments):
     """The handlers that the program for a CPU calls."""
     text = jax.jit(function).lower(*arguments).as_text()
-    names = "product", "chains", "convolve", "adam", "softplus"
+    names = "product", "chains", "convolve", "adam", "softplus", "edge_fields", "edge_sums"
     return {name for name in names if f"@rbmjax_{name}" in text}
 
 

@@ -58,6 +58,9 @@ def test_an_emulated_instruction_set_gives_the_same_chains(build, sanitized, tmp
 
 @pytest.mark.parametrize("name", available_instruction_sets()[1:])
 def test_the_machines_other_instruction_sets_pass_too(name):
-    tests = [f"tests/kernels/test_{x}.py" for x in ("products", "chains", "convolutions", "layers")]
+    tests = [
+        f"tests/kernels/test_{x}.py"
+        for x in ("products", "chains", "convolutions", "edges", "layers")
+    ]
     output = python("-m", "pytest", *tests, "-m", "not slow", cwd=ROOT, RBMJAX_KERNELS=name)
     assert "skipped" not in output

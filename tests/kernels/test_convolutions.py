@@ -21,7 +21,7 @@ def test_each_product_and_its_gradient_are_xlas(wanted):
     first, second = (x for i, x in enumerate(ARRAYS) if i != wanted)
 
     def product(first, second):
-        return convolution_product(wanted, first, second, is_precise=True)
+        return convolution_product(first, second, wanted=wanted, is_precise=True)
 
     def everything():
         slopes = jax.grad(lambda *x: (product(*x) * ARRAYS[wanted][0]).sum(), (0, 1))

@@ -23,6 +23,7 @@ constexpr double kWorkPerDraw = 100, kWorkPerCopy = 10;
 // Enough rows to share the fetching of a tile, but not so many that their fields evict it.
 constexpr int64_t kMostChainsInAGroup = 64, kMostRowsInAProduct = 512, kMostCells = 1 << 21;
 constexpr int64_t kColumnsAtOnce = 128, kDrawsInATask = 1 << 13;
+constexpr int64_t kRowsOnEdges = 16;  // which fill the widest vector
 
 int64_t size_of(const Buffer& buffer, int axis_from_end) {
   const auto sizes = buffer.dimensions();
@@ -291,6 +292,39 @@ ffi::Future convolve(ffi::ThreadPool pool, Buffer first, Buffer second, Result o
   });
 }
 
+ffi::Future edge_fields(ffi::ThreadPool pool, Buffer x, Buffer weights, Buffer starts, Buffer edges,
+                        Buffer others, Result out) {
+  const Instances instances(*out, 2);
+  const Neighbours graph{size_of(*out, -1), starts.typed_data<int32_t>(),
+                         edges.typed_data<int32_t>(), others.typed_data<int32_t>()};
+  auto all = instances.map([&](int64_t i) {
+    return std::tuple(instances.start(weights, i), matrix_of(x, instances.start(x, i), false),
+                      instances.start(*out, i));
+  });
+  const int64_t rows = size_of(x, -2), each = (rows + kRowsOnEdges - 1) / kRowsOnEdges;
+  const double work = kWorkPerCopy * instances.count() * rows * (size_of(edges, -1) + graph.size);
+  return run_tasks(pool, count_threads(pool, work), instances.count() * each, [=](int64_t index) {
+    const auto& [values, from, to] = all[index / each];
+    const int64_t first = index % each * kRowsOnEdges;
+    find_edge_fields(graph, values, from, {first, std::min(first + kRowsOnEdges, rows)}, to);
+  });
+}
+
+ffi::Future edge_sums(ffi::ThreadPool pool, Buffer v, Buffer h, Buffer pairs, Result out) {
+  const Instances instances(*out, 1);
+  auto all = instances.map([&](int64_t i) {
+    return std::tuple(matrix_of(v, instances.start(v, i), false),
+                      matrix_of(h, instances.start(h, i), false), instances.start(*out, i));
+  });
+  const int64_t count = size_of(*out, -1);
+  const int64_t each = count_threads(pool, kWorkPerCopy * out->element_count() * size_of(v, -2));
+  return run_tasks(pool, each, instances.count() * each,
+                   [=, ends = pairs.typed_data<int32_t>()](int64_t index) {
+                     const auto& [below, above, to] = all[index / each];
+                     sum_over_edges(ends, below, above, share_of(count, index % each, each), to);
+                   });
+}
+
 ffi::Error derive_keys(Buffer key, Buffer numbers, Result keys) {
   const Instances instances(*keys, 2);
   for (int64_t i = 0; i < instances.count(); ++i) {
@@ -361,6 +395,13 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_chains, chains,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     rbmjax_convolve, convolve,
     bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>().Attr<int64_t>("wanted"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    rbmjax_edge_fields, edge_fields,
+    bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_edge_sums, edge_sums,
+                              bind().Arg<Buffer>().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(rbmjax_fold_in, derive_keys,
                               ffi::Ffi::Bind().Arg<Buffer>().Arg<Buffer>().Ret<Buffer>());

@@ -77,6 +77,12 @@ struct Convolution {
   int64_t maps_size() const { return map_height() * map_width() * num_maps; }
 };
 
+// A layer's edges, unit after unit, as in kernels/edges.py.
+struct Neighbours {
+  int64_t size;
+  const int32_t *starts, *edges, *others;
+};
+
 int64_t count_rounded_tiles(int64_t columns);
 int64_t plane_size(int64_t rows, int64_t columns);
 void round_tile(const Matrix& matrix, int64_t tile, int64_t num_planes, uint32_t* rounded);
@@ -95,6 +101,14 @@ float sum_softplus(const float* x, int64_t count);
 
 // `up` gets these rows' part of the visible offsets times the weights' change.
 void take_adam_step(const AdamStep& step, Range rows, float* up);
+
+// The fields that these rows of x send to the layer.
+void find_edge_fields(const Neighbours& graph, const float* weights, const Matrix& x, Range rows,
+                      float* fields);
+
+// For each of these edges, the sum over rows of the product of its two units' states.
+void sum_over_edges(const int32_t* pairs, const Matrix& v, const Matrix& h, Range edges,
+                    float* sums);
 
 void find_maps(const Convolution& shape, const float* image, const float* filters, float* maps);
 void find_image(const Convolution& shape, const float* filters, const float* maps, float* image);

@@ -1,6 +1,4 @@
-"""Flax NNX networks that start from a DBN, to train in a loop of your own."""
-
-from typing import Any
+"""Networks that start from a DBN."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +6,7 @@ from jax import Array
 
 from rbmjax import couplings
 from rbmjax._core.checks import check_count, check_width
-from rbmjax._core.nnx import nnx
+from rbmjax._core.nnx import nnx, values_of
 from rbmjax.data.arrays import ArrayInput, as_array, refuse_missing
 from rbmjax.dbn.model import DBN, check_dbn, downward, upward
 from rbmjax.rbm.labelled import Labelled, mean_over_labels
@@ -19,8 +17,6 @@ from rbmjax.tables.table import Table
 from rbmjax.units.base import UnitsBase
 from rbmjax.units.parts import log_conditional
 from rbmjax.units.scaling import Scaling
-
-__all__ = ["Autoencoder", "Classifier", "Layer", "autoencoder", "classifier"]
 
 
 class Layer(nnx.Module):
@@ -47,21 +43,23 @@ class Layer(nnx.Module):
         self.label = nnx.data(None if label is None else parameters)
 
     def __call__(self, x: Array) -> Array:
-        units, (_, above), field = _values(self.units), _values(self.scalings), self._field(x)
+        units, (_, above), field = values_of(self.units), values_of(self.scalings), self._field(x)
         if self.label is None:
             return above.origin + above.spread * units.mean(field)
-        return above.origin + above.spread * mean_over_labels(units, field, *_values(self.label))
+        return above.origin + above.spread * mean_over_labels(units, field, *values_of(self.label))
 
     def _log_prob(self, x: Array, y: Array) -> Array:
         """log p(y | x), for units without a label beside them."""
-        units, (_, above) = _values(self.units), _values(self.scalings)
+        units, (_, above) = values_of(self.units), values_of(self.scalings)
         standard = log_conditional(units, above.standardize(y), self._field(x))
         return standard - jnp.log(above.spread).sum()
 
     def _field(self, x: Array) -> Array:
-        kernel = _values(self.kernel)
+        kernel = values_of(self.kernel)
         check_width("x", x, kernel.shape[0])
-        return couplings.products(kernel, kernel.dtype).up(_values(self.scalings)[0].standardize(x))
+        return couplings.products(kernel, kernel.dtype).up(
+            values_of(self.scalings)[0].standardize(x)
+        )
 
 
 class _Encoder(nnx.Module):
@@ -170,7 +168,3 @@ def autoencoder(dbn: DBN) -> Autoencoder:
 
 class _Constant(nnx.Variable):
     """State that no optimiser touches."""
-
-
-def _values(tree: object) -> Any:
-    return jax.tree.map(lambda x: x[...], tree, is_leaf=lambda x: isinstance(x, nnx.Variable))
