@@ -4,7 +4,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
-from scipy.sparse import coo_array, csgraph
 
 from rbmjax._core.checks import check_indices
 from rbmjax._core.constants import Constant
@@ -66,16 +65,16 @@ def check_group(symmetries: np.ndarray, size: int) -> None:
 
 def _check_closed(members: np.ndarray, row_of: dict[bytes, int], identity: int) -> None:
     """It is enough to multiply by generators, each of which at least doubles what they reach."""
-    rows = np.arange(len(members))
-    is_reached, steps = rows == identity, coo_array((len(rows), len(rows)))
-    while not is_reached.all():
-        generator = is_reached.argmin()
+    reached, tables = {identity}, []
+    while others := set(range(len(members))) - reached:
+        generator = min(others)
         products = [row_of.get(x.tobytes(), -1) for x in members[:, members[generator]]]
         if -1 in products:
             raise ValueError(
                 f"symmetries is no group: the product symmetries[{products.index(-1)}]"
                 f"[symmetries[{generator}]] is not among its rows. Add every product of two rows."
             )
-        steps = steps + coo_array((np.ones(len(rows)), (rows, products)), steps.shape)
-        cosets = csgraph.connected_components(steps)[1]
-        is_reached = cosets == cosets[identity]
+        tables.append(products)
+        newest = reached
+        while newest := {table[row] for table in tables for row in newest} - reached:
+            reached = reached | newest

@@ -1,12 +1,9 @@
 import itertools
 
-import jax
 import numpy as np
-import optax
 import pytest
 
 import rbmjax as rj
-from tests import oracle
 from tests.helpers import KEY, assert_close, uneven
 
 RING = np.array([np.roll(np.arange(6), shift) for shift in range(6)])
@@ -36,24 +33,6 @@ def test_an_orbit_starts_at_the_mean_of_its_columns():
     rbm = rj.init_rbm(KEY, 6, 6, data=rows, symmetries=SWAPS)
     expected = [*[rows[:, :3].mean()] * 3, *rows[:, 3:].mean(axis=0)]
     assert_close(rbm.visible.mean(np.zeros(6)), np.array(expected), atol=1e-3)
-
-
-@pytest.mark.slow
-@pytest.mark.mostly_runs
-def test_centering_leaves_the_optimum_where_it_is():
-    """The rows are not symmetric, so each orbit's means differ from their columns'."""
-    rows = np.random.default_rng(0).random((64, 6)) < [0.1, 0.2, 0.9, 0.5, 0.8, 0.3]
-    trainer = rj.pcd(optax.adam(optax.cosine_decay_schedule(0.05, 3000)), num_chains=256)
-    start = rj.init_rbm(KEY, 6, 6, symmetries=SWAPS)
-    rbm, _ = rj.train(KEY, start, rows, trainer=trainer, num_steps=3000, batch_size=64)
-
-    def slope(rbm):
-        dense = rj.to_dense(rbm)
-        a, b, w = oracle.contrast(dense, oracle.histogram(rows), np.exp(oracle.log_marginal(dense)))
-        slopes = rj.RBM(rj.Bernoulli(np.float32(a)), rj.Bernoulli(np.float32(b)), np.float32(w))
-        return optax.tree.norm(jax.vjp(rj.to_dense, rbm)[1](slopes))
-
-    assert slope(rbm) < 0.1 * slope(start)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import rbmjax as rj
 from tests import oracle
-from tests.helpers import KEY, assert_close, assert_identical, paired, random_rbm, rows_from
+from tests.helpers import KEY, assert_close, assert_identical, paired, random_rbm, rows_from, uneven
 
 RBM, SGD = random_rbm(), optax.sgd(1.0)
 ROWS, WEIGHT = rows_from(random_rbm(seed=1), 40), np.arange(40.0)
@@ -51,6 +51,12 @@ def test_both_parts_take_the_step_of_the_centered_likelihood(rule, centered):
 def test_a_batch_without_weight_teaches_nothing(rule):
     trainer = rule(SGD, penalty=rj.penalties.l2)
     assert_identical(one_step(trainer, weight=0 * WEIGHT)[0].rbm, RBM)
+
+
+def test_shared_biases_are_centered_as_differentiation_would_have_it():
+    """The rows are not symmetric, so an orbit's mean differs from its columns'."""
+    rbm = uneven(rj.init_rbm(KEY, 4, 4, symmetries=[[0, 1, 2, 3], [1, 0, 3, 2]]))
+    assert_close(*(one_step(rule(SGD), rbm)[0].rbm for rule in (ByEnumeration, ByLoss)))
 
 
 def test_a_loss_sees_the_model_in_the_units_of_the_data():
