@@ -5,121 +5,111 @@ Each goes between the comments `<!-- table: NAME -->` and `<!-- end -->`.
 
 import json
 import re
+import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "reference" / "results.md"
-ZEN_3, ZEN_4, ZEN_5 = (f"an AMD EPYC (Zen {generation})" for generation in (3, 4, 5))
 ROUNDING = 0.005  # of a published figure
 
 Result = dict[str, Any]
 
+BEST_PUBLISHED = {
+    "accidents": (-26.32, "WinMine"),
+    "ad": (-13.65, "MADE"),
+    "baudio": (-38.67, "VAE"),
+    "bbc": (-240.94, "VAE"),
+    "bnetflix": (-54.73, "VAE"),
+    "c20ng": (-146.9, "VAE"),
+    "cr52": (-81.33, "VAE"),
+    "dna": (-79.05, "HCLT"),
+    "kdd": (-2.07, "MADE"),
+    "kosarek": (-10.60, "ID-SPN"),
+    "msnbc": (-6.03, "OBMM"),
+    "nltcs": (-5.97, "SoftLearn"),
+    "tmovie": (-47.43, "VAE"),
+    "tretail": (-10.81, "MADE"),
+    "connect4": (-11.99, "NADE"),
+    "silhouettes": (-107.8, "RBM"),
+    "mnist": (-84.6, "RBM"),
+}
 
-class Table(NamedTuple):
-    recipe: str
-    processor: str
-    published: dict[str, float]
-    shows_bounds: bool = False  # of deep models, and not their likelihoods
+
+class Row(NamedTuple):
+    title: str
+    file: str
+    name: str
+    published: float | None = None
 
 
-UCI_SETS = "adult", "connect4", "dna", "mushrooms", "nips", "ocr_letters"
-UCI_RBM = -14.90, -13.13, -90.15, -13.17, -270.70, -27.70
-UCI_NADE = -13.19, -11.99, -84.81, -9.81, -273.08, -27.22
+NADE = {
+    "adult": -13.19,
+    "connect4": -11.99,
+    "dna": -84.81,
+    "mushrooms": -9.81,
+    "nips": -273.08,
+    "ocr_letters": -27.22,
+}
 TABLES = {
-    "contrastive": Table(
-        "likelihood.contrastive", ZEN_5, {"CD-1": -125.53, "CD-3": -105.50, "CD-25": -86.34}
-    ),
-    "mnist": Table("depth.greedy", ZEN_5, {"RBM": -84.6, "DBN": -85.97}, shows_bounds=True),
-    "mnist_depth": Table("depth.fine_tuned", ZEN_4, {"DBN": -84.55, "DBM": -84.62}),
-    "dbm": Table("depth.mean_field", ZEN_5, {"DBM": -84.62}, shows_bounds=True),
-    "uci": Table("likelihood.uci", ZEN_4, dict(zip(UCI_SETS, UCI_RBM, strict=True))),
-    "uci_dbn": Table(
-        "likelihood.uci --model=dbn", ZEN_5, dict(zip(UCI_SETS, UCI_NADE, strict=True))
-    ),
-    "silhouettes": Table("likelihood.silhouettes", ZEN_5, {"RBM 500": -114.75, "RBM 2000": -107.8}),
-    "labelled_dbn": Table("features.labelled_dbn", ZEN_5, {"greedy": 2.49, "up-down": 1.25}),
-    "network": Table("features.network", ZEN_5, {"fine-tuned": 1.2}),
-    "autoencoder": Table("features.autoencoder", ZEN_5, {"fine-tuned": 3.00}),
-    "convolution": Table("features.convolution", ZEN_5, {"convolutional DBN": 0.82}),
-    "music": Table(
-        "applications.music", ZEN_4, {"jsb_chorales CRBM": -6.27, "nottingham CRBM": -2.39}
-    ),
+    "deep": [
+        Row("MNIST, DBN 500-1000", "mnist_depth", "DBN", -84.55),
+        Row("MNIST, an untuned RBM with as many weights", "mnist_depth", "RBM 1138"),
+        Row("MNIST, DBM 500-1000", "mnist_depth", "DBM", -84.62),
+        *(Row(f"UCI {name}, DBN", "uci_dbn", name, figure) for name, figure in NADE.items()),
+        Row("JSB chorales, conditional RBM", "music", "jsb_chorales CRBM", -5.56),
+        Row("Nottingham, conditional RBM ‡", "music", "nottingham CRBM", -2.31),
+    ],
+    "errors": [
+        Row("labelled DBN, after up-down ‡", "labelled_dbn", "up-down", 1.25),
+        Row("a network that starts from a DBN ‡", "network", "fine-tuned", 1.2),
+        Row("convolutional features, linear classifier", "convolution", "convolutional DBN"),
+        Row("the same with shuffled filters", "convolution", "shuffled filters"),
+        Row("autoencoder with 30 codes, squared error", "autoencoder", "fine-tuned", 3.00),
+    ],
 }
-DENSITY = {  # HCLT and ID-SPN
-    "accidents": (-26.74, -26.98),
-    "ad": (-16.07, -19.00),
-    "baudio": (-39.77, -39.79),
-    "bbc": (-251.04, -248.93),
-    "bnetflix": (-56.27, -56.36),
-    "c20ng": (-153.40, -151.47),
-    "cr52": (-86.26, -83.35),
-    "dna": (-79.05, -81.21),
-    "kdd": (-2.18, -2.13),
-    "kosarek": (-10.66, -10.60),
-    "msnbc": (-6.05, -6.04),
-    "nltcs": (-5.99, -6.02),
-    "tmovie": (-50.81, -51.51),
-    "tretail": (-10.84, -10.85),
-}
-TABLES["defaults"] = Table(
-    "likelihood.defaults",
-    ZEN_3,
-    {name: max(figures) for name, figures in DENSITY.items()}
-    | {"connect4": -13.13, "mnist": -84.6},
-)
 
 
-def recipe_table(name: str) -> str:
-    table, run = TABLES[name], _read(name)
-    assert set(table.published) <= {x["name"] for x in run["results"]}
-    results = map(as_bound, run["results"]) if table.shows_bounds else run["results"]
-    rows = [cells(result, table.published.get(result["name"])) for result in results]
-    files = [word for word in run["command"].split() if word.endswith((".npz", "mnist"))]
-    return _markdown(" ".join([table.recipe, *files]), rows, run, table.processor)
+def defaults_table() -> list[dict[str, str]]:
+    """`defaults.json` has a line for each set and seed."""
+    results = [result for run in _read("defaults") for result in _on_test_rows(run)]
+    rows = []
+    for name, (published, source) in BEST_PUBLISHED.items():
+        mean, dbn = over_seeds([x for x in results if x["name"] == name]), ""
+        if (HERE / "results" / "density" / f"{name}.json").exists():
+            dbn = f"{_result(f'density/{name}', f'{name} DBN')['value']:.2f}"
+        rows.append(
+            {
+                "": name,
+                "RBM": _figure(mean),
+                "optimistic": f"{mean['optimistic']:.2f}",
+                "published": f"{published:.2f}, {source}",
+                "verdict": verdict(mean["value"] - published, mean["stderr"]),
+                "seconds": f"{mean['seconds']:.0f}",
+                "DBN †": dbn,
+            }
+        )
+    return rows
 
 
-def density_table() -> str:
-    """A row for each set, and another if it has one-hot groups. Each set has a file of its own."""
-    runs, rows = {name: _read(f"density/{name}") for name in DENSITY}, []
-    for name, run in runs.items():
-        for rbm, dbn in zip(run["results"][::2], run["results"][1::2], strict=True):
-            rows.append(density_cells(rbm, dbn, *DENSITY[name]))
-    return _markdown("likelihood.density NAME.npz", rows, run, ZEN_4)
-
-
-def density_cells(rbm: Result, dbn: Result, hclt: float, id_spn: float) -> dict[str, str]:
-    chosen = max(rbm, dbn, key=lambda result: result["valid"])
-    lead = chosen["value"] - max(hclt, id_spn)
-    figures = {
-        family: _figure(result, "**" * (result is chosen))
-        for family, result in {"RBM": rbm, "DBN": dbn}.items()
+def over_seeds(results: list[Result]) -> Result:
+    """The means. The error is from the seeds' spread, unless the estimator's own is larger."""
+    mean = {
+        name: statistics.mean(x[name] for x in results)
+        for name in ("value", "optimistic", "stderr", "seconds")
     }
-    return {
-        "": rbm["name"].removesuffix(" RBM"),
-        **figures,
-        "HCLT": f"{hclt:.2f}",
-        "ID-SPN": f"{id_spn:.2f}",
-        "verdict": verdict(lead, chosen["stderr"]),
-        "training": f"{rbm['seconds']} s, {dbn['seconds']} s",
-    }
+    spread = statistics.stdev(x["value"] for x in results) if len(results) > 1 else 0
+    stderr = max(spread, mean["stderr"]) / len(results) ** 0.5
+    return mean | {"stderr": stderr, "warnings": [w for x in results for w in x["warnings"]]}
 
 
-def as_bound(result: Result) -> Result:
-    gain = result["value"] - result.get("bound", result["value"])
-    return result | {name: result[name] - gain for name in ("value", "optimistic")}
-
-
-def cells(result: Result, published: float | None) -> dict[str, str]:
+def cells(title: str, result: Result, published: float | None) -> dict[str, str]:
     """A row of a table, by the columns' headings."""
-    figures = {"test error": _figure(result)}
-    if is_likelihood := "optimistic" in result:
-        figures = {"cautious": _figure(result), "optimistic": f"{result['optimistic']:.2f}"}
     comparison = {"published": "", "verdict": ""}
     if published is not None:
-        lead = (result["value"] - published) * (1 if is_likelihood else -1)
+        lead = (result["value"] - published) * (1 if "optimistic" in result else -1)
         comparison = {"published": f"{published:.2f}", "verdict": verdict(lead, result["stderr"])}
-    return {"": result["name"], **figures, **comparison, "training": f"{result['seconds']:,} s"}
+    return {"": title, "ours †": _figure(result), **comparison, "seconds": f"{result['seconds']:,}"}
 
 
 def verdict(lead: float, stderr: float) -> str:
@@ -130,34 +120,34 @@ def verdict(lead: float, stderr: float) -> str:
 
 def page() -> str:
     def filled(found: re.Match[str]) -> str:
-        table = density_table() if found[1] == "density" else recipe_table(found[1])
+        rows = [
+            cells(x.title, _result(x.file, x.name), x.published) for x in TABLES.get(found[1], [])
+        ]
+        rows = defaults_table() if found[1] == "defaults" else rows
+        lines = [f"| {' | '.join(row)} |" for row in (rows[0], *(x.values() for x in rows))]
+        table = "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
         return f"<!-- table: {found[1]} -->\n\n{table}\n\n<!-- end -->"
 
-    return re.sub(r"(?s)<!-- table: (\w+) -->.*?<!-- end -->", filled, PAGE.read_text())
+    return re.sub(r"(?s)<!-- table: (\w+) -->.*?<!-- end -->", filled, PAGE.read_text("utf-8"))
 
 
-def _read(name: str) -> dict[str, Any]:
-    run = json.loads((HERE / "results" / f"{name}.json").read_text())
+def _read(file: str) -> Any:
+    return json.loads((HERE / "results" / f"{file}.json").read_text())
+
+
+def _on_test_rows(run: Any) -> list[Result]:
     assert run["split"] == "test"
-    return run
+    return run["results"]
 
 
-def _figure(result: Result, emphasis: str = "") -> str:
-    star = " \\*" if result.get("warnings") else ""
-    return f"{emphasis}{result['value']:.2f}{emphasis} ±{result['stderr']:.2f}{star}"
+def _result(file: str, name: str) -> Result:
+    return next(x for x in _on_test_rows(_read(file)) if x["name"] == name)
 
 
-def _markdown(command: str, rows: list[dict[str, str]], run: Any, processor: str) -> str:
-    cores = "one core" if (count := run["machine"]["cores"]) == 1 else f"{count} cores"
-    lines = [
-        f"| {' | '.join(rows[0])} |",
-        "|---" * len(rows[0]) + "|",
-        *(f"| {' | '.join(row.values())} |" for row in rows),
-        f"\nFrom `python -m experiments.{command} --seed {run['seed']}`,",
-        f"on {cores} of {processor} with JAX {run['machine']['jax']}.",
-    ]
-    return "\n".join(lines)
+def _figure(result: Result) -> str:
+    star = "\\*" if result.get("warnings") else ""
+    return f"{result['value']:.2f} ±{result['stderr']:.2f}{star}"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_text(page(), "utf-8")

@@ -49,15 +49,16 @@ def test_the_page_of_results_is_that_of_the_result_files():
     ],
 )
 def test_a_verdict_needs_three_standard_errors_of_the_cautious_figure(result, published, verdict):
-    row = results.cells({"name": "row", "stderr": 0.1, "seconds": 1} | result, published)
+    row = results.cells("row", {"stderr": 0.1, "seconds": 1} | result, published)
     assert row["verdict"] == verdict
 
 
-def test_validation_rows_choose_the_model_that_meets_the_better_published_figure():
-    rbm = {"name": "set RBM", "value": -10.0, "valid": -12.0, "stderr": 0.01, "seconds": 1}
-    dbn = rbm | {"name": "set DBN", "value": -11.0, "valid": -11.5}
-    row = results.density_cells(rbm, dbn, -11.5, -10.5)
-    assert row["verdict"] == "behind" and row["DBN"].startswith("**-11.00**")
+def test_the_error_over_seeds_is_their_spread_or_the_estimators():
+    def stderr(own):
+        one = {"optimistic": 0, "stderr": own, "seconds": 1, "warnings": []}
+        return results.over_seeds([one | {"value": x} for x in (-1, -2, -3)])["stderr"]
+
+    assert [stderr(0.1), stderr(2)] == pytest.approx([3**-0.5, 2 * 3**-0.5])
 
 
 def test_an_error_is_recorded_with_its_standard_error(start_run, tmp_path):
