@@ -124,7 +124,10 @@ class Alignment:
 def read(path: str | os.PathLike[str], *, alphabet: str | None = None) -> Alignment:
     """Read an alignment in FASTA, A2M, A3M or Stockholm, by its suffix, and gzipped or not.
 
-    Insertions, which are in lower case, are dropped, and ambiguous residues become missing cells.
+    Insertions are dropped: lower case and dots in A2M and A3M, columns of only those and gaps
+    elsewhere, and columns that a Stockholm `RF` line marks. So are HH-suite's records of structure
+    and consensus, and a `*` at the end. Ambiguous residues, such as X, become missing cells. A file
+    of several families is refused. A row takes four bytes for each letter of each position.
 
     Args:
         path: The file. A suffix other than `.a2m`, `.a3m`, `.sto`, `.stk`, `.sth` and `.stockholm`

@@ -2,7 +2,10 @@
 
 The two MNIST sets are downloaded once, checked against their SHA-256 and kept in scikit-learn's
 data folder. If the environment variable `RBMJAX_DATA` names a folder, they are read from there
-instead: from `<name>.npz`, or else from the files as they are downloaded.
+instead: from `<name>.npz`, or else from the files as they are downloaded. Those are not
+checksummed. An `.npz` holds uint8 arrays of shape `(rows, 784)`: for `mnist`, `train` and `test`
+with `train_labels` and `test_labels`; for `binarized_mnist`, `train`, `valid` and `test`, or the
+arrays of the file of that name from the authors of MADE. Downloaded binarized MNIST has no labels.
 """
 
 import dataclasses

@@ -25,6 +25,11 @@ _FAILURES = (
     ImportError,
     rj.DivergenceError,
 )
+_FILES = """Arrays hold rows on their first axis. Of an .npz with splits, fit reads train and valid,
+and the other commands test. From 2,000 rows up, fit holds out a tenth to validate. A table's row of
+empty cells is skipped by fit and evaluate, and is a row of holes to the others. Among labels, a
+word such as NA is a hole if the numbers have it too, or if nothing else is a hole; --missing
+settles it. Codes such as 007 stay labels."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -67,7 +72,7 @@ def _complain(label: str, problem: Any) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "rbmjax", description="Boltzmann machines on tables, arrays and alignments."
+        "rbmjax", description="Boltzmann machines on tables, arrays and alignments.", epilog=_FILES
     )
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
 

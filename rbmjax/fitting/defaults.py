@@ -1,4 +1,4 @@
-"""What `fit` does where the user does not say. docs/explanation/defaults.md has the reasons."""
+"""What `fit` does where the user does not say. The numbers were chosen on validation rows."""
 
 import math
 import re
@@ -19,6 +19,7 @@ from rbmjax.training.supervised import is_supervised
 
 Settings = dict[str, Any]  # plain values, for the history and for checkpoints
 
+# More updates gain more than more sweeps in each.
 BATCH_SIZE, _NUM_CHAINS, _NUM_SWEEPS = 128, 128, 5
 _MOST_STEPS = 30_000
 _RATE_TIMES_ROOT_HIDDEN, MOMENTUM = 0.16, 0.9

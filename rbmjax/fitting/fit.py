@@ -96,7 +96,8 @@ def fit(
         weight_decay: Likewise, the factor of half the sum of squared weights in its loss. One that
             you give stays as it is.
         valid: Held-out rows. With them the default weight decay adapts, and they take the place of
-            training rows in choosing the model to return and when to end.
+            training rows in choosing the model to return and when to end. They have no weights,
+            so they should look like the training rows after weighting.
         labels: `(rows,)`, for a DBN with labels; -1 for a row without one.
         valid_labels: Those of `valid`, which then count in its score.
         context: `(rows, context_size)`, for a CRBM, in any form that `data` may have.
@@ -107,7 +108,8 @@ def fit(
             store. By default they are zeros, but to a `RowwiseRBM`, which `fit` may make of a new
             RBM if most cells are missing.
         draw_states: Whether each batch draws states from values between them, such as a 0 or a 1
-            from a grey level. If not, the trainer gets those values as they are.
+            from a grey level. As they are, such values vary less than the chains do, which leaves
+            the weights too small.
         first_layer: Stacking leaves a DBN's layers below this one as they are.
         fine_tune: Whether a DBN then trains all its layers, even those, by `dbn.wake_sleep`. One
             that is untied skips the stacking, unless `first_layer` is above 0. This stage has the

@@ -1,4 +1,7 @@
-"""Quick likelihoods during a fit, by which its rules judge it."""
+"""Quick likelihoods during a fit, by which its rules judge it.
+
+Grey levels are scored as one fixed binary draw, and real values as clipped to the training range.
+"""
 
 import copy
 import functools

@@ -25,7 +25,8 @@ def backend() -> str:
     """Which code runs sweeps and products on the default device.
 
     The environment variable `RBMJAX_KERNELS`, which is read once, overrides the choice: 0 forces
-    XLA, and the name of an instruction set forces that.
+    XLA, and `avx512`, `avx2` or `neon` forces that instruction set. Call this before you load a
+    serialized executable, because it registers the kernels.
 
     Returns:
         `"native"` and an instruction set, as in `"native avx2"`, where the C++ kernels serve. It is

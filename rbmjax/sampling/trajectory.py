@@ -40,6 +40,10 @@ def trajectory_tempering(
     is missed least. Spare rungs become blends that fill the widest gaps, and all lean towards the
     model's means. Afterwards, `trajectory_tempering(ladder=history.ladder)` samples the model.
 
+    The blends are there because training pushes the model away from its own chains, which flatters
+    the top swap rate. The leaning is there because a rung that lacks a cluster blocks it. Chains
+    can need ten round trips to forget their start, so ask `check_chains`.
+
     A step reports what `parallel_tempering` does and, without a clamp, the model's `log_z`.
 
     Args:

@@ -28,7 +28,11 @@ class RBM(Transformer):
     """An RBM whose features are its hidden means. It can stand in for `BernoulliRBM`.
 
     After `fit`, `model_` is the `rj.RBM`. With Gaussian units, `intercept_visible_` holds their
-    means at zero field, and `scale_` their scales.
+    means at zero field, and `scale_` their scales. Those stay above 0.4 of a column's spread.
+
+    Values in [0, 1] that barely vary get Gaussian units too, since binary draws would drown them.
+    Whole-number weights become copies of the rows, up to 33 million cells, and past that act as
+    proportions.
 
     Args:
         n_components: Binary hidden units.
@@ -47,7 +51,11 @@ class RBM(Transformer):
     _stream: Any = field(default=(None, None), init=False)  # its trainer's kind and state
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Go once through a chunk of any size."""
+        """Go once through a chunk of any size.
+
+        Until it has seen 256 rows, it starts again from all of them. Once it has chosen binary
+        units, it clips values to [0, 1], and warns or raises an error if they lie far outside.
+        """
         is_first = not self.__sklearn_is_fitted__()
         X = self._training_rows(X, is_first=is_first)
         is_settled = self._early is None or self.units == "bernoulli"

@@ -1,4 +1,9 @@
-"""The map between a column's values and their places among the knots of `Piecewise` units."""
+"""The map between a column's values and their places among the knots of `Piecewise` units.
+
+A state is a thermometer code: 1 for the bins below the value, a fraction for its own, and 0 above.
+The fraction follows the data within the bin, so an outlier moves nothing else. Beyond each end lies
+a tail that is scored but never drawn, whose density falls as the cube of the distance.
+"""
 
 import dataclasses
 import math
