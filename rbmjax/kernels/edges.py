@@ -55,7 +55,7 @@ def _definition(
         return jnp.sum(first[:, pairs.array[:, 0]] * second[:, pairs.array[:, 1]], axis=0)
     x, weights, side = (first, second, 1) if wanted == HIDDEN else (second, first, 0)
     tables, places = _tables(pairs, side, sizes[side])
-    others, weights = np.append(pairs.array[:, 1 - side], 0), jnp.pad(weights, (0, 1))
+    others, weights = np.pad(pairs.array[:, 1 - side], (0, 1)), jnp.pad(weights, (0, 1))
     sums = [jnp.sum(x[:, others[edges]] * weights[edges], axis=1) for edges in tables]
     return jnp.hstack(sums)[:, places]
 
