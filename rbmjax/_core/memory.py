@@ -1,4 +1,7 @@
-"""Refusing at once what cannot fit, before the system kills the process for trying."""
+"""Refusing at once what cannot fit, before the system kills the process for trying.
+
+Each count is a lower bound, and is compared with the machine's memory and not a container's limit.
+"""
 
 from typing import Any
 

@@ -120,6 +120,7 @@ def fit(
             a DBN is stacked, it gets the layers so far.
         callback: Called as `callback(model, record)` after each record, with a dict of its values
             and the `stage`, counted from 0. If it returns True, `fit` returns the model so far.
+            A step can come twice, if the run goes back.
         checkpoint: A folder in which to save the run as it goes, at its end, and on Ctrl-C or
             SIGTERM. The same call then resumes it, and ends where an unbroken run would.
         checkpoint_seconds: The time between saves.
@@ -128,7 +129,9 @@ def fit(
             axis the hidden units. If it spans processes, each makes the same call.
 
     Returns:
-        The trained model, of the family that was given, and its `History`.
+        The trained model, of the family that was given, and its `History`. With `valid`, a stage
+        that gains nothing leaves the model as it was, and has a `best_step` of 0. The layers that
+        an interrupted run never reached are as they were given.
 
     Raises:
         DivergenceError: If a parameter becomes NaN or infinite, under a trainer that you passed or

@@ -44,7 +44,8 @@ def trajectory_tempering(
     the top swap rate. The leaning is there because a rung that lacks a cluster blocks it. Chains
     can need ten round trips to forget their start, so ask `check_chains`.
 
-    A step reports what `parallel_tempering` does and, without a clamp, the model's `log_z`.
+    A step reports what `parallel_tempering` does and, without a clamp, the model's `log_z`. That
+    lags while the model changes, so report the figure from `evaluate`.
 
     Args:
         num_replicas: Rungs, the model among them; by default 16.

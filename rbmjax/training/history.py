@@ -100,7 +100,7 @@ class History(Brief):
         settings: After `fit`, a dict of what it chose, such as `"precision"` and `"best_step"`;
             for a DBN, one such dict a layer.
         ladder: The `Ladder` of snapshots if the sampler was `trajectory_tempering`. After `fit`
-            has stratified its chains, one that is built when you first ask. Otherwise None. For a
+            has found its chains stuck, one that is built when you first ask. Otherwise None. For a
             DBN, one of those a layer.
     """
 
