@@ -74,6 +74,11 @@ def check_shape(name: str, x: Array | None, expected: tuple[int, ...], meaning: 
         raise ValueError(f"{name} has shape {x.shape}, but expected {expected}: {meaning}.")
 
 
+def layout_of(tree: object) -> object:
+    """Its structure and its arrays' shapes, to compare with another's."""
+    return jax.tree.structure(tree), [np.shape(leaf) for leaf in jax.tree.leaves(tree)]
+
+
 def check_real(name: str, x: object) -> None:
     if getattr(getattr(x, "dtype", None), "kind", "") == "c":
         raise TypeError(

@@ -30,8 +30,8 @@ def trilinear(name: str, definition: Product, kernel: Product) -> Product:
         return definition(first, second, **options)
 
     def either(first: Array, second: Array, **options: Any) -> Array:
-        ways = (functools.partial(way, **options) for way in (kernel, definition))
-        return with_kernel(next(ways), next(ways), first, second)
+        by_kernel, by_definition = (functools.partial(x, **options) for x in (kernel, definition))
+        return with_kernel(by_kernel, by_definition, first, second)
 
     def jvp(primals: Sequence[Array], tangents: Sequence[Any], **options: Any) -> tuple[Any, Any]:
         pairs = (tangents[0], primals[1]), (primals[0], tangents[1])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from rbmjax._core.checks import check_count, check_steps
+from rbmjax._core.checks import check_count, check_steps, layout_of
 from rbmjax._core.compiling import low_effort_jit
 from rbmjax._core.memory import check_fits
 from rbmjax._core.mesh import shard, takes_mesh
@@ -220,14 +220,10 @@ def _any_context(batch: Batch) -> dict[str, Array]:
 def _resume(state: TrainState, fresh: TrainState) -> TrainState:
     """`state` with the model of `fresh`. A trainer's state may be any kind of pytree."""
     state = named_like(state, fresh)
-    if _layout(state) != _layout(fresh):
+    if layout_of(state) != layout_of(fresh):
         raise ValueError(
             "state does not fit this run. Pass the history.state of a train with the same shape "
             "of model, the same kind of trainer and optimiser, and as many chains."
         )
     new = dict(zip(map(id, state.rbms), fresh.rbms, strict=True))
     return jax.tree.map(lambda x: new.get(id(x), x), state, is_leaf=lambda x: id(x) in new)
-
-
-def _layout(tree: Any) -> Any:
-    return jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]

@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy.sparse.linalg import cg
 from jax.typing import ArrayLike
 
-from rbmjax._core.checks import check_real, check_shape, check_table
+from rbmjax._core.checks import check_real, check_shape, check_table, layout_of
 from rbmjax.data.arguments import RowWeights, VisibleStates, compiled
 from rbmjax.data.arrays import ArrayInput, is_traced
 from rbmjax.data.batch import Batch
@@ -55,7 +55,7 @@ def natural_gradient(
         if jnp.ndim(value) or not (is_traced(value) or 0 < value < jnp.inf):  # type: ignore[operator]
             raise ValueError(f"{name} is {value}, but must be a number above 0, such as 1e-3.")
     gradient = named_like(gradient, rbm)
-    if _shapes(gradient) != _shapes(rbm):
+    if layout_of(gradient) != layout_of(rbm):
         raise ValueError(
             f"gradient is {gradient!r}, but must have the arrays of rbm, {rbm!r}. Take it with "
             "jax.grad of a function of the model."
@@ -63,10 +63,6 @@ def natural_gradient(
     for x in jax.tree.leaves(gradient):
         check_real("gradient", x)
     return _solve(rbm, samples, gradient, damping, sample_weight, tolerance)
-
-
-def _shapes(tree: Any) -> Any:
-    return jax.tree.structure(tree), [*map(jnp.shape, jax.tree.leaves(tree))]
 
 
 @compiled()

@@ -11,7 +11,6 @@ import optax
 from jax import Array
 
 from rbmjax._core.checks import check_count
-from rbmjax.data.arguments import FirstTrainingRows, compiled
 from rbmjax.data.arrays import is_traced
 from rbmjax.data.batch import Batch
 from rbmjax.rbm.energies import hidden_mean
@@ -20,8 +19,9 @@ from rbmjax.rbm.model import RBM
 from rbmjax.sampling.gibbs import sampler_or_gibbs
 from rbmjax.sampling.missing import fill
 from rbmjax.sampling.protocol import Sampler
+from rbmjax.training.base import TrainerBase
 from rbmjax.training.contrastive import Contrastive
-from rbmjax.training.descent import Descent, DescentState, Penalty
+from rbmjax.training.descent import DescentState, Penalty
 from rbmjax.training.protocol import Info, Trainer
 
 _NEEDS_LABELS = (
@@ -109,11 +109,7 @@ def hybrid(
 
 
 @dataclasses.dataclass(frozen=True)
-class Discriminative(Descent):
-    @compiled("self")
-    def init(self, key: Array, rbm: RBM, data: FirstTrainingRows) -> DescentState:
-        return self.start(rbm, data)
-
+class Discriminative(TrainerBase):
     def update(self, key: Array, state: DescentState, batch: Batch) -> tuple[DescentState, Info]:
         batch = state.checked(batch)
         batch = _imputed_without_labels(

@@ -10,6 +10,7 @@ from jax import Array
 
 from rbmjax._core.constants import Constant
 from rbmjax._core.registry import register_units
+from rbmjax.units.parts import site_width
 from rbmjax.units.protocol import Sites, Units
 from rbmjax.units.sharing import Sharing
 
@@ -30,7 +31,7 @@ class Orbits(Sharing):
 
     @property
     def size(self) -> int:
-        return len(self.orbits.array) * self._site_width
+        return len(self.orbits.array) * site_width(self.shared)
 
     @property
     def sites(self) -> tuple[Sites, ...] | None:
@@ -64,7 +65,7 @@ class Orbits(Sharing):
         return self.replace(shared=units)
 
     def means(self, row: Array) -> Array:
-        orbits, by_site = self.orbits.array, jnp.reshape(row, (-1, self._site_width))
+        orbits, by_site = self.orbits.array, jnp.reshape(row, (-1, site_width(self.shared)))
         _, firsts, counts = np.unique(orbits, return_index=True, return_counts=True)
         first = jnp.nan_to_num(by_site[firsts], posinf=0)
         # A row for each orbit, padded past the last site. A scatter would add in no fixed order.
@@ -74,12 +75,8 @@ class Orbits(Sharing):
         return (first + gaps.sum(axis=1) / counts[:, None].astype(gaps.dtype)).ravel()
 
     def copies(self, values: Array) -> Array:
-        return values.reshape(-1, self._site_width)[self.orbits.array].ravel()
-
-    @property
-    def _site_width(self) -> int:
-        return self.shared.size // len(jax.tree.leaves(self.shared)[0])
+        return values.reshape(-1, site_width(self.shared))[self.orbits.array].ravel()
 
     @property
     def _num_copies(self) -> Any:
-        return np.bincount(self.orbits.array).repeat(self._site_width).astype(np.float32)
+        return np.bincount(self.orbits.array).repeat(site_width(self.shared)).astype(np.float32)
