@@ -77,12 +77,16 @@ def of_call(call: Call) -> Facts:
 def _kinds_of_weights(tree: Any) -> list[str]:
     """The static fields of any `Couplings`, such as a graph's edges, that can be told as text."""
     nodes = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, Couplings))
-    fields = [
-        x for node in nodes if isinstance(node, Couplings) for _, x in sorted(vars(node).items())
-    ]
-    inner = [x for x in fields if isinstance(x, Couplings)]
-    own = [repr(x) for x in fields if isinstance(x, Constant | tuple | int | str)]
-    return own + (_kinds_of_weights(inner) if inner else [])
+    couplings = [node for node in nodes if isinstance(node, Couplings)]
+    fields = [x for node in couplings for _, x in sorted(vars(node).items())]
+    return [repr(x) for x in fields if _is_plain(x)] + (_kinds_of_weights(fields) if fields else [])
+
+
+def _is_plain(x: Any) -> bool:
+    """Not so a tuple of arrays, whose text changes as they train."""
+    if isinstance(x, tuple):
+        return all(map(_is_plain, x))
+    return isinstance(x, Constant | int | float | str | np.generic)
 
 
 def of_stage(stage: SavedStage, probed: RBM | None = None) -> Facts:

@@ -75,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
             _check_format(path, header)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = file.get_tensors()
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is cut off, or is not a safetensors file ({error}). Copy it again, or save "
