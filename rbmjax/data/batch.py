@@ -88,11 +88,8 @@ def checked_weights(sample_weight: Any, num_rows: int) -> Any:
     """None if they change nothing, ints if they are counts, or else floats with a mean of 1."""
     if sample_weight is None or is_traced(sample_weight):
         return sample_weight
-    weight = np.asarray(as_array("sample_weight", sample_weight), np.float64)
-    if weight.shape != (num_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weight.shape}, but expected ({num_rows},): one weight a row."
-        )
+    weight: Any = np.asarray(as_array("sample_weight", sample_weight), np.float64)
+    check_shape("sample_weight", weight, (num_rows,), "one weight a row")
     bad = np.flatnonzero(~np.isfinite(weight) | (weight < 0))
     if bad.size:
         raise ValueError(

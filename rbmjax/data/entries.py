@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from rbmjax.data.source import Source, row_chunks
+from rbmjax.data.sparse import moments_of_cells
 
 Unstored = Literal["zero", "missing"] | None
 
@@ -22,15 +23,10 @@ class Entries(NamedTuple):
 
     def moments(self, weight: np.ndarray, num_columns: int) -> np.ndarray:
         """Each column's mean, variance and weight, in float64. `weight` has one for each row."""
-        x, w = self.values.astype(np.float64), weight[self.rows, None]
-        columns = self.sites[:, None] * x.shape[1] + np.arange(x.shape[1])
-
-        def total(terms: Any) -> np.ndarray:
-            return np.bincount(columns.ravel(), (w * terms).ravel(), num_columns)
-
-        count = total(np.ones_like(x))
-        mean = total(x) / (divisor := np.where(count > 0, count, 1))
-        return np.array([mean, total((x - mean[columns]) ** 2) / divisor, count])
+        width = self.values.shape[1]
+        columns = self.sites[:, None] * width + np.arange(width)
+        weight = weight[self.rows].repeat(width)
+        return moments_of_cells(columns.ravel(), self.values.ravel(), weight, np.zeros(num_columns))
 
     def dense(self, num_rows: int, num_sites: int) -> np.ndarray:
         table = np.full((num_rows, num_sites, self.values.shape[1]), np.nan, self.values.dtype)
@@ -61,20 +57,24 @@ class Holed(Source):
 
     @functools.cached_property
     def missing_counts(self) -> np.ndarray:
-        cells, sites = self._table.tocoo(), self._site_of_column
+        cells, site_of = self._table.tocoo(), self._site_of_column
         is_known = cells.data == cells.data
-        pairs = np.unique(cells.row[is_known] * np.int64(len(sites)) + sites[cells.col[is_known]])
-        return len(self) - np.bincount(pairs % len(sites), minlength=sites[-1] + 1)[sites]
+        rows, sites = cells.row[is_known], site_of[cells.col[is_known]]
+        counts = np.bincount(sites[_starts_a_site(rows, sites)], minlength=site_of[-1] + 1)
+        return len(self) - counts[site_of]
 
     def entries(self, width: int) -> Entries:
         cells = self._table.tocoo()
-        names, places = np.unique(
-            cells.row * np.int64(self.shape[1] // width) + cells.col // width, return_inverse=True
-        )
-        values = np.zeros((len(names), width), self.dtype)
-        values[places, cells.col % width] = cells.data
-        found = Entries(*np.divmod(names, self.shape[1] // width), values)
-        return found.at(~np.isnan(values).all(axis=1))
+        rows, (sites, levels) = cells.row.astype(int), np.divmod(cells.col.astype(int), width)
+        is_start = _starts_a_site(rows, sites)
+        values = np.zeros((is_start.sum(), width), self.dtype)
+        values[is_start.cumsum() - 1, levels] = cells.data
+        return Entries(rows[is_start], sites[is_start], values).at(~np.isnan(values).all(axis=1))
+
+
+def _starts_a_site(rows: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """For cells in order, as `sum_duplicates` leaves them."""
+    return (np.diff(rows, prepend=-1) != 0) | (np.diff(sites, prepend=-1) != 0)
 
 
 def entries_of(table: Source, width: int) -> Entries:

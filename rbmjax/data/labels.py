@@ -9,6 +9,7 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
+from rbmjax._core.checks import check_shape
 from rbmjax._core.printing import cut
 from rbmjax.data.arrays import is_traced
 
@@ -65,11 +66,8 @@ def checked_labels(name: str, labels: Any, count: int) -> Labels | None:
 
 
 def check_one_a_row(name: str, labels: Labels | None, num_rows: int) -> None:
-    if labels is not None and labels.codes.shape != (num_rows,):
-        raise ValueError(
-            f"{name} has shape {labels.codes.shape}, but expected ({num_rows},): one class number "
-            "a row, not a one-hot, and -1 for a row without a label."
-        )
+    meaning = "one class number a row, not a one-hot, and -1 for a row without a label"
+    check_shape(name, None if labels is None else labels.codes, (num_rows,), meaning)
 
 
 def check_has_labels(labels: Labels | None, num_labels: int) -> None:

@@ -131,6 +131,7 @@ class Transformed(Source):
 
     def __init__(self, source: Source, function: Callable[[np.ndarray], np.ndarray]) -> None:
         super().__init__(source._table, is_mapped=source.is_streamed)
+        self.is_sparse = False  # or its stored cells would be read without the function
         self._source, self._function = source, function
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:

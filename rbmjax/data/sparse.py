@@ -53,20 +53,27 @@ def _distinct_sites(cells: Any, site_width: int) -> tuple[Any, np.ndarray, np.nd
 
 
 def column_moments(cells: Any, weight: np.ndarray) -> np.ndarray:
+    """`moments_of_cells` for these rows, with the zeros that they do not store."""
+    w = weight.repeat(np.diff(cells.indptr))
+    count, total = (np.bincount(cells.indices, x, cells.shape[1]) for x in (w > 0, w))
+    # A full column must get exactly 0, or rounding would give a constant one a spread.
+    zeros = np.where(count < np.count_nonzero(weight), np.maximum(weight.sum() - total, 0), 0)
+    return moments_of_cells(cells.indices, cells.data, w, zeros)
+
+
+def moments_of_cells(
+    columns: np.ndarray, values: np.ndarray, weight: np.ndarray, weight_of_zeros: np.ndarray
+) -> np.ndarray:
     """Each column's mean, variance and weight, in float64. NaNs are skipped."""
 
     def total(terms: np.ndarray) -> np.ndarray:
-        return np.bincount(cells.indices, terms, cells.shape[1])
+        return np.bincount(columns, terms, len(weight_of_zeros))
 
-    x, w = cells.data.astype(np.float64), weight.repeat(np.diff(cells.indptr))
-    # A full column must get exactly 0, or rounding would give a constant one a spread.
-    has_zeros = total(w > 0) < np.count_nonzero(weight)
-    zeros = np.where(has_zeros, np.maximum(weight.sum() - total(w), 0), 0)
-    x, w = np.where(np.isnan(x), 0, [x, w])
-    count = zeros + total(w)
+    x, w = np.where(np.isnan(values), 0, [values.astype(np.float64), weight])
+    count = weight_of_zeros + total(w)
     divisor = np.where(count > 0, count, 1)
     mean = total(w * x) / divisor
-    squares = total(w * (x - mean[cells.indices]) ** 2) + zeros * mean**2
+    squares = total(w * (x - mean[columns]) ** 2) + weight_of_zeros * mean**2
     return np.array([mean, squares / divisor, count])
 
 

@@ -1,7 +1,6 @@
 """DataFrames of any library, and matching their columns to a model's by name."""
 
 import collections
-from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -53,13 +52,13 @@ def as_pandas(name: str, frame: Any) -> Any:
 
 def column_names(x: Any) -> Names | None:
     """Those of a frame in which no two are alike."""
-    names = _plain(x.columns if hasattr(x, "iloc") and x.ndim == 2 else _other_columns(x))
+    names = _names(x)
     return names if names and len(set(names)) == len(names) else None
 
 
 def places_of(frame: Any, names: Names) -> list[int] | None:
     """Where a frame has the columns with these names, or None if it cannot be read by name."""
-    found = _plain(frame.columns if hasattr(frame, "iloc") else _other_columns(frame))
+    found = _names(frame)
     counts = collections.Counter(found)
     places = {label: place for place, label in enumerate(found) if counts[label] == 1}
     is_too_wide = _are_places(names) and len(found) > len(names)
@@ -70,7 +69,7 @@ def in_order(name: str, frame: Any, names: Names) -> Any:
     """The columns of a pandas frame that have these names, in this order."""
     if order := places_of(frame, names):
         return frame.iloc[:, order]
-    found = _plain(frame.columns)
+    found = _names(frame)
     # pandas numbers the columns of an array, which names nothing unless a number has moved.
     places = {str(label): place for place, label in enumerate(found)}
     has_moved = any(places.get(str(label), place) != place for place, label in enumerate(names))
@@ -88,14 +87,13 @@ def in_order(name: str, frame: Any, names: Names) -> Any:
     raise ValueError(f"{name} {problem}. Rename them{advice}.")
 
 
-def _other_columns(x: Any) -> Sequence[Any]:
-    wrapped = nw.from_native(x, pass_through=True)
-    return wrapped.columns if isinstance(wrapped, nw.DataFrame) else ()
-
-
-def _plain(labels: Any) -> Names:
-    """Names that a model file can hold."""
-    return tuple(label if isinstance(label, int) else str(label) for label in labels)
+def _names(x: Any) -> Names:
+    """Those of a frame's columns, as a model file can hold them. Anything else has none."""
+    if not (hasattr(x, "iloc") and x.ndim == 2):
+        x = nw.from_native(x, pass_through=True)
+        if not isinstance(x, nw.DataFrame):
+            return ()
+    return tuple(label if isinstance(label, int) else str(label) for label in x.columns)
 
 
 def _are_places(names: Names) -> bool:

@@ -13,7 +13,7 @@ from flax import struct
 from jax import Array
 from jax.typing import DTypeLike
 
-from rbmjax._core.checks import check_count, check_rows, check_width
+from rbmjax._core.checks import check_count, check_rows, check_shape, check_width
 from rbmjax._core.cures import option
 from rbmjax._core.printing import some
 from rbmjax._core.registry import register_units
@@ -149,14 +149,9 @@ class Table(Concat):
         It has the frame's library and types, and all other cells as they were.
         """
         cells = _checked_frame(frame)
-        if np.shape(v) != (len(cells), self.size):
-            raise ValueError(
-                f"v has shape {np.shape(v)}, but must have a state for each row of frame: "
-                f"{(len(cells), self.size)}. Of several draws, pass one."
-            )
-        pieces = [
-            (x, filling.fillable(x, own)) for x, own in self._pieces(np.asarray(v, np.float64))
-        ]
+        v, meaning = np.asarray(v, np.float64), "a state for each row of frame, and only one draw"
+        check_shape("v", v, (len(cells), self.size), meaning)
+        pieces = [(x, filling.fillable(x, own)) for x, own in self._pieces(v)]
         places = self._places_in(cells)
         return filling.filled(frame, cells, places, self._own_columns, self._numbers(pieces))
 
