@@ -7,6 +7,7 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ _FAILURES = (
     ImportError,
     rj.DivergenceError,
 )
+_MOST_CACHED_BYTES = 2**29
 _FILES = """Arrays hold rows on their first axis. Of an .npz with splits, fit reads train and valid,
 and the other commands test. From 2,000 rows up, fit holds out a tenth to validate. A table's row of
 empty cells is skipped by fit and evaluate, and is a row of holes to the others. Among labels, a
@@ -62,8 +64,17 @@ def _keep_compiled_programs() -> None:
     with contextlib.suppress(OSError):  # without a cache, the command is only slower
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
+        _empty_if_full(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _empty_if_full(folder: Path) -> None:
+    """Once a command. JAX's own limit would read the whole folder for each program that it adds."""
+    programs = [*folder.glob("*-cache")]
+    if sum(path.stat().st_size for path in programs) > _MOST_CACHED_BYTES:
+        for path in programs:
+            path.unlink(missing_ok=True)
 
 
 def _complain(label: str, problem: Any) -> None:

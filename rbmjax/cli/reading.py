@@ -64,7 +64,7 @@ class Data(NamedTuple):
         return Splits(train, valid if len(valid) else None, test, weight)
 
 
-def add_options(parser: argparse.ArgumentParser, to_fit: bool = True) -> None:
+def add_options(parser: argparse.ArgumentParser, *, to_fit: bool) -> None:
     parser.add_argument(
         "data", help=f"a CSV, Excel, Parquet, NumPy or alignment file, or {', '.join(BUILT_IN)}"
     )
@@ -156,10 +156,9 @@ def _read(options: argparse.Namespace, units: Any, kinds: dict[str, Any]) -> Dat
         arrays = arrays if is_array else [getattr(arrays, split) for split in _SPLITS]
         data = _from_arrays(arrays, options.divide_by)
         if units is None:
-            data = data._replace(units=_groups_in(data, options) or data.units)
-            data = data._replace(
-                splits=tuple(one_hots.by_whole_groups(data.units, x) for x in data.splits)
-            )
+            found = _groups_in((data.splits or [data.rows])[0], options) or data.units
+            splits = tuple(one_hots.by_whole_groups(found, x) for x in data.splits)
+            data = data._replace(units=found, splits=splits)
     rows = data.splits[0] if data.splits and units is None else data.rows
     holes = f"{np.isnan(rows).mean():.1%} missing"
     print(f"Read {len(rows):,} rows of {describe(units or data.units)} units, {holes}", flush=True)
@@ -172,11 +171,10 @@ def _read_table(path: Path, options: argparse.Namespace, units: Any, kinds: dict
     frame = frame.dropna(how="all") if units is None else frame
     notes = file.text.typed.notes if file.text else []
     print(f"Read {len(frame):,} rows of {frame.shape[1]} columns", *notes, sep="\n")
-    if units is None and not options.kind and _is_binary(frame):
-        found = _groups_in(Data(rj.Bernoulli.init(1), frame.to_numpy(np.float32), None), options)
-        if found is not None:
-            print(f"Its one-hot groups make it {describe(found)} units", flush=True)
-            units = with_names(found, found, column_names(frame))
+    may_have_groups = units is None and not options.kind and _is_binary(frame)
+    if may_have_groups and (found := _groups_in(frame.to_numpy(np.float32), options)):
+        print(f"Its one-hot groups make it {describe(found)} units", flush=True)
+        units = with_names(found, found, column_names(frame))
     if units is None:
         is_plain = "gaussian" in options.kind
         units = rj.Table.init(
@@ -199,11 +197,12 @@ def _is_binary(frame: Any) -> bool:
     return are_numbers and frame.columns.is_unique and bool(frame.isin([0, 1]).all(axis=None))
 
 
-def _groups_in(data: Data, options: argparse.Namespace) -> rj.Units | None:
+def _groups_in(rows: np.ndarray, options: argparse.Namespace) -> rj.Units | None:
     """Those of the training rows, unless the checkpoint's run began without them."""
-    found = None if options.no_one_hots else one_hots.found_in((data.splits or [data.rows])[0])
-    begun_as = found and model_in(options.checkpoint)
-    return None if found and begun_as and f"of {describe(found)}," not in begun_as else found
+    if options.no_one_hots or (found := one_hots.found_in(rows)) is None:
+        return None
+    begun_as = model_in(options.checkpoint)
+    return found if begun_as is None or f"of {describe(found)}," in begun_as else None
 
 
 def _read_alignment(path: Path, alphabet: str | None) -> Data:

@@ -9,7 +9,7 @@ from rbmjax._core.files import suffix_of
 from rbmjax.cli import documents
 from rbmjax.cli.cells import Typed, typed_frame
 from rbmjax.cli.rows import check_dropped, text_frame
-from rbmjax.tables.naming import names_of
+from rbmjax.tables.naming import names_of_states
 
 WORKBOOKS, PARQUET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), (".parquet", ".pq")
 
@@ -81,7 +81,7 @@ def _read_parquet(path: Path, options: argparse.Namespace, units: Any) -> TableF
         raise ValueError(f"{path} is no Parquet file, or is cut off ({error}).") from error
     check_dropped(options.drop, whole.column_names)
     names = [x for x in whole.column_names if not re.fullmatch(r"__index_level_\d+__", x)]
-    if known := getattr(units, "names", None) or names_of(units):
+    if known := names_of_states(units):
         names = [name for name in names if name in known] or names
     columns = {name: whole[name] for name in names if name not in options.drop}
     for name, column in columns.items() if options.missing else ():

@@ -27,8 +27,7 @@ def checked_path(out: str, *inputs: str) -> Path:
     path = local_path("--out", out)
     if path.is_dir():
         raise ValueError(f"--out names the folder {path}. Name a file, such as one inside it.")
-    sources = [Path(x).expanduser() for x in inputs]
-    if path.exists() and any(x.exists() and path.samefile(x) for x in sources):
+    if path.exists() and any(Path(x).exists() and path.samefile(x) for x in inputs):
         raise ValueError(f"--out would overwrite {path}, which is an input. Name another file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
