@@ -1,4 +1,4 @@
-"""Gibbs sweeps and annealing, for layers of Bernoulli, categorical and piecewise sites."""
+"""Gibbs sweeps and annealing, for layers of Bernoulli, categorical, pooling and piecewise sites."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from jax import Array
 from rbmjax.kernels.library import library
 from rbmjax.kernels.primitive import call
 
-BERNOULLI, CATEGORICAL, PIECEWISE = range(3)  # as in src/kernels.h
+BERNOULLI, CATEGORICAL, POOLING, PIECEWISE = range(4)  # as in src/kernels.h
 PADDING = 32  # zeros after a layer's parameters, so that the kernel may read whole vectors
 _FEWEST_MOVES = 16  # sweeps times chains, to repay rounding the weights
 _MOST_KEYS = 2**24  # it takes those of every sweep and part at once

@@ -21,11 +21,17 @@ from rbmjax.units.concat import Concat
 from rbmjax.units.orbits import Orbits
 from rbmjax.units.parts import each_part, map_parts, unshared
 from rbmjax.units.piecewise import Piecewise
+from rbmjax.units.pooling import MaxPooling
 from rbmjax.units.protocol import Units
 from rbmjax.units.scaling import binary_coding
 from rbmjax.units.spin import Spin
 
-_KINDS = {Bernoulli: sweeps.BERNOULLI, Spin: sweeps.BERNOULLI, Categorical: sweeps.CATEGORICAL}
+_KINDS = {
+    Bernoulli: sweeps.BERNOULLI,
+    Spin: sweeps.BERNOULLI,
+    Categorical: sweeps.CATEGORICAL,
+    MaxPooling: sweeps.POOLING,
+}
 _VISIBLE_KINDS = _KINDS | {Piecewise: sweeps.PIECEWISE}
 
 # The visible and the hidden layer, or one such pair for each end of an annealing path.

@@ -27,6 +27,7 @@ LAYERS = {
     "binary": (rj.Bernoulli.init(193), rj.Bernoulli.init(65)),
     "spins": (rj.Spin.init(64), rj.Spin.init(1031)),
     "categorical": (rj.Categorical.init(17, 21), rj.Categorical.init(33, 2)),
+    "pooling": (rj.MaxPooling.init(19, 3), rj.MaxPooling.init(5, 1)),
     "mixed": (MIXED, rj.Concat((rj.Categorical.init(2, 1), rj.Bernoulli.init(31)))),
     "piecewise": (rj.Concat((rj.Spin.init(3), Piecewise(*BINS))), rj.Bernoulli.init(21)),
 }
@@ -170,7 +171,7 @@ def coarsely_rounded(rbm):
     return rj.RBM(*layers, weights)
 
 
-@pytest.mark.parametrize("name", ["binary", "categorical", "piecewise"])
+@pytest.mark.parametrize("name", ["binary", "categorical", "pooling", "piecewise"])
 def test_coarse_steps_change_no_draw(name):
     visible, hidden = (rj.Concat((rj.Bernoulli.init(1), x)) for x in LAYERS[name])
     assert_both_paths_agree(

@@ -1,4 +1,4 @@
-// `sample` and `cgf` of units/categorical.py, with a site in each lane.
+// `sample` and `cgf` of units/categorical.py and units/pooling.py, with a site in each lane.
 #pragma once
 
 #include "logits.h"
@@ -20,17 +20,20 @@ float* by_lane(At at, int64_t count, int64_t width, float* space) {
   return space;
 }
 
-// The c-th vector of `sums` adds up exp(logit - largest) over the categories up to c.
+// The c-th vector of `sums` adds up exp(logit - largest) over the categories up to c. In a
+// pooling block it starts from `off`, the mass of the state with no unit on, whose logit is 0.
 struct Softmax {
-  Floats largest, total;
+  Floats largest, off, total;
   float* sums;
 
   Softmax(const Part& part, Logits logits, int64_t first, int64_t count, Array& space) {
     const int64_t q = part.columns;
     sums = by_lane([&](int64_t i) { return logits.at(first * q + i); }, count, q,
                    reserve(space, 2 * round_up(q, kLanes) * kLanes));
-    Floats most = load(sums), sum(0.f);
-    for (int64_t c = 1; c < q; ++c) most = xsimd::max(most, load(sums + c * kLanes));
+    const bool may_be_off = part.kind == Kind::kPooling;
+    Floats most = may_be_off ? Floats(0.f) : load(sums);
+    for (int64_t c = 0; c < q; ++c) most = xsimd::max(most, load(sums + c * kLanes));
+    Floats sum = off = may_be_off ? power_of_two(-most * kLog2E) : Floats(0.f);
     for (int64_t c = 0; c < q; ++c) {
       const Floats x = load(sums + c * kLanes) - most;
       sum += xsimd::select(xsimd::isnan(x), x, power_of_two(x * kLog2E));
@@ -43,7 +46,7 @@ struct Softmax {
 // `steps` has the largest in each site.
 inline void sample_categorical(const Part& part, Logits logits, const float* steps,
                                const uint32_t* blocks, Array& space, Drawn& drawn) {
-  const int64_t q = part.columns;
+  const int64_t q = part.columns, num_off = part.kind == Kind::kPooling;
   for (int64_t first = 0; first < part.sites; first += kLanes) {
     const int64_t count = std::min(kLanes, part.sites - first);
     const Floats u = uniform_draws(blocks + 2 * first);
@@ -53,7 +56,8 @@ inline void sample_categorical(const Part& part, Logits logits, const float* ste
     const Floats lowest = u / (u + (1.f - u) * factor), highest = u / (u + (1.f - u) / factor);
 
     const auto choose = [&](const Softmax& softmax, Floats share) {
-      Floats passed(0.f), target = softmax.total * share;
+      const Floats target = softmax.total * share;
+      Floats passed = xsimd::select(softmax.off < target, Floats(num_off), Floats(0.f));
       for (int64_t c = 0; c < q - 1; ++c) {
         passed += xsimd::select(load(softmax.sums + c * kLanes) < target, Floats(1.f), Floats(0.f));
       }
@@ -73,7 +77,8 @@ inline void sample_categorical(const Part& part, Logits logits, const float* ste
     uint32_t categories[kLanes];
     store(categories, to_words(chosen));
     for (int64_t site = 0; site < count; ++site) {
-      set_from(drawn.on, logits.first + (first + site) * q + categories[site], 1);
+      const int64_t column = categories[site] - num_off;
+      if (column >= 0) set_from(drawn.on, logits.first + (first + site) * q + column, 1);
     }
     drawn.is_nan |= xsimd::any(xsimd::isnan(softmax.total));
   }

@@ -26,7 +26,7 @@ struct Range {
 };
 
 // Units of one type that share a key. The order of `Kind` is that of kernels/sweeps.py.
-enum class Kind : int64_t { kBernoulli, kCategorical, kPiecewise };
+enum class Kind : int64_t { kBernoulli, kCategorical, kPooling, kPiecewise };
 struct Part {
   Kind kind;
   int64_t sites, columns;  // of one site

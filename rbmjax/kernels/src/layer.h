@@ -89,10 +89,10 @@ class Units {
       Blocks& blocks = blocks_[index];
       if (part.kind == Kind::kBernoulli) {
         sample_bernoulli(part, logits, slacks, CoinDraws(blocks, key, first, count), drawn);
-      } else if (part.kind == Kind::kCategorical) {
-        sample_categorical(part, logits, steps, blocks.of(key, first, count), space_, drawn);
-      } else {
+      } else if (part.kind == Kind::kPiecewise) {
         sample_piecewise(part, logits, blocks.of(key, 2 * first, 2 * count), space_, drawn);
+      } else {
+        sample_categorical(part, logits, steps, blocks.of(key, first, count), space_, drawn);
       }
     });
   }
