@@ -87,6 +87,10 @@ def part(weights: Weights, visible: slice = np.s_[:], hidden: slice = np.s_[:]) 
     return on_edges(whole.values[is_inside], edges[is_inside], sizes)
 
 
+def no_edges(num_visible: int, num_hidden: int, dtype: DTypeLike) -> Weights:
+    return on_edges(jnp.zeros(0, dtype), np.zeros((0, 2)), (num_visible, num_hidden))
+
+
 def block(grid: Sequence[Sequence[Weights]]) -> Weights:
     """The weights between layers that stand side by side, laid out as for `np.block`."""
     if not any(isinstance(weights, Couplings) for row in grid for weights in row):

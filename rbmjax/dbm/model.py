@@ -116,10 +116,12 @@ def as_rbm(dbm: DBM) -> RBM:
     """
     check_dbm(dbm)
     dtype = jnp.result_type(*jax.tree.leaves(dbm.weights))
+    is_sparse = any(isinstance(x, couplings.Couplings) for x in dbm.weights)
 
     def block(even: int, odd: int) -> couplings.Weights:
         if abs(even - odd) > 1:
-            return jnp.zeros((dbm.units[even].size, dbm.units[odd].size), dtype)
+            sizes = dbm.units[even].size, dbm.units[odd].size
+            return couplings.no_edges(*sizes, dtype) if is_sparse else jnp.zeros(sizes, dtype)
         return dbm.weights[even] if even < odd else couplings.transposed(dbm.weights[odd])
 
     layers = range(len(dbm.units))

@@ -1,6 +1,7 @@
 """Training a DBM: a layer at a time, and then all at once."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -100,7 +101,7 @@ def pretrain(
     )
     first, *middle, last = stack.layers
     assert isinstance(first.visible, Concat) and isinstance(last.hidden, Concat)
-    between = [(a.hidden, b.visible) for a, b in zip(stack.layers, stack.layers[1:], strict=False)]
+    between = [(a.hidden, b.visible) for a, b in itertools.pairwise(stack.layers)]
     pairs = [first.visible.parts, *between, last.hidden.parts]
     lowest = [couplings.part(first.weights, visible=x) for x in _halves(first.visible)]
     highest = [couplings.part(last.weights, hidden=x) for x in _halves(last.hidden)]
@@ -234,6 +235,8 @@ def _between_neighbours(optimizer: optax.GradientTransformation) -> optax.Gradie
     """`optimizer`, blind to the weights between layers that do not touch."""
 
     def pruned(rbm: RBM) -> RBM:
+        if isinstance(rbm.weights, couplings.Couplings):  # which has no such weights
+            return rbm
         dbm = from_rbm(rbm)
         return as_rbm(dbm) if len(dbm.weights) > 2 else rbm
 

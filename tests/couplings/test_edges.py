@@ -99,3 +99,9 @@ def test_an_estimator_keeps_the_mask_of_a_model_that_it_is_given():
     estimator = rj.sklearn.RBM(4).partial_fit(np.tile(ROWS, (2, 1)))
     estimator.model_ = twins("mask")[0]
     assert ((estimator.partial_fit(ROWS).components_.T != 0) == MASK).all()
+
+
+def test_a_deep_dbm_has_no_edges_between_layers_that_do_not_touch():
+    chain = rj.init_rbm(KEY, 5, 5, mask=np.eye(5))
+    dbm = rj.DBM((chain.visible,) * 4, (chain.weights,) * 3)
+    assert rj.dbm.as_rbm(dbm).weights.values.shape == (15,)
