@@ -285,3 +285,8 @@ def test_what_would_lose_the_sharing_is_refused():
         rj.dbn.add_labels(rj.DBN((rbm,)), 3)
     with pytest.raises(TypeError, match="a DBM cannot hold"):
         rj.evaluate(KEY, rj.DBM((rbm.visible, rbm.hidden), (rbm.weights,)), np.zeros((1, 9)))
+
+
+def test_a_transposed_convolution_costs_as_much():
+    rbm = rj.init_conv_rbm(KEY, (6, 6, 1), num_maps=8, filter_shape=(3, 3))
+    assert couplings.cost(rj.transpose(rbm).weights) == couplings.cost(rbm.weights) == 9 * 16 * 8

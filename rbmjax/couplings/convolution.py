@@ -78,7 +78,7 @@ class Convolution(Couplings):
 
     @property
     def _cost(self) -> int:
-        return math.prod(self.filters.shape[:3]) * self.shape[1]
+        return math.prod(self.filters.shape[:3]) * self.layouts[1].size
 
     def _receptive_fields(self) -> Array:
         return self.filters.reshape(-1, self.filters.shape[-1])
