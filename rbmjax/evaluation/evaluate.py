@@ -1,7 +1,6 @@
 """`evaluate`: the likelihood of any model, by the best method that it can afford."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from rbmjax.data.entries import Unstored
 from rbmjax.data.source import Transformed
 from rbmjax.data.support import checked_table
 from rbmjax.evaluation.baseline import independent_mean
-from rbmjax.evaluation.likelihoods import LogPartition, log_partition, mean_log_f, mean_log_z
+from rbmjax.evaluation.likelihoods import log_partition, mean_log_f, mean_log_z
 from rbmjax.evaluation.report import Method, Report
 from rbmjax.inference import sums
 from rbmjax.inference.arguments import unstored_as_for
@@ -110,9 +109,8 @@ def evaluate(
         fitted_to = Batch(checked_table("train", train, visible, means=True, missing=True))
 
     of_log_z = sums.for_log_z(num_chains, num_steps)
-    of_rows = sums.for_rows(
-        max(of_log_z.num_sweeps // len(table), -(-num_steps // 2)), num_steps, len(table)
-    )
+    sweeps_a_row = max(of_log_z.num_sweeps // len(table), -(-num_steps // 2))
+    of_rows = sums.for_rows(sweeps_a_row, num_steps, len(table))
     options: dict[str, Any] = {"may_sum": not force_ais}
     row_key, partition_key = split_keys(key)
     if len(model.rbms) > 1:
@@ -129,9 +127,11 @@ def evaluate(
 
     row_ess, bias = (scores.median_ess, scores.bias) if scores else (None, 0)
     is_checked = two_sided and log_z.ess is not None
+    ess = math.inf if log_z.ess is None or context is not None else log_z.ess
+    advice = f"Raise {option('max_steps' if two_sided else 'num_steps')}."
     efforts = "num_samples or, for rows with holes, " * bool(bound) + option("num_steps")
     problems = [
-        *_doubts_of(log_z, data, tolerance, "max_steps" if two_sided else "num_steps"),
+        *sums.doubts(ess, log_z.gap, tolerance, advice, " Raising num_chains helps too."),
         *sums.doubts_of_rows(bias + log_z.bias, tolerance, f"Raise {efforts}."),
     ]
     return Report(
@@ -150,8 +150,3 @@ def evaluate(
         importance_ess=row_ess,
         independent=independent_mean(visible, fitted_to, data),
     )
-
-
-def _doubts_of(log_z: LogPartition, data: Batch, tolerance: float, limit: str) -> Iterator[str]:
-    ess = math.inf if log_z.ess is None or data.context is not None else log_z.ess
-    return sums.doubts(ess, log_z.gap, tolerance, f"Raise {option(limit)}.")

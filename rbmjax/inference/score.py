@@ -62,7 +62,6 @@ def score(
         return asked.held.reshape(rows.shape[:-1])
     row_key, order_key, partition_key = split(key, 3)
     num_steps = min(sums.NUM_STEPS, max_steps)
-    advice = f"Raise {option('max_steps')} above {max_steps}."
     question = sums.for_rows(sums.SWEEPS_A_ROW, num_steps)
     log_f = sums.log_fs(row_key, view, asked, question, sums.SWEEPS_A_DEEP_ROW)
     if asked.context is not None:
@@ -75,6 +74,7 @@ def score(
         log_z = sums.log_partition(partition_key, view, question, some)
         if not is_traced(log_z):
             ess, gap = (to_host(x).item() for x in (log_z.ess, log_z.gap))
+            advice = f"Raise {option('max_steps')} above {max_steps}."
             warn_all(sums.doubts(ess, gap, sums.TOLERANCE, advice))
     if not is_traced(log_f, log_z):
         bias = np.mean(to_host(log_f.stderr) ** 2 + to_host(log_z.stderr) ** 2) / 2

@@ -1,5 +1,6 @@
 """The two sums in a log-probability: log p(row) = log f(row) - log Z."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -127,13 +128,15 @@ def unbiased(answer: Answer) -> Array:
     return answer.log_sum + answer.stderr**2 / 2
 
 
-def doubts(ess: float, gap: float, tolerance: float, advice: str) -> Iterator[str]:
+def doubts(
+    ess: float, gap: float, tolerance: float, advice: str, on_chains: str = ""
+) -> Iterator[str]:
     """Reasons to distrust a likelihood that rests on an annealed log Z."""
     if not ess >= FEWEST_EFFECTIVE_CHAINS:
         yield (
             f"AIS rests on an effective sample size of {ess:.1f} chains, below "
             f"{FEWEST_EFFECTIVE_CHAINS}, so the likelihood may be too high by more than its error "
-            f"bar. {advice} Raising num_chains helps too."
+            f"bar. {advice}{on_chains}"
         )
     if gap < -tolerance:
         yield (
@@ -166,11 +169,9 @@ def _exactly(log_z: Array) -> Answer:
     return Answer(log_z, log_z[:0], log_z[:0])
 
 
-def _log_z(rbm: RBM) -> Array:
+@functools.partial(low_effort_jit, work=lambda rbm: partition_cost(rbm) / _TERMS_AN_ELEMENT)
+def summed_log_z(rbm: RBM) -> Array:
     return exact_log_partition(rbm)[None]
-
-
-summed_log_z = low_effort_jit(_log_z, work=lambda rbm: partition_cost(rbm) / _TERMS_AN_ELEMENT)
 
 
 @jit

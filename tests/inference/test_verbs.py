@@ -128,3 +128,13 @@ SITES = rj.init_rbm(KEY, rj.Categorical.init(1, 3), 2)
 def test_bad_input_names_its_cure(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_the_warnings_of_score_name_only_its_own_arguments():
+    weights = 3 * np.random.default_rng(0).normal(size=(40, 40)).astype(np.float32)
+    glass = rj.RBM(rj.Spin.init(40), rj.Spin.init(40), weights)
+    with pytest.warns(UserWarning) as caught:
+        rj.score(KEY, glass, np.ones(40), max_steps=1)
+    text = " ".join(str(x.message) for x in caught)
+    assert "effective sample size" in text and "max_steps" in text and "num_chains" not in text
