@@ -47,9 +47,8 @@ class Layout(NamedTuple):
 
     def unpooled(self, images: Array) -> Array:
         """The adjoint of `pooled`, which copies each value to all the pixels of its block."""
-        return images.reshape(*images.shape[:-3], self.size // self.pool**2).repeat(
-            self.pool**2, -1
-        )
+        area = self.pool**2
+        return images.reshape(*images.shape[:-3], self.size // area).repeat(area, -1)
 
     def channel_means(self, row: Array) -> Array:
         """From `(size,)` to `(channels,)`, with no rounding where a channel's values are equal."""

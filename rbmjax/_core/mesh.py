@@ -26,12 +26,11 @@ _IN_FORCE = jax.make_user_context(None)
 
 
 def takes_mesh(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Put the keyword argument of the type `Mesh | None` in force. `function` need not read it."""
-    (name,) = (name for name, kind in function.__annotations__.items() if kind == Mesh | None)
+    """Put the keyword argument `mesh` in force. `function` need not read it."""
 
     @functools.wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        if (mesh := kwargs.pop(name, None)) is None:
+        if (mesh := kwargs.pop("mesh", None)) is None:
             return function(*args, **kwargs)
         is_set = not jax.sharding.get_abstract_mesh().empty  # and its axes would clash with ours
         with _IN_FORCE(_checked(mesh)), jax.set_mesh(None) if is_set else contextlib.nullcontext():

@@ -1,6 +1,6 @@
 """A DBM's true posterior, by Gibbs chains in which the data are clamped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,18 +9,14 @@ from jax.typing import ArrayLike
 from rbmjax._core.compiling import jit
 from rbmjax.data.arrays import ArrayInput
 from rbmjax.data.support import checked_states
-from rbmjax.dbm.inference import (
-    Posterior,
-    data_field,
-    fit_mean_field,
-    free_layers,
-    layer_field,
-)
+from rbmjax.dbm.inference import Posterior, data_field, fit_mean_field, free_layers, layer_field
 from rbmjax.dbm.model import DBM, check_dbm
 from rbmjax.inference import sums
 from rbmjax.kernels.keys import split
 from rbmjax.likelihood.estimate import Estimate
 from rbmjax.rbm.model import in_one_dtype
+
+_FieldOn = Callable[[int, list[Array]], Array]  # a layer, given the states of all
 
 _MEAN_FIELD_STEPS = 10
 
@@ -67,35 +63,33 @@ def posterior_states(
     dbm, (start_key, sweep_key) = in_one_dtype(dbm), split(key)
     from_data = data_field(dbm, q.means[0], observed)
 
-    def step(states: list[Array], key: Array) -> tuple[list[Array], None]:
-        states, keys = list(states), split(key, len(dbm.units))
-        for layer in free_layers(dbm, observed):
-            field = layer_field(dbm, states, layer, from_data)
-            states[layer] = _redrawn(keys[layer], dbm, states, layer, field, observed)
-        return states, None
+    def field_on(layer: int, states: list[Array]) -> Array:
+        return layer_field(dbm, states, layer, from_data)
 
-    return lax.scan(
-        step, draw_mean_field(start_key, dbm, q, observed), split(sweep_key, num_sweeps)
-    )[0]
+    def step(states: list[Array], key: Array) -> tuple[list[Array], None]:
+        return _redrawn(key, dbm, states, observed, field_on), None
+
+    first = _draw_mean_field(start_key, dbm, q, observed)
+    return lax.scan(step, first, split(sweep_key, num_sweeps))[0]
 
 
 @jit
 def draw_even_layers(key: Array, dbm: DBM, v: Array, observed: Array | None) -> Array:
     """States for the visible layer of `as_rbm`: `v`, and draws from mean field of the rest."""
     q = fit_mean_field(dbm, v, observed, _MEAN_FIELD_STEPS)
-    return jnp.hstack(draw_mean_field(key, dbm, q, observed)[::2])
+    return jnp.hstack(_draw_mean_field(key, dbm, q, observed)[::2])
 
 
-def draw_mean_field(key: Array, dbm: DBM, q: Posterior, observed: Array | None) -> list[Array]:
-    """Each layer's state under q."""
-    states, keys = list(q.means), split(key, len(dbm.units))
-    for layer in free_layers(dbm, observed):
-        states[layer] = _redrawn(keys[layer], dbm, states, layer, q.fields[layer], observed)
-    return states
+def _draw_mean_field(key: Array, dbm: DBM, q: Posterior, observed: Array | None) -> list[Array]:
+    return _redrawn(key, dbm, q.means, observed, lambda layer, _: q.fields[layer])
 
 
 def _redrawn(
-    key: Array, dbm: DBM, states: Sequence[Array], layer: int, field: Array, observed: Array | None
-) -> Array:
-    drawn = dbm.units[layer].sample(key, field)
-    return drawn if layer or observed is None else jnp.where(observed, states[0], drawn)
+    key: Array, dbm: DBM, states: list[Array], observed: Array | None, field_on: _FieldOn
+) -> list[Array]:
+    """The states, once all that is not observed has been drawn again, a layer at a time."""
+    states, keys = list(states), split(key, len(dbm.units))
+    for layer in free_layers(dbm, observed):
+        x = dbm.units[layer].sample(keys[layer], field_on(layer, states))
+        states[layer] = x if layer or observed is None else jnp.where(observed, states[0], x)
+    return states

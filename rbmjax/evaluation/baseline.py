@@ -1,5 +1,6 @@
 """The likelihood of independent columns, which is what a model has to beat."""
 
+import functools
 from typing import Any
 
 import jax
@@ -32,11 +33,9 @@ def independent_log_prob(units: Units, rows: Any) -> Array:
     return _log_prob(units, rows, has_holes=bool(has_missing(rows)))
 
 
-def _independent_log_prob(units: Units, rows: Array, has_holes: bool) -> Array:
+@functools.partial(low_effort_jit, static_argnames=("has_holes",))
+def _log_prob(units: Units, rows: Array, has_holes: bool) -> Array:
     field = jnp.zeros(units.size, parameter_dtype(units))
     if has_holes:
         return log_marginal(units, rows, field, ~jnp.isnan(rows))
     return log_conditional(units, rows, field)
-
-
-_log_prob = low_effort_jit(_independent_log_prob, static_argnames=("has_holes",))

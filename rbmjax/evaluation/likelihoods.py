@@ -70,12 +70,10 @@ def log_partition(
 
     key, data_key, train_key = split_keys(key, 3)
     seeds = None if train is None else shuffled(train_key, train)
-    answer = sums.log_partition(key, model, question, shuffled(data_key, data), seeds)
-    fields = answer.log_sum, answer.stderr, answer.ess, answer.num_steps, answer.gap
-    value, stderr, ess, steps, gap, error = (
-        to_host(x).item() for x in (*fields, answer.gap_stderr)
-    )
-    return LogPartition(value, stderr, ess if steps else None, steps or None, gap, error)
+    x = sums.log_partition(key, model, question, shuffled(data_key, data), seeds)
+    fields = x.log_sum, x.stderr, x.ess, x.num_steps, x.gap, x.gap_stderr
+    value, stderr, ess, steps, gap, gap_stderr = (to_host(field).item() for field in fields)
+    return LogPartition(value, stderr, ess if steps else None, steps or None, gap, gap_stderr)
 
 
 def mean_log_z(

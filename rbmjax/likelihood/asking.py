@@ -109,9 +109,8 @@ def _queues(
     draws = jnp.zeros((question.num_draws, width), dtype)
     blank = Answer(jnp.zeros((), dtype), jnp.zeros_like(means, dtype), draws)
     blank = jax.tree.map(lambda x: jnp.asarray(x, dtype if type(x) is float else None), blank)
-    return shard(
-        (jax.tree.map(lambda x: jnp.full((count, *x.shape), x), blank), queues, round_shape)
-    )
+    blanks = jax.tree.map(lambda x: jnp.full((count, *x.shape), x), blank)
+    return shard((blanks, queues, round_shape))
 
 
 @functools.partial(jit, static_argnames=("results", "way"))
@@ -218,9 +217,8 @@ def _pools(
     is_mode = jnp.arange(count)[:, None] < jnp.minimum(number, 3 * count // 4)
 
     def pool(key: Array, target: Target) -> Array:
-        return jnp.where(
-            is_mode, found.states[chosen], scattered(key, target.undirected, count)[::-1]
-        )
+        others = scattered(key, target.undirected, count)[::-1]
+        return jnp.where(is_mode, found.states[chosen], others)
 
     if rows.context is not None:
         return pool

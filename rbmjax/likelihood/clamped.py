@@ -15,10 +15,10 @@ from rbmjax.rbm.model import RBM, in_one_dtype, transpose
 from rbmjax.rbm.sweep import Conditionals, sweeps
 from rbmjax.rbm.target import Start, Sum
 from rbmjax.sampling.path import AnnealingPath
+from rbmjax.units import scaling
 from rbmjax.units.parts import each_part, log_marginal, unshared
 from rbmjax.units.piecewise import Piecewise
 from rbmjax.units.protocol import Moments, Units
-from rbmjax.units.scaling import variance
 
 _COST_OF_A_DRAW, _COST_OF_A_REAL_DRAW = 100, 1000  # in multiplications
 _COST_OF_A_BIN = 8000  # most of it in matching each round's starts, which takes iterations
@@ -70,7 +70,7 @@ class ClampedRBM(struct.PyTreeNode):
         rbm = self.undirected
         field = visible_field(rbm, rbm.hidden.sample(key, hidden_field(rbm, x)))
         mean = self._holding(rbm.visible.mean(field))
-        return mean, variance(rbm.visible, field), mean
+        return mean, scaling.variance(rbm.visible, field), mean
 
     def rows(self, key: Array, x: Array) -> Array:
         return x
@@ -79,7 +79,8 @@ class ClampedRBM(struct.PyTreeNode):
     def start(self, mean: Array, variance: Array) -> Start:
         """The hidden units start under the field of that mean, which the weights take over."""
         rbm, mean, no_field = self.undirected, self._holding(mean), jnp.zeros_like(mean)
-        visible = matched(rbm.visible, mean, jnp.where(self.is_held, self._own_variance, variance))
+        variance = jnp.where(self.is_held, scaling.variance(rbm.visible, no_field), variance)
+        visible = matched(rbm.visible, mean, variance)
         hidden = rbm.hidden.shifted(hidden_field(rbm, mean))
         of_held = log_marginal(visible, mean, no_field, self.is_held)
         return Start(visible, AnnealingPath(visible, hidden, rbm).first_log_z + of_held, hidden)
@@ -99,10 +100,6 @@ class ClampedRBM(struct.PyTreeNode):
             over_completions(rbm.visible, self.row, self.log_f, _COST_OF_LOG_F * self.sweep_cost),
             over_hidden_states(rbm, self.row, lambda h: -free_energy(transpose(rbm), h), 0),
         ]
-
-    @property
-    def _own_variance(self) -> Array:
-        return variance(self.units, jnp.zeros_like(self.row))
 
     def _holding(self, v: Array) -> Array:
         return jnp.where(self.is_held, self.row, v)

@@ -64,9 +64,7 @@ def weigh_modes(
 
     def take_round(key: Array, num_steps: int) -> tuple:
         num_blocks = max(math.ceil(num_steps / _STEPS_PER_BLOCK), 1)
-        return _round(
-            key, rbm, starts, anchors, num_blocks, group_size=group_size, is_checked=is_checked
-        )
+        return _round(key, rbm, starts, anchors, num_blocks, group_size, is_checked)
 
     starts = take_round(pilot_key, num_steps // _PILOT_FRACTION)[0]
     rounds = [map(to_host, take_round(key, num_steps)[1:]) for key in keys]
@@ -77,6 +75,7 @@ def weigh_modes(
     with np.errstate(all="ignore"):  # a chance may be 0, and a diverged model gives NaN
         log_weights = log_weights.astype(np.float64).ravel() - math.log(num_rounds)
         weights = np.exp(log_weights - np.logaddexp.reduce(log_weights))
+        variance = variance_of_sum(weights.reshape(-1, group_size))
         return WeightedStates(
             v.reshape(-1, v.shape[-1]),
             log_weights,
@@ -84,14 +83,7 @@ def weigh_modes(
             modes.ravel(),
             of_anchor[0],
             math.sqrt(np.median(spreads[0][of_anchor[0]])),
-            float(
-                stderr_of(
-                    variance_of_sum(weights.reshape(-1, group_size)),
-                    spread.mean(),
-                    len(weights),
-                    np,
-                )
-            ),
+            float(stderr_of(variance, spread.mean(), len(weights), np)),
             float(np.mean(gaps[:, 0] - gaps[:, 1])),
         )
 
@@ -126,7 +118,7 @@ def _round(
     length = Length(num_blocks, _STEPS_PER_BLOCK)
     found = anneal_groups(anneal_key, target, starts, group_size, length)
     mean, variance, _ = target.moments(mean_key, found.ends.reshape(NUM_GROUPS * group_size, -1))
-    is_mode, near = are_modes(found, may_join_broad=False), log_q_of_each(target, starts, anchors)
+    is_mode, near = are_modes(found), log_q_of_each(target, starts, anchors)
     modes = nearest(found.log_q, is_mode), nearest(near, is_mode)
     better = regrouped(found, is_mode, mean, variance, near)
     weights, gap = (found.log_weights, found.chances), jnp.zeros(2, rbm.dtype)

@@ -13,21 +13,20 @@ _MOST_NEGLECT = 4  # a mode's share of the mass, over its share of the broad sta
 _LEAST_ADVANTAGE, _SLIGHT_SPREAD = 8, 1.0  # in the variance of log weights
 
 
-def are_modes(found: Round, *, may_join_broad: bool) -> Array:
-    """Whether each start holds its chains. If not, most of them count for nothing.
+def are_modes(found: Round) -> Array:
+    """Whether each start holds its chains. If not, most of them count for nothing."""
+    return _kept_starts(found, may_join_broad=False)
 
-    With `may_join_broad`, it must also be that the broad start would measure that mode worse, or
-    that the mode would fall to another start, whose chains may never go there.
+
+def need_own_starts(found: Round) -> Array:
+    """The modes that the broad start would measure worse.
+
+    And those that would fall to another start, whose chains may never go there.
     """
-    are_loyal = _kept_starts(found, may_join_broad=False)
-    if not may_join_broad:
-        return are_loyal
-    are_kept = _kept_starts(found, may_join_broad=True)
+    are_kept, is_shared = _kept_starts(found, may_join_broad=True), found.starts.is_shared
     falls_to_broad = nearest(found.log_q - found.starts.handicaps, are_kept) == 0
-    shares = jnp.mean(
-        found.starts.is_shared * falls_to_broad.mean(axis=1), 1, where=found.starts.is_shared
-    )
-    return are_kept | (are_loyal & (shares < _LEAST_LOYALTY))
+    shares = jnp.mean(is_shared * falls_to_broad.mean(axis=1), 1, where=is_shared)
+    return are_kept | (are_modes(found) & (shares < _LEAST_LOYALTY))
 
 
 def _kept_starts(found: Round, *, may_join_broad: bool) -> Array:

@@ -16,7 +16,7 @@ from rbmjax._core.mesh import by_rows
 from rbmjax.kernels.keys import fold_in, split
 from rbmjax.likelihood.annealer import Length, anneal_groups, log_q_of_each, reverse_gap
 from rbmjax.likelihood.question import Answer, Limits, Question
-from rbmjax.likelihood.regrouping import are_modes, regrouped
+from rbmjax.likelihood.regrouping import need_own_starts, regrouped
 from rbmjax.likelihood.starts import Starts, first_starts, search
 from rbmjax.likelihood.tally import Tally
 from rbmjax.rbm.target import Target
@@ -141,15 +141,14 @@ def weigh(
 
         def better_starts() -> Starts:
             near = None if anchors is None else log_q_of_each(target, found.starts, anchors)
-            return regrouped(found, are_modes(found, may_join_broad=True), mean, variance, near)
+            return regrouped(found, need_own_starts(found), mean, variance, near)
 
+        longer = _longer(now.num_blocks, longest, longest_in_doubt)
         is_last = is_done if is_trial is None else is_trial  # which is alike in a whole block
         return _Progress(
             key=key,
             starts=lax.cond(is_last, lambda: now.starts, better_starts),
-            num_blocks=jnp.where(
-                grows, _longer(now.num_blocks, longest, longest_in_doubt), now.num_blocks
-            ),
+            num_blocks=jnp.where(grows, longer, now.num_blocks),
             spent=spent,
             tally=tally._replace(num_rounds=jnp.where(grows, 0, tally.num_rounds)),
             shorter=jnp.where(grows, jnp.stack([tally.log_z, tally.log_z_variance]), now.shorter),
@@ -173,13 +172,11 @@ def weigh(
 
     tally, num_blocks = last.tally, last.num_blocks
     left = jnp.where(last.is_done, jnp.int32(limits.steps_per_draw) // block - num_blocks, 0)
-    more_blocks = jnp.where(
-        last.is_long_enough, jnp.minimum(_DECORRELATION * num_blocks, left), left
-    )
+    more = jnp.where(last.is_long_enough, jnp.minimum(_DECORRELATION * num_blocks, left), left)
     return Answer(
         log_sum=tally.log_z,
         mean=tally.mean,
-        draws=_decorrelated(last_key, target, tally.draws, Length(more_blocks, block)),
+        draws=_decorrelated(last_key, target, tally.draws, Length(more, block)),
         stderr=tally.stderr(round_shape.num_chains),
         ess=tally.ess,
         num_steps=num_blocks * block,

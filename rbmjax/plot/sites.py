@@ -8,7 +8,7 @@ import numpy as np
 from rbmjax._core.checks import check_count
 from rbmjax.analysis.gauge import zero_sum_gauge
 from rbmjax.data.arrays import ArrayInput, as_array
-from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new
+from rbmjax.plot.axes import GAP_COLOUR, Axes, axes_or_new, literal
 from rbmjax.rbm.family import as_model
 from rbmjax.units.parts import site_of_each_column
 
@@ -123,7 +123,7 @@ def _draw_letter(ax: Axes, text: str, x: float, bottom: float, height: float, co
     from matplotlib import font_manager, patches, textpath, transforms
 
     font = font_manager.FontProperties(family="DejaVu Sans Mono", weight="bold")
-    outline = textpath.TextPath((0, 0), text.replace("$", r"\$"), prop=font)
+    outline = textpath.TextPath((0, 0), literal(text), prop=font)
     box = transforms.Bbox.from_bounds(x - 0.45, bottom, 0.9, height)
     fitted = transforms.BboxTransform(outline.get_extents(), box).transform_path(outline)
     ax.add_artist(patches.PathPatch(fitted, color=colour, linewidth=0))

@@ -39,11 +39,8 @@ class RowwiseModel(DBNModel):
         return super().describe().replace("stack of", DESCRIPTION)
 
     def trainables(self, first_layer: int, fine_tune: bool | None) -> dict[int, Trainable]:
-        settings: dict[str, Any] = {
-            "num_steps": self.plan.num_steps,
-            "weight_decay": self.plan.weight_decay,
-        }
-        settings |= {"batch_size": 1, "num_chains": None, "learning_rate": LEARNING_RATE}
+        planned = {"num_steps": self.plan.num_steps, "weight_decay": self.plan.weight_decay}
+        settings = planned | {"batch_size": 1, "num_chains": None, "learning_rate": LEARNING_RATE}
         defaults = Defaults(decay_is_a_penalty=True, settings=settings)
         whole = Trainable(self.undirected, self.undirected, self.with_parameters)
         return {0: whole._replace(joint_trainer=self.plan, defaults=defaults)}

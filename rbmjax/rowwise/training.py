@@ -51,10 +51,8 @@ class _Centered(NamedTuple):
         weights = self.weights.reshape(-1, width, self.hidden.size)[pack.sites]
         x = pack.values - self.stand_ins.reshape(-1, width)[pack.sites]
         own = jnp.sum(jnp.where(pack.weight[:, None] > 0, x, 0)[..., None] * weights, axis=1)
-        others = (
-            jax.ops.segment_sum(own, pack.rows, count, indices_are_sorted=True)[pack.rows] - own
-        )
-        h = self.hidden.mean(others) - _hidden_offsets(self)
+        of_row = jax.ops.segment_sum(own, pack.rows, count, indices_are_sorted=True)
+        h = self.hidden.mean(of_row[pack.rows] - own) - _hidden_offsets(self)
         sites = jax.tree.map(lambda x: x[pack.sites][:, None], self.visible)
         return jax.vmap(log_conditional)(sites, pack.values, jnp.sum(weights * h[:, None], axis=2))
 
@@ -162,10 +160,8 @@ def _spreads(model: _Centered) -> Array:
     width, zeros = site_width(model.visible), jnp.zeros_like(model.stand_ins)
 
     def variance(column: Array) -> Array:
-        return jnp.sum(
-            jax.jvp(model.visible.mean, (zeros,), (column,))[1].reshape(-1, width) * column[:width],
-            1,
-        )
+        slopes = jax.jvp(model.visible.mean, (zeros,), (column,))[1]
+        return jnp.sum(slopes.reshape(-1, width) * column[:width], axis=1)
 
     columns = jnp.tile(jnp.eye(width, dtype=zeros.dtype), (1, len(zeros) // width))
     return jnp.sqrt(jax.vmap(variance)(columns).sum(axis=0)).repeat(width)

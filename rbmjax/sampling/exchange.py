@@ -86,9 +86,8 @@ def compare(rungs: Rungs, v: Array, distance: int = 1) -> tuple[Comparison, list
         rungs.map(_log_f, from_rung(v, shift), field)
         for field, shift in zip(fields, shifts, strict=True)
     )
-    return Comparison(
-        lower[distance:] - own[:-distance], upper[:-distance] - own[distance:]
-    ), fields
+    upward, downward = lower[distance:] - own[:-distance], upper[:-distance] - own[distance:]
+    return Comparison(upward, downward), fields
 
 
 def exchange(

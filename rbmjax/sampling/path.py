@@ -72,12 +72,9 @@ def _typical_fields(rbm: RBM, hidden: Units) -> Array:
     weights = couplings.dense(rbm.weights)
     mean, times_covariance = jax.linearize(hidden.mean, jnp.zeros_like(weights[0]))
     centre = precise_matmul(mean, weights.T)
-    deviation = jnp.sqrt(
-        jnp.maximum(jnp.sum(weights * jax.vmap(times_covariance)(weights), axis=1), 0)
-    )
-    return jnp.stack(
-        [centre - deviation, centre + deviation]
-    )  # two points are exact for a Gaussian
+    variances = jnp.sum(weights * jax.vmap(times_covariance)(weights), axis=1)
+    deviation = jnp.sqrt(jnp.maximum(variances, 0))
+    return jnp.stack([centre - deviation, centre + deviation])  # which is exact for a Gaussian
 
 
 def uncoupled_log_partition(rbm: RBM) -> Array:

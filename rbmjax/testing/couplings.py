@@ -83,9 +83,7 @@ def _matrix(weights: Couplings) -> np.ndarray:
 
 
 def _require(actual: Any, expected: Any, rule: str) -> None:
+    limit = _TOLERANCE * (1 + np.abs(expected).max())
     is_alike = np.shape(actual) == np.shape(expected)
-    if not (
-        is_alike
-        and np.abs(np.subtract(actual, expected)).max() <= _TOLERANCE * (1 + np.abs(expected).max())
-    ):
+    if not (is_alike and np.abs(np.subtract(actual, expected)).max() <= limit):
         raise AssertionError(f"{rule}.")
