@@ -6,4 +6,6 @@ from rbmjax.rbm.trainable import Defaults
 UPPER_LAYER = Defaults(decay_factor=0.1)
 # q has the same optimiser, so only a penalty leaves its weights alone.
 UP_DOWN = Defaults(0.3, 0.1, decay_is_a_penalty=True)
-WAKE_SLEEP = Defaults(decay_factor=0.3)
+# At an RBM's rate, q falls behind p and the gains of stacking are lost.
+WAKE_SLEEP = Defaults(rate_factor=0.25)
+STEPS_BEFORE_FINE_TUNING = 10_000  # the most for a layer, which is then only a start

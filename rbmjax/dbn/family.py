@@ -90,7 +90,9 @@ class DBNModel:
             return {0: self._by_wake_sleep() if fine_tune else self._by_up_down()}
         check_first_layer(self.dbn, first_layer)
         layers = {index: self._layer(index) for index in range(first_layer, depth)}
-        return layers | {depth: self._by_wake_sleep()} if fine_tune else layers
+        if not fine_tune:
+            return layers
+        return {i: _as_a_start(x) for i, x in layers.items()} | {depth: self._by_wake_sleep()}
 
     def with_trained(self, first_layer: int, results: Sequence[Any]) -> Self:
         if results and isinstance(results[-1], DBN):
@@ -195,6 +197,11 @@ def _(dbn: DBN) -> Model:
 def _(rbm: RBM) -> Model:
     check_rbm(rbm, "model")
     return DBNModel(DBN((rbm,)), is_one_rbm=True)
+
+
+def _as_a_start(layer: Trainable) -> Trainable:
+    brief = layer.defaults._replace(most_steps=defaults.STEPS_BEFORE_FINE_TUNING)
+    return layer._replace(defaults=brief)
 
 
 def _top(dbn: DBN) -> RBM:

@@ -3,12 +3,17 @@
 import math
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 
 import rbmjax as rj
+from rbmjax.fitting.defaults import Options, choose_settings
 from rbmjax.fitting.rules import average, backtracking, best, decay, mixing, pace, patience
 from rbmjax.fitting.scoring import Score
+from rbmjax.fitting.trainer import trainer_for
+from rbmjax.rbm.family import as_model
+from rbmjax.training.decay import decay_of
 from tests.helpers import KEY
 
 INDEPENDENT = -40
@@ -153,6 +158,17 @@ def test_a_few_unusual_rows_do_not_drown_the_gap():
 def test_the_decay_falls_only_while_the_score_is_precise(stderr, least):
     assert decay.least_change(stderr) == least
     assert decay.least_change(stderr, must_hold=True) == max(least, 1)
+
+
+def test_doubt_of_log_z_raises_no_decay_below_the_top():
+    whole = as_model(rj.init_dbn(KEY, (3, 2, 2))).trainables(0, fine_tune=True)[2]
+    settings = choose_settings(whole, Options(), num_rows=3000)
+    trainer = trainer_for(whole, Options(), settings)
+    start = jax.jit(type(trainer).init)(trainer, KEY, whole.start, np.eye(3))
+    no_gaps = np.zeros((2, 2), np.float32)
+    lower, top, _ = decay._updated_parts(start, no_gaps, np.float32(1.5)).parts
+    ratios = [decay_of(x) / settings["weight_decay"] for x in (lower, top)]
+    assert ratios == pytest.approx([0.5, 1.5])
 
 
 def backtracked(first, *later, rate_ratio=1):

@@ -45,7 +45,8 @@ def balanced(
 ) -> tuple[TrainState, bool]:
     """With the decay of each of its layers updated, and whether the lowest is near its balance.
 
-    None ends below `least` times what it was, as far as doubt may raise a decay.
+    The top one ends at `least` times what it was or more, as far as doubt may raise a decay. The
+    directed layers below it have no part in log Z.
     """
     assert trainable.decay_slopes is not None
     rows = jax.tree.map(lambda *splits: np.vstack(splits), *scorer.splits)
@@ -76,7 +77,8 @@ def _updated_parts(trainer_state: Any, gaps: Array, least: Array) -> Any:
     parts = list(parts_of(trainer_state))
     for i, (gap, stderr) in enumerate(gaps):
         decay = update(before := decay_of(parts[i]), gap, stderr, work(parts[i]))
-        floor = jnp.minimum(least * before, jnp.maximum(before, _MOST_IN_DOUBT))
-        decay = jnp.maximum(decay, floor).astype(before.dtype)
-        parts[i] = replace_decay(parts[i], decay)
+        if i == len(gaps) - 1:
+            floor = jnp.minimum(least * before, jnp.maximum(before, _MOST_IN_DOUBT))
+            decay = jnp.maximum(decay, floor)
+        parts[i] = replace_decay(parts[i], decay.astype(before.dtype))
     return with_parts(trainer_state, parts)
