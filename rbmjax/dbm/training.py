@@ -136,7 +136,7 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     trainer: Trainer | None = None,
     mean_field_steps: int = _MEAN_FIELD_STEPS,
-    posterior_sweeps: int = 0,
+    posterior_sweeps: int = _POSTERIOR_SWEEPS,
     sample_weight: RowWeights = None,
     observed: CellMask = None,
     state: TrainState | None = None,
@@ -144,11 +144,10 @@ def train(
     every: int | None = None,
     mesh: Mesh | None = None,
 ) -> tuple[DBM, History]:
-    """Train all layers at once, in one scan, on the mean-field bound or on the likelihood.
+    """Train all layers at once, in one scan, on the likelihood or on the mean-field bound.
 
-    Mean field completes each row with its even hidden layers, and `trainer` updates `as_rbm(dbm)`
-    from those rows. That RBM is also what its sampler and its penalty see. With `posterior_sweeps`,
-    clamped Gibbs chains complete the rows instead, which keeps the upper weights from fading.
+    Clamped Gibbs chains complete each row with its even hidden layers, and `trainer` updates
+    `as_rbm(dbm)` from those rows. That RBM is also what its sampler and its penalty see.
 
     Options that are not arrays are static; see `rj.train` for the rest. `monitor` gets the DBM.
 
@@ -162,6 +161,7 @@ def train(
         trainer: `rj.pcd` or `rj.cd`.
         mean_field_steps: Iterations for each batch.
         posterior_sweeps: Gibbs sweeps of the hidden layers after those, from a draw of mean field.
+            With 0, mean field completes the rows, and the upper weights tend to fade.
         sample_weight: `(rows,)`, as in `rj.train`.
         observed: `(rows, visible)`, False at missing cells.
         state: An earlier `history.state` to go on from.
