@@ -1,40 +1,24 @@
-"""The likelihood that a peer reaches on binarized MNIST in 5 minutes, and rbmjax in 30 seconds."""
+"""The likelihood on binarized MNIST of `fit`'s defaults, and of each peer in the same time.
+
+A peer runs at three rates, and the validation rows choose among them.
+"""
 
 import argparse
-import math
 import subprocess
 import tempfile
 import time
+import warnings
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 import rbmjax as rj
 
 HIDDEN = 500
-# Sweeps, rate and updates, as chosen on the validation rows. A peer stops by the clock.
-TUNED = {
-    "rbmjax": (3, 0.015, 4000),
-    "rbms": (5, 0.03, math.inf),
-    "rbms-adam": (5, 5e-4, math.inf),
-    "scikit-learn": (1, 0.01, math.inf),
-}
-
-
-def train_ours(
-    key: jax.Array, rbm: rj.RBM, rows: np.ndarray, sweeps: int, rate: float, updates: int
-) -> rj.RBM:
-    # Chains lag behind the model, and momentum would add to that lag.
-    optimizer = optax.adam(optax.polynomial_schedule(rate, 0, 2, updates), b1=0)
-    trainer = rj.pcd(
-        optimizer,
-        sampler=rj.gibbs(num_sweeps=sweeps),
-        num_chains=64,
-        penalty=lambda rbm: 2e-4 * rj.penalties.l2(rbm),
-    )
-    return rj.train(key, rbm, rows, trainer=trainer, num_steps=updates, batch_size=192)[0]
+# The sweeps of an update, and rates around the one that did best in longer runs.
+PEERS = {"rbms": (5, (0.015, 0.03, 0.06)), "scikit-learn": (1, (0.005, 0.01, 0.02))}
 
 
 def train_peer(python: str, rbm: rj.RBM, rows: np.ndarray, *settings: object) -> tuple[rj.RBM, int]:
@@ -52,33 +36,28 @@ def train_peer(python: str, rbm: rj.RBM, rows: np.ndarray, *settings: object) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("contestant", choices=TUNED)
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the peers' Python")
-    parser.add_argument("--split", choices=["valid", "test"], default="test", help="rows to score")
-    parser.add_argument("--sweeps", type=int)
-    parser.add_argument("--rate", type=float)
-    parser.add_argument("--updates", type=int)
-    parser.add_argument("--seconds", type=float, default=300, help="a peer's time")
-    parser.add_argument("--ais-steps", type=int, default=20_000)
-    options = parser.parse_args()
-    name, given = options.contestant, (options.sweeps, options.rate, options.updates)
-    sweeps, rate, updates = (x or tuned for x, tuned in zip(given, TUNED[name], strict=True))
-    data = rj.datasets.binarized_mnist()
-
-    started = time.perf_counter()
+    python, data = parser.parse_args().peers, rj.datasets.binarized_mnist()
     init_key, train_key, score_key = jax.random.split(jax.random.key(0), 3)
-    rbm = rj.init_rbm(init_key, data.train.shape[1], HIDDEN, data=data.train)
-    if name == "rbmjax":
-        rbm = train_ours(train_key, rbm, data.train, int(sweeps), rate, int(updates))
-    else:
-        settings = name, sweeps, rate, options.seconds, updates
-        rbm, updates = train_peer(options.peers, rbm, data.train, *settings)
-    jax.block_until_ready(rbm)
+
+    def scored(rbm: rj.RBM, rows: np.ndarray, **effort: Any) -> rj.Report:
+        with warnings.catch_warnings(action="ignore"):  # the report prints them
+            return rj.evaluate(score_key, rbm, rows, train=data.train, **effort)
+
+    start = rj.init_rbm(init_key, data.train.shape[1], HIDDEN, data=data.train)
+    started = time.perf_counter()
+    ours, _ = rj.fit(train_key, start, data.train, valid=data.valid)
     seconds = time.perf_counter() - started
-    print(f"{name}: {updates} updates of {sweeps} sweeps at rate {rate}, {seconds:.1f} s in all")
-    rows, steps = getattr(data, options.split), options.ais_steps
-    effort = {"num_steps": steps, "max_steps": steps, "two_sided": options.split == "test"}
-    print(rj.evaluate(score_key, rbm, rows, train=data.train, **effort), flush=True)
+    print(f"rbmjax, in {seconds:.0f} s\n{scored(ours, data.test)}", flush=True)
+
+    for name, (sweeps, rates) in PEERS.items():
+        trials = []
+        for rate in rates:
+            rbm, count = train_peer(python, start, data.train, name, sweeps, rate, seconds)
+            on_valid = scored(rbm, data.valid, num_steps=3000, two_sided=False).log_likelihood
+            print(f"{name}, {count} updates at {rate}: {on_valid:.2f} on validation rows")
+            trials.append((on_valid, rbm))
+        print(f"{name}\n{scored(max(trials, key=lambda x: x[0])[1], data.test)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from work import ROWS
 
 def main() -> None:
     folder, peer = Path(sys.argv[1]), sys.argv[2]
-    num_sweeps, rate, seconds, most_updates = map(float, sys.argv[3:])
+    num_sweeps, rate, seconds = map(float, sys.argv[3:])
     with np.load(folder / "start.npz") as start:
         rows, parameters = start["rows"], (start["visible"], start["hidden"], start["weights"])
     rows = rows.astype(np.float32)
@@ -25,17 +25,15 @@ def main() -> None:
     else:
         from contestants import peer_rbms, pytorch
 
-        options = {"centered": True, "adam": peer == "rbms-adam"}
-        model, update = peer_rbms.learner(parameters, rate, int(num_sweeps), **options)
+        model, update = peer_rbms.learner(parameters, rate, int(num_sweeps), centered=True)
         rows, arrays = pytorch.tensor(rows), (model.vbias, model.hbias, model.weight_matrix)
 
     rng, usable = np.random.default_rng(0), len(rows) // ROWS * ROWS
     epochs = (rng.permutation(len(rows))[:usable].reshape(-1, ROWS) for _ in itertools.count())
-    started = time.perf_counter()
-    for count, batch in enumerate(itertools.chain.from_iterable(epochs), 1):
-        update(rows[batch])
-        if count >= most_updates or time.perf_counter() - started >= seconds:
-            break
+    batches, count, started = itertools.chain.from_iterable(epochs), 0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        update(rows[next(batches)])
+        count += 1
     np.savez(folder / "end.npz", *(np.float32(x.tolist()) for x in arrays), count)
 
 

@@ -68,14 +68,11 @@ def learner(
     num_sweeps: int,
     *,
     centered: bool,
-    adam: bool = False,
     rows: int = ROWS,
 ) -> tuple[Any, Callable[[Any], None]]:
     """A model with these parameters, and the function that updates it on a batch."""
     rbm = _model(parameters)
-    optimizer = (torch.optim.Adam if adam else torch.optim.SGD)(
-        rbm.parameters(), rate, maximize=True
-    )
+    optimizer = torch.optim.SGD(rbm.parameters(), rate, maximize=True)
     chains = rbm.init_chains(rows)
 
     def update(batch: Any) -> None:
