@@ -21,6 +21,8 @@ from rbmjax.rbm.sweep import Conditionals, sweep
 from rbmjax.sampling.chains import chain_ends
 from rbmjax.sampling.path import AnnealingPath, overdispersed
 from rbmjax.units.matching import match
+from rbmjax.units.one_hot import OneHotUnits
+from rbmjax.units.parts import each_part
 
 _PILOT_CHAINS = 256
 _PILOT_SWEEPS = 500
@@ -180,4 +182,11 @@ def _anneal(
 def _native_anneal(
     keys: Array, path: AnnealingPath, v: Array, ts: Array, clamp: Array | None
 ) -> tuple[Array, Array]:
-    return run_chains(keys, path.ends, couplings.dense(path.rbm.weights), ts, v, clamp)
+    v, log_weights = run_chains(keys, path.ends, couplings.dense(path.rbm.weights), ts, v, clamp)
+
+    def cost_of_breaches(t: Array) -> Array | float:
+        """Held cells may break a one-hot rule, and the kernel knows only the linear energy."""
+        parts = each_part(path.units_at(t)[0], v)
+        return sum(part._cost_of_breaches(x) for part, x in parts if isinstance(part, OneHotUnits))
+
+    return v, log_weights + cost_of_breaches(ts[0]) - cost_of_breaches(ts[-1])

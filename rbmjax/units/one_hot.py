@@ -23,20 +23,21 @@ class OneHotUnits(LinearUnits):
     _fewest_ones = 1
 
     def energy(self, x: Array) -> Array:
-        if not self._is_lenient:
-            return super().energy(x)
-        excess = self._excess(jnp.asarray(x, self.bias.dtype))
-        # Adding a number to all of a site's biases changes no lawful state's odds, nor these.
-        level = jax.nn.logsumexp(self.bias, axis=-1)
-        return super().energy(x) + jnp.sum(
-            _COST_OF_A_BREACH * abs(excess) + level * excess, axis=-1
-        )
+        return super().energy(x) + self._cost_of_breaches(x)
 
     def supports(self, x: Any, *, means: bool = False) -> Any:
         cells = self._by_site(x)
         fit = (cells >= 0) & (cells <= 1 + _ROUNDING) if means else (cells == 0) | (cells == 1)
         is_whole = fit.all(axis=-1) & (self._is_lenient | (abs(self._excess(x)) < _ROUNDING))
         return is_whole.repeat(self.bias.shape[1], axis=-1)
+
+    def _cost_of_breaches(self, x: Array) -> Array | float:
+        if not self._is_lenient:
+            return 0.0
+        excess = self._excess(jnp.asarray(x, self.bias.dtype))
+        # Adding a number to all of a site's biases changes no lawful state's odds, nor these.
+        level = jax.nn.logsumexp(self.bias, axis=-1)
+        return jnp.sum(_COST_OF_A_BREACH * abs(excess) + level * excess, axis=-1)
 
     def _excess(self, x: Any) -> Any:
         total = self._by_site(x).sum(axis=-1) * 1.0

@@ -65,6 +65,23 @@ def test_annealing_gives_the_definitions_chains_and_weights(layers):
     assert np.count_nonzero(abs(log_weights - expected) > 4 * error) <= 2
 
 
+@pytest.mark.parametrize("kind", [rj.Categorical, rj.MaxPooling])
+def test_annealing_weighs_held_cells_that_break_a_found_rule(kind):
+    found = kind.init(2, 3).replace(_is_lenient=True)
+    rbm = paired(rj.Concat((found, rj.Bernoulli.init(40))), rj.Bernoulli.init(40))
+    clamp = np.arange(46) < 6
+    v = jnp.zeros((33, 46)).at[:, 1:5].set(1)  # two 1s in each site
+
+    @jax.jit
+    def run(rbm):
+        path = AnnealingPath(*hot_end(rbm), rbm)
+        path = path.replace(visible=path.visible.shifted(jnp.full(46, -2)))
+        return anneal(KEY, path, v, jnp.linspace(0, 1, 36), clamp)[1]
+
+    assert "chains" in kernels_in(run, rbm)
+    assert np.median(abs(run(rbm) - by_xla(run, rbm))) < 1e-3
+
+
 @pytest.mark.parametrize("mask_shape", [(70,), (33, 70), (33, 1)])
 def test_clamped_cells_may_hold_grey_levels(mask_shape):
     rng = np.random.default_rng(0)
