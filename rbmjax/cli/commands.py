@@ -67,7 +67,7 @@ def evaluate(options: argparse.Namespace) -> None:
 
 
 def score(options: argparse.Namespace) -> None:
-    """Write each row's log-probability, in nats. Unusual rows have the lowest."""
+    """Write each row's log-probability, in nats. Of rows with the same holes, odd ones are low."""
     model, units = _load(options.model)
     out = writing.checked_path(options.out, options.model, options.data)
     write = writing.writer(out, with_names(one := rj.Gaussian.init(1), one, ("log_prob",)))

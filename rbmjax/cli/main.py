@@ -67,6 +67,9 @@ def _keep_compiled_programs() -> None:
         _empty_if_full(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        # On some CPUs XLA takes its own tuning flags for missing features, and logs each load.
+        if jax.config.values["jax_logging_level"] == "NOTSET":
+            jax.config.update("jax_logging_level", "CRITICAL")
 
 
 def _empty_if_full(folder: Path) -> None:

@@ -138,5 +138,6 @@ def check_first_layer(dbn: DBN, first_layer: int) -> None:
     if first_layer >= len(dbn.layers):
         raise ValueError(
             f"first_layer is {first_layer}, but the model's layers are numbered 0 to "
-            f"{len(dbn.layers) - 1}."
+            f"{len(dbn.layers) - 1}. To fine-tune without stacking, fit rj.dbn.untie(dbn) with "
+            "fine_tune=True."
         )

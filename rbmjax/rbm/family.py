@@ -100,7 +100,8 @@ def as_model(parameters: Any) -> Model:
     """The view of these parameters, checked. Each family registers its own."""
     raise TypeError(
         f"model is a {type(parameters).__name__}, but must be an RBM, a DBN or a DBM, or a CRBM. "
-        "Make one with a function such as rj.init_rbm; training returns the pair (model, history)."
+        "Make one with a function such as rj.init_rbm. Training returns the pair (model, history), "
+        "and a Prior's model is prior.rbm."
     )
 
 

@@ -182,6 +182,8 @@ def test_an_error_is_one_line(command, message, capsys):
 
 
 COUNT_COMPILATIONS = """
+import os
+os.dup2(1, 2)
 import sys, jax
 from rbmjax.cli.main import main
 events = []
@@ -211,6 +213,7 @@ def test_a_second_command_compiles_nothing(tmp_path, monkeypatch):
         output = python(
             "-c", COUNT_COMPILATIONS, *arguments, cwd=tmp_path, XDG_CACHE_HOME=str(tmp_path)
         )
+        assert "cpu_aot_loader" not in output
         requests, hits = map(int, output.split()[-2:])
         return requests - hits
 
