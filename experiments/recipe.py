@@ -121,7 +121,7 @@ class Run:
         if report.bound is not None:
             facts["bound"] = report.bound + report.cautious - report.log_likelihood
         facts |= {"optimistic": report.optimistic, "stderr": stderr}
-        self._record(name, report.cautious, after, **facts)
+        self.record(name, report.cautious, after, **facts)
         return report
 
     def score_errors(self, name: str, errors: Any, after: Sequence[str] = ()) -> None:
@@ -129,9 +129,9 @@ class Run:
         errors = np.asarray(errors, np.float64)
         mean, stderr = errors.mean(), errors.std(ddof=1) / np.sqrt(len(errors))
         print(f"{name}: a {self.split} error of {mean:.2f} +/- {stderr:.2f}", flush=True)
-        self._record(name, mean, after, stderr=stderr)
+        self.record(name, mean, after, stderr=stderr)
 
-    def _record(self, name: str, value: Any, after: Sequence[str], **facts: Any) -> None:
+    def record(self, name: str, value: Any, after: Sequence[str] = (), **facts: Any) -> None:
         """Add a figure to results.json, with the time of its stage and of those it came `after`."""
         seconds = round(sum(self._add_seconds(stage, 0) for stage in (*after, name)))
         self._results.append({"name": name, "value": float(value), "seconds": seconds} | facts)

@@ -30,9 +30,14 @@ BEST_PUBLISHED = {
     "nltcs": (-5.97, "SoftLearn"),
     "tmovie": (-47.43, "VAE"),
     "tretail": (-10.81, "MADE"),
-    "connect4": (-11.99, "NADE"),
-    "silhouettes": (-107.8, "RBM"),
-    "mnist": (-84.6, "RBM"),
+}
+NADE = {
+    "adult": -13.19,
+    "connect4": -11.99,
+    "dna": -84.81,
+    "mushrooms": -9.81,
+    "nips": -273.08,
+    "ocr_letters": -27.22,
 }
 
 
@@ -43,73 +48,64 @@ class Row(NamedTuple):
     published: float | None = None
 
 
-NADE = {
-    "adult": -13.19,
-    "connect4": -11.99,
-    "dna": -84.81,
-    "mushrooms": -9.81,
-    "nips": -273.08,
-    "ocr_letters": -27.22,
-}
 TABLES = {
-    "deep": [
-        Row("MNIST, DBN 500-1000", "mnist_depth", "DBN", -84.55),
-        Row("MNIST, an untuned RBM with as many weights", "mnist_depth", "RBM 1138"),
-        Row("MNIST, DBM 500-1000", "mnist_depth", "DBM", -84.62),
-        *(Row(f"UCI {name}, DBN", "uci_dbn", name, figure) for name, figure in NADE.items()),
-        Row("JSB chorales, conditional RBM", "music", "jsb_chorales CRBM", -5.56),
-        Row("Nottingham, conditional RBM ‡", "music", "nottingham CRBM", -2.31),
+    "uci": [
+        *(Row(f"{name}, DBN", "uci", name, figure) for name, figure in NADE.items()),
+        Row("connect4, RBM 200", "defaults", "connect4", NADE["connect4"]),
     ],
-    "errors": [
-        Row("labelled DBN, after up-down ‡", "labelled_dbn", "up-down", 1.25),
-        Row("a network that starts from a DBN ‡", "network", "fine-tuned", 1.2),
-        Row("convolutional features, linear classifier", "convolution", "convolutional DBN"),
-        Row("the same with shuffled filters", "convolution", "shuffled filters"),
-        Row("autoencoder with 30 codes, squared error", "autoencoder", "fine-tuned", 3.00),
+    "images": [
+        Row("MNIST, RBM 500 with no options", "defaults", "mnist", -84.6),
+        Row("Silhouettes, RBM 2,000 with no options", "defaults", "silhouettes", -107.8),
+        Row("JSB chorales, conditional RBM", "music", "jsb_chorales CRBM", -5.56),
     ],
 }
 
 
-def defaults_table() -> list[dict[str, str]]:
-    """`defaults.json` has a line for each set and seed."""
-    results = [result for run in _read("defaults") for result in _on_test_rows(run)]
-    rows = []
-    for name, (published, source) in BEST_PUBLISHED.items():
-        mean, dbn = over_seeds([x for x in results if x["name"] == name]), ""
-        if (HERE / "results" / "density" / f"{name}.json").exists():
-            dbn = f"{_result(f'density/{name}', f'{name} DBN')['value']:.2f}"
-        rows.append(
-            {
-                "": name,
-                "RBM": _figure(mean),
-                "optimistic": f"{mean['optimistic']:.2f}",
-                "published": f"{published:.2f}, {source}",
-                "verdict": verdict(mean["value"] - published, mean["stderr"]),
-                "seconds": f"{mean['seconds']:.0f}",
-                "DBN †": dbn,
-            }
-        )
-    return rows
-
-
-def over_seeds(results: list[Result]) -> Result:
-    """The means. The error is from the seeds' spread, unless the estimator's own is larger."""
-    mean = {
-        name: statistics.mean(x[name] for x in results)
-        for name in ("value", "optimistic", "stderr", "seconds")
+def density_cells(name: str) -> dict[str, str]:
+    """The verdict is on the model that does better on validation rows, which is in bold."""
+    rbm, dbn = (over_seeds(_results(file, name)) for file in ("defaults", "density"))
+    on_valid = (
+        _results("density", name)[0]["valid"],
+        _results("defaults", name, "valid")[0]["value"],
+    )
+    chosen, (published, source) = dbn if on_valid[0] > on_valid[1] else rbm, BEST_PUBLISHED[name]
+    shown = [f"**{_figure(x)}**" if x is chosen else _figure(x) for x in (rbm, dbn)]
+    return {
+        "": name,
+        "RBM": shown[0],
+        "DBN": shown[1],
+        "published": f"{published:.2f}, {source}",
+        "verdict": verdict(chosen["value"] - published, chosen["stderr"]),
+        "seeds": f"{rbm['seeds']}, {dbn['seeds']}",
+        "seconds": f"{rbm['seconds']}, {dbn['seconds']}",
     }
-    spread = statistics.stdev(x["value"] for x in results) if len(results) > 1 else 0
-    stderr = max(spread, mean["stderr"]) / len(results) ** 0.5
-    return mean | {"stderr": stderr, "warnings": [w for x in results for w in x["warnings"]]}
 
 
 def cells(title: str, result: Result, published: float | None) -> dict[str, str]:
     """A row of a table, by the columns' headings."""
     comparison = {"published": "", "verdict": ""}
     if published is not None:
-        lead = (result["value"] - published) * (1 if "optimistic" in result else -1)
+        lead = result["value"] - published
         comparison = {"published": f"{published:.2f}", "verdict": verdict(lead, result["stderr"])}
-    return {"": title, "ours †": _figure(result), **comparison, "seconds": f"{result['seconds']:,}"}
+    ours = {"": title, "ours": _figure(result), "optimistic": f"{result['optimistic']:.2f}"}
+    return ours | comparison | {name: f"{result[name]:,}" for name in ("seeds", "seconds")}
+
+
+def over_seeds(results: list[Result]) -> Result:
+    """The means, and the longest time.
+
+    The error is from the seeds' spread, unless the estimator's own is larger.
+    """
+    means = {
+        x: statistics.mean(one[x] for one in results) for x in ("value", "optimistic", "stderr")
+    }
+    spread = statistics.stdev(x["value"] for x in results) if len(results) > 1 else 0
+    return means | {
+        "stderr": max(spread, means["stderr"]) / len(results) ** 0.5,
+        "seeds": len(results),
+        "seconds": max(x["seconds"] for x in results),
+        "warnings": [warning for x in results for warning in x["warnings"]],
+    }
 
 
 def verdict(lead: float, stderr: float) -> str:
@@ -118,34 +114,32 @@ def verdict(lead: float, stderr: float) -> str:
     return "ahead" if lead > 0 else "behind"
 
 
+def table(name: str) -> str:
+    if name == "density":
+        rows = [*map(density_cells, BEST_PUBLISHED)]
+    else:
+        rows = [
+            cells(x.title, over_seeds(_results(x.file, x.name)), x.published) for x in TABLES[name]
+        ]
+    lines = [f"| {' | '.join(row)} |" for row in (rows[0], *(x.values() for x in rows))]
+    return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
+
+
 def page() -> str:
     def filled(found: re.Match[str]) -> str:
-        rows = [
-            cells(x.title, _result(x.file, x.name), x.published) for x in TABLES.get(found[1], [])
-        ]
-        rows = defaults_table() if found[1] == "defaults" else rows
-        lines = [f"| {' | '.join(row)} |" for row in (rows[0], *(x.values() for x in rows))]
-        table = "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]])
-        return f"<!-- table: {found[1]} -->\n\n{table}\n\n<!-- end -->"
+        return f"<!-- table: {found[1]} -->\n\n{table(found[1])}\n\n<!-- end -->"
 
     return re.sub(r"(?s)<!-- table: (\w+) -->.*?<!-- end -->", filled, PAGE.read_text("utf-8"))
 
 
-def _read(file: str) -> Any:
-    return json.loads((HERE / "results" / f"{file}.json").read_text())
-
-
-def _on_test_rows(run: Any) -> list[Result]:
-    assert run["split"] == "test"
-    return run["results"]
-
-
-def _result(file: str, name: str) -> Result:
-    return next(x for x in _on_test_rows(_read(file)) if x["name"] == name)
+def _results(file: str, name: str, split: str = "test") -> list[Result]:
+    """A file has a line for each run."""
+    runs = json.loads((HERE / "results" / f"{file}.json").read_text())
+    return [x for run in runs if run["split"] == split for x in run["results"] if x["name"] == name]
 
 
 def _figure(result: Result) -> str:
-    star = "\\*" if result.get("warnings") else ""
+    star = "\\*" if result["warnings"] else ""
     return f"{result['value']:.2f} ±{result['stderr']:.2f}{star}"
 
 

@@ -39,18 +39,11 @@ def test_the_page_of_results_is_that_of_the_result_files():
 
 
 @pytest.mark.parametrize(
-    ("result", "published", "verdict"),
-    [
-        ({"value": -84.0, "optimistic": -83.0, "warnings": []}, -84.31, "ahead"),
-        ({"value": -84.0, "optimistic": -83.0, "warnings": []}, -84.29, "level"),
-        ({"value": -84.0, "optimistic": -83.0, "warnings": []}, -83.5, "behind"),
-        ({"value": 1.0}, 1.31, "ahead"),
-        ({"value": 1.0}, 0.69, "behind"),
-    ],
+    ("published", "verdict"), [(-84.31, "ahead"), (-84.29, "level"), (-83.5, "behind")]
 )
-def test_a_verdict_needs_three_standard_errors_of_the_cautious_figure(result, published, verdict):
-    row = results.cells("row", {"stderr": 0.1, "seconds": 1} | result, published)
-    assert row["verdict"] == verdict
+def test_a_verdict_needs_three_standard_errors_of_the_cautious_figure(published, verdict):
+    result = {"value": -84.0, "optimistic": -83.0, "stderr": 0.1, "seconds": 1, "warnings": []}
+    assert results.cells("row", results.over_seeds([result]), published)["verdict"] == verdict
 
 
 def test_the_error_over_seeds_is_their_spread_or_the_estimators():
