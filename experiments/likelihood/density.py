@@ -45,7 +45,8 @@ def annealed_top(run: Run, dbn: rj.DBN, train: np.ndarray) -> Any:
     states = rng.random(means.shape) < means
     evaluate = functools.partial(rj.evaluate, run.key(), dbn.layers[-1], states, train=states)
     with warnings.catch_warnings(action="ignore"):  # they are recorded
-        if (report := evaluate()).warnings or report.num_steps > AIS_STEPS:
+        report: Any = evaluate()
+        if report.warnings or report.num_steps > AIS_STEPS:
             return report
         # Leads here are hundredths of a nat, so the two sides should agree better than usual.
         report = evaluate(tolerance=0.02, max_steps=AIS_STEPS)
