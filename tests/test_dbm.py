@@ -169,7 +169,9 @@ def test_fit_trains_a_dbm_and_files_keep_it(tmp_path):
     dbm, history = rj.fit(KEY, start, holed, trainer=trainer, num_steps=1500, valid=rows)
     p = oracle.histogram(rows)
     assert p @ oracle.dbm_log_prob(dbm) > p[p > 0] @ np.log(p[p > 0]) - 0.2
-    assert history.metrics["valid_log_likelihood"].max() < p @ oracle.dbm_log_prob(dbm)
+    is_best = history.metrics["step"] == history.settings["best_step"]
+    (score,) = history.metrics["valid_log_likelihood"][is_best]
+    assert score == pytest.approx(p @ oracle.dbm_log_prob(dbm), abs=1e-5)
     rj.save(tmp_path / "dbm", dbm)
     assert_identical(rj.load(tmp_path / "dbm"), dbm)
 
