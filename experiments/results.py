@@ -55,6 +55,8 @@ TABLES = {
     ],
     "images": [
         Row("MNIST, RBM 500 with no options", "defaults", "mnist", -84.6),
+        Row("MNIST, DBN 1000-1000", "mnist_depth", "DBN", -84.55),
+        Row("MNIST, an RBM with as many weights", "mnist_depth", "RBM 2276"),
         Row("Silhouettes, RBM 2,000 with no options", "defaults", "silhouettes", -107.8),
         Row("JSB chorales, conditional RBM", "music", "jsb_chorales CRBM", -5.56),
     ],

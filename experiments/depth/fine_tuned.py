@@ -1,6 +1,6 @@
 """Train a DBN 1000-1000 on fresh binary draws of MNIST, or with `--model rbm` its control.
 
-That is an RBM with as many weights, which trains for about as long as the DBN's two stages.
+That is an RBM with as many weights. Both rates are from short trials at half these widths.
 """
 
 from typing import Any
