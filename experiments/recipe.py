@@ -115,12 +115,10 @@ class Run:
                 self.key(), model, rows, train=train, context=context, **effort
             )
         print(report, flush=True)
-        is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
-        stderr = report.reverse_stderr if is_reverse else report.stderr
         facts |= {"ais_steps": steps, "warnings": report.warnings}
         if report.bound is not None:
             facts["bound"] = report.bound + report.cautious - report.log_likelihood
-        facts |= {"optimistic": report.optimistic, "stderr": stderr}
+        facts |= {"optimistic": report.optimistic, "stderr": cautious_stderr(report)}
         self.record(name, report.cautious, after, **facts)
         return report
 
@@ -162,6 +160,11 @@ class Run:
         totals[name] = totals.get(name, 0) + seconds
         path.write_text(json.dumps(totals))
         return totals[name]
+
+
+def cautious_stderr(report: rj.Report) -> float | None:
+    is_reverse = report.reverse is not None and report.reverse < report.log_likelihood
+    return report.reverse_stderr if is_reverse else report.stderr
 
 
 def annealed(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import rbmjax as rj
-from experiments.recipe import Run
+from experiments.recipe import Run, cautious_stderr
 
 NUM_DRAWS, AIS_STEPS = 500, 10_000
 
@@ -26,14 +26,16 @@ def main() -> None:
         start = rj.init_dbn(run.key(), (rj.find_one_hots(train), width, width), data=train)
         dbn = run.fit(file.stem, start, train, valid=valid, fine_tune=True)
         top = annealed_top(run, dbn, train)
-        log_z, other_side = top.log_z, top.log_z + top.log_likelihood - top.reverse
-        log_f = [bound(run, dbn, x) for x in (rows, valid)]
+        # The DBN shares its top's log Z, so each side differs from the top's by one number.
+        offset, valid_offset = (
+            bound(run, dbn, x) - top.log_z - top.log_likelihood for x in (rows, valid)
+        )
         run.record(
             file.stem,
-            log_f[0] - max(log_z, other_side),
-            optimistic=log_f[0] - min(log_z, other_side),
-            stderr=top.reverse_stderr if other_side > log_z else top.stderr,
-            valid=log_f[1] - max(log_z, other_side),
+            top.cautious + offset,
+            optimistic=top.optimistic + offset,
+            stderr=cautious_stderr(top),
+            valid=top.cautious + valid_offset,
             warnings=top.warnings,
         )
 
